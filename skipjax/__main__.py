@@ -1,0 +1,3 @@
+from skipjax.cli import main
+
+main()
