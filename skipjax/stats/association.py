@@ -1,0 +1,216 @@
+"""How well a measure predicts the gap: correlations, p-values and 95% intervals."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from skipjax.errors import SkipjaxError
+from skipjax.stats.permutation import dcor_p_value
+from skipjax.stats.resampling import Pairs, codes, draw_counts
+
+FEWEST = 3
+MAX_ROWS = 200_000
+MAX_SPLITS = 64
+Labels = Sequence[Any] | np.ndarray
+
+
+@dataclass(frozen=True)
+class Association:
+    """A measure against the gap. Undefined numbers are NaN, and `note` says why.
+
+    `n` rows were used, `dropped` had a value that is missing or infinite, and `ties` share their value with another.
+    """
+
+    n: int
+    dropped: int
+    ties: int
+    kendall: float = math.nan
+    kendall_p: float = math.nan
+    kendall_low: float = math.nan
+    kendall_high: float = math.nan
+    spearman: float = math.nan
+    spearman_p: float = math.nan
+    spearman_low: float = math.nan
+    spearman_high: float = math.nan
+    dcor: float = math.nan
+    dcor_p: float = math.nan
+    dcor_low: float = math.nan
+    dcor_high: float = math.nan
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value from `n` rows with its 95% interval, and a p-value where there is a test. `note` explains a NaN."""
+
+    n: int
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    p: float = math.nan
+    note: str = ""
+
+
+def columns_of(*columns: ArrayLike) -> list[np.ndarray]:
+    """The columns in float64, checked to be flat and equally long."""
+    arrays = [np.asarray(column, dtype=float) for column in columns]
+    if any(array.ndim != 1 or array.shape != arrays[0].shape for array in arrays):
+        shapes = " and ".join(str(array.shape) for array in arrays)
+        raise SkipjaxError(f"the columns have shapes {shapes}; give flat columns with one value per row")
+    if len(arrays[0]) > MAX_ROWS:
+        raise SkipjaxError(f"{len(arrays[0]):,} rows is over the limit of {MAX_ROWS:,}; average over seeds, or sample")
+    return arrays
+
+
+def label_codes(labels: Labels, rows: int) -> np.ndarray:
+    """Labels of any hashable kind as integers, in order of first appearance."""
+    if len(labels) != rows:
+        raise SkipjaxError(f"there are {len(labels)} labels for {rows} rows; give one label per row")
+    seen: dict[Any, int] = {}
+    # NaN differs from itself, but missing labels belong together.
+    return np.array([seen.setdefault(label if label == label else None, len(seen)) for label in labels], dtype=int)
+
+
+def _complete(groups: Labels | None, *columns: ArrayLike) -> tuple[list[np.ndarray], np.ndarray, int]:
+    """The rows that are finite throughout, their groups, and how many were dropped."""
+    arrays = columns_of(*columns)
+    keep = np.isfinite(arrays).all(0)
+    labels = np.arange(len(keep)) if groups is None else label_codes(groups, len(keep))
+    return [array[keep] for array in arrays], codes(labels[keep]), int((~keep).sum())
+
+
+def _why_undefined(gap: np.ndarray, *measures: np.ndarray) -> str:
+    if len(gap) < FEWEST:
+        return f"too few rows: {len(gap)} of the {FEWEST} needed"
+    if any(values.min() == values.max() for values in measures):
+        return "constant"
+    return "the gap is constant" if gap.min() == gap.max() else ""
+
+
+def _percentiles(draws: np.ndarray) -> tuple[float, float]:
+    draws = draws[np.isfinite(draws)]
+    low, high = np.percentile(draws, [2.5, 97.5]) if len(draws) else (math.nan, math.nan)
+    return float(low), float(high)
+
+
+def _check_resamples(resamples: int) -> None:
+    if not 1 <= resamples <= 1_000_000:
+        raise SkipjaxError(f"resamples is {resamples}; choose from 1 to 1,000,000")
+
+
+def _p_values(x: np.ndarray, y: np.ndarray, resamples: int, seed: int) -> list[float]:
+    if _why_undefined(y, x):
+        return [math.nan] * 3
+    # The t approximation gives 0 for a perfect order, even of three rows, where 2 of the n! orders do as well.
+    spearman = max(stats.spearmanr(x, y).pvalue, 2 * math.exp(-math.lgamma(len(x) + 1)))
+    return [float(stats.kendalltau(x, y).pvalue), float(spearman), dcor_p_value(x, y, resamples, seed)]
+
+
+def associate(
+    values: ArrayLike, gap: ArrayLike, *, groups: Labels | None = None, seed: int = 0, resamples: int = 1000
+) -> Association:
+    """Kendall's tau-b, Spearman's rho and distance correlation, with p-values and bootstrap intervals.
+
+    Rows of one group (the seeds of one topology, say) are not independent. With `groups`, the bootstrap draws whole
+    groups and the p-values test the groups' means; the correlations are still those of the rows.
+    """
+    _check_resamples(resamples)
+    (x, y), labels, dropped = _complete(groups, values, gap)
+    repeats = np.unique(x, return_counts=True)[1]
+    fields: dict[str, Any] = {"n": len(x), "dropped": dropped, "ties": int(repeats[repeats > 1].sum())}
+    if note := _why_undefined(y, x):
+        return Association(**fields, note=note)
+    names, pairs, sizes = ("kendall", "spearman", "dcor"), Pairs(x, y), np.bincount(labels)
+    fields |= zip(names, pairs.statistics(np.ones((len(x), 1)))[:, 0].tolist(), strict=True)
+    if len(sizes) < FEWEST:
+        return Association(**fields, note=f"too few groups for an interval: {len(sizes)} of the {FEWEST} needed")
+    draws = np.hstack([pairs.statistics(counts) for counts in draw_counts(labels, resamples, seed)])
+    means = [np.bincount(labels, column / sizes[labels]) for column in (x, y)]
+    for name, draw, p in zip(names, draws, _p_values(means[0], means[1], resamples, seed), strict=True):
+        fields[f"{name}_p"] = p
+        fields[f"{name}_low"], fields[f"{name}_high"] = _percentiles(draw)
+    # Distance correlation is biased upward, and more so in a resample, so its percentiles alone could never reach 0.
+    fields["dcor_low"] = max(0.0, min(fields["dcor_low"], 2 * fields["dcor"] - fields["dcor_high"], fields["dcor"]))
+    return Association(**fields, note=_why_undefined(means[1], means[0]) and "the groups' means are constant")
+
+
+def paired_difference(
+    a: ArrayLike, b: ArrayLike, gap: ArrayLike, *, groups: Labels | None = None, seed: int = 0, resamples: int = 1000
+) -> Estimate:
+    """tau(a, gap) - tau(b, gap) on the rows that have both, with a paired bootstrap's interval and two-sided p."""
+    _check_resamples(resamples)
+    (first, second, y), labels, _ = _complete(groups, a, b, gap)
+    if note := _why_undefined(y, first, second):
+        return Estimate(len(y), note=note)
+    one, other = Pairs(first, y), Pairs(second, y)
+    everything = np.ones((len(y), 1))
+    value = float((one.kendall(everything) - other.kendall(everything))[0])
+    if labels.max() + 1 < FEWEST:
+        return Estimate(len(y), value, note="too few groups for an interval")
+    draws = np.hstack([one.kendall(counts) - other.kendall(counts) for counts in draw_counts(labels, resamples, seed)])
+    tail = min(np.sum(draws <= 0), np.sum(draws >= 0))
+    return Estimate(
+        len(y), value, *_percentiles(draws), p=min(1.0, float(2 * (1 + tail) / (1 + np.isfinite(draws).sum())))
+    )
+
+
+def _halves(seeds: int, seed: int) -> list[np.ndarray]:
+    """Masks of one half of the seeds: every split if there are few, else random ones."""
+    if math.comb(seeds, seeds // 2) > 2 * MAX_SPLITS:
+        rng = np.random.default_rng(seed)
+        return [rng.permutation(seeds) < seeds // 2 for _ in range(MAX_SPLITS)]
+    masks = [np.isin(np.arange(seeds), half) for half in itertools.combinations(range(seeds), seeds // 2)]
+    return [mask for mask in masks if seeds % 2 or mask[0]]
+
+
+def _finite_mean(values: np.ndarray) -> np.ndarray:
+    """The mean of each row's finite values; NaN where it has none."""
+    finite = np.isfinite(values)
+    with np.errstate(invalid="ignore"):
+        return np.where(finite, values, 0).sum(1) / finite.sum(1)
+
+
+def split_half(gaps: ArrayLike, *, seed: int = 0, resamples: int = 1000) -> Estimate:
+    """Kendall's tau-b between the topologies' mean gaps in two halves of the seeds, averaged over the splits.
+
+    `gaps` is (topologies, seeds), with NaN for a run that diverged. The interval is a bootstrap over topologies.
+    """
+    _check_resamples(resamples)
+    table = np.asarray(gaps, dtype=float)
+    if table.ndim != 2:
+        raise SkipjaxError(f"gaps has shape {table.shape}; give one row per topology and one column per seed")
+    if table.shape[1] < 2:
+        return Estimate(0, note="too few seeds: two halves need at least 2")
+    table = table[np.isfinite(table).sum(1) >= 2]
+    splits = []
+    for half in _halves(table.shape[1], seed):
+        x, y = _finite_mean(table[:, half]), _finite_mean(table[:, ~half])
+        keep = np.isfinite(x + y)
+        if not _why_undefined(y[keep], x[keep]):
+            splits.append((keep, Pairs(x[keep], y[keep])))
+    if not splits:
+        return Estimate(len(table), note="too few topologies" if len(table) < FEWEST else "constant")
+
+    def mean_tau(counts: np.ndarray) -> np.ndarray:
+        return _finite_mean(np.stack([pairs.kendall(counts[keep]) for keep, pairs in splits], axis=1))
+
+    draws = np.hstack([mean_tau(counts) for counts in draw_counts(np.arange(len(table)), resamples, seed)])
+    return Estimate(len(table), float(mean_tau(np.ones((len(table), 1)))[0]), *_percentiles(draws))
+
+
+def mean_interval(values: ArrayLike) -> Estimate:
+    """The mean of the finite values, with Student's 95% interval."""
+    (x,) = columns_of(values)
+    x = x[np.isfinite(x)]
+    if len(x) < 2:
+        return Estimate(len(x), float(x[0]) if len(x) else math.nan, note="too few values for an interval")
+    scale = float(np.abs(x).max()) or 1.0
+    mean, error = scale * float(np.mean(x / scale)), scale * float(np.std(x / scale, ddof=1)) / math.sqrt(len(x))
+    reach = error * float(stats.t.ppf(0.975, len(x) - 1))
+    return Estimate(len(x), mean, mean - reach, mean + reach)
