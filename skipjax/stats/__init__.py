@@ -2,14 +2,17 @@
 
 from skipjax.stats.association import Association, Estimate, associate, mean_interval, paired_difference, split_half
 from skipjax.stats.conditional import Conditional, Design
+from skipjax.stats.ranking import Ranking, rank_table
 
 __all__ = [
     "Association",
     "Conditional",
     "Design",
     "Estimate",
+    "Ranking",
     "associate",
     "mean_interval",
     "paired_difference",
+    "rank_table",
     "split_half",
 ]

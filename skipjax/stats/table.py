@@ -1,0 +1,175 @@
+"""A table of measures and gaps, read as a program or a spreadsheet saved it."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from skipjax.errors import SkipjaxError, suggest
+from skipjax.stats.association import MAX_ROWS
+
+MAX_BYTES = 200_000_000
+HEADER_WITHIN = 50
+_MISSING = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "nan", "-nan", "none", "null", "<na>"}
+_MISSING |= {"#n/a", "#div/0!", "#num!", "#value!", "#ref!"}
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|avg|median|std|kendall.*|spearman.*|dcor):?", re.I)
+_SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(([1-9]\d{{0,2}}([{group}{_SPACES}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?", re.I
+    )
+    for mark, group in (".,", ",.")
+}
+_PLAIN = {mark: str.maketrans(mark, ".", group + _SPACES) for mark, group in (".,", ",.")}
+Row = tuple[int, list[str]]
+
+
+def _number(cell: str, mark: str) -> float | None:
+    """The cell's value with this decimal mark: NaN if it is missing, None if it is no number."""
+    text = cell.replace("\N{MINUS SIGN}", "-").lower()
+    if text in _MISSING:
+        return math.nan
+    if text in ("inf", "+inf", "-inf", "infinity", "+infinity", "-infinity"):
+        return float(text)
+    digits = text.removesuffix("%").rstrip()
+    if not _NUMBER[mark].fullmatch(digits):
+        return None
+    value = float(digits.translate(_PLAIN[mark])) / (100 if text.endswith("%") else 1)
+    return value if math.isfinite(value) else None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of text by name, and the line of the file that each row is on."""
+
+    columns: dict[str, list[str]]
+    lines: list[int]
+    delimiter: str
+
+    def cells(self, name: str) -> list[str]:
+        """One column; an unknown name is refused."""
+        if name not in self.columns:
+            raise SkipjaxError(f"the table has no column {name!r}; {suggest(name, self.columns)}")
+        return self.columns[name]
+
+    def decimal_mark(self, names: Iterable[str]) -> str:
+        """The one decimal mark that the named columns' numbers allow."""
+        proof: dict[str, str] = {}
+        doubtful: dict[str, str] = {}
+        for name in names:
+            marked = [(line, c) for line, c in zip(self.lines, self.cells(name), strict=True) if "." in c or "," in c]
+            readings = [(_number(cell, "."), _number(cell, ",")) for _, cell in marked]
+            if 2 * readings.count((None, None)) > len(readings):
+                continue  # Labels, such as a topology's name.
+            for (line, cell), (point, comma) in zip(marked, readings, strict=True):
+                if (point is None) != (comma is None):
+                    proof.setdefault("," if point is None else ".", f"{cell!r} on line {line}")
+                elif point is not None:
+                    doubtful.setdefault("," if "," in cell else ".", f"{cell!r} on line {line}")
+        fix = "say which the table uses with --decimal point or --decimal comma"
+        if len(proof) == 2:
+            raise SkipjaxError(f"{proof['.']} has a decimal point but {proof[',']} a decimal comma; {fix}")
+        if not proof and (cell := doubtful.get(",", doubtful.get(".", "") if self.delimiter == ";" else "")):
+            raise SkipjaxError(f"the mark in {cell} may set off decimals or thousands; {fix}")
+        return next(iter(proof), ".")
+
+    def numbers(self, name: str, mark: str) -> np.ndarray:
+        """A column's values, with NaN where missing. The first cell that is no number is refused."""
+        cells = self.cells(name)
+        values = [_number(cell, mark) for cell in cells]
+        if None in values:
+            row = values.index(None)
+            raise SkipjaxError(
+                f"{cells[row][:40]!r} in column {name!r} on line {self.lines[row]} is not a float64 number; "
+                "correct it or leave the cell empty"
+            )
+        return np.array(values, dtype=float)
+
+    def is_text(self, name: str, mark: str) -> bool:
+        """Whether most filled cells are not numbers."""
+        values = [_number(cell, mark) for cell in self.cells(name) if cell.lower() not in _MISSING]
+        return 2 * values.count(None) > len(values)
+
+    def labels(self, name: str, mark: str) -> list[str | float]:
+        """A column of settings, in which 0.1 and 0.10 are the same and long integers keep every digit."""
+        labels: list[str | float] = []
+        for cell in self.cells(name):
+            value = _number(cell, mark)
+            labels.append(cell if value is None or (abs(value) > 2**53 and cell.lstrip("-").isdigit()) else value)
+        return labels
+
+
+def _rows(text: str, delimiter: str) -> Iterable[Row]:
+    """The rows that hold anything."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        if any(cells):
+            yield reader.line_num, cells
+
+
+def _find_header(text: str, key: str) -> tuple[str, int, list[str]]:
+    """The delimiter, line and cells of the first row that names `key` among other columns."""
+    widest: list[str] = []
+    for delimiter in ",;\t|":
+        for _, (line, cells) in zip(range(HEADER_WITHIN), _rows(text, delimiter), strict=False):
+            names = [cell for cell in cells if cell]
+            if key in names and len(names) > 1:
+                return delimiter, line, cells
+            if len(names) > len(widest) and _number(names[-1], ".") is None and _number(names[-1], ",") is None:
+                widest = names
+    if len(widest) < 2:
+        raise SkipjaxError(f"no row names {key!r} and a measure; give a table split by commas, semicolons or tabs")
+    raise SkipjaxError(f"the table has no column {key!r}; {suggest(key, widest)}")
+
+
+def _body(text: str, delimiter: str, start: int, header: list[str]) -> list[Row]:
+    named = max(position for position, name in enumerate(header) if name) + 1
+    body = []
+    for line, cells in _rows(text, delimiter):
+        if line <= start or cells == header:
+            continue
+        if len(cells) < named or any(cells[named:]):
+            raise SkipjaxError(
+                f"line {line} has {len(cells)} cells where the header names {named}; "
+                f"remove or complete it, and quote any cell that holds {delimiter!r}"
+            )
+        if _SUMMARY.fullmatch(first := next(cell for cell in cells if cell)):
+            raise SkipjaxError(f"line {line} ({first!r}) looks like a summary, not a network; remove or rename it")
+        body.append((line, cells))
+        if len(body) > MAX_ROWS:
+            raise SkipjaxError(f"the table has over {MAX_ROWS:,} rows, the limit; average over seeds, or sample")
+    if not body:
+        raise SkipjaxError(f"the table has no rows under its header on line {start}; add one row per network")
+    return body
+
+
+def read_table(path: Path, key: str) -> Table:
+    """Read delimited UTF-8 text. Its header is the first row that names the column `key`."""
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise SkipjaxError(f"{path} has {size:,} bytes, over the limit of {MAX_BYTES:,}; keep fewer rows or columns")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+        delimiter, start, header = _find_header(text, key)
+        body = _body(text, delimiter, start, header)
+    except UnicodeError:
+        raise SkipjaxError(f"{path} is not UTF-8 text; save the table as CSV UTF-8") from None
+    except csv.Error as error:
+        raise SkipjaxError(f"{path} is not a table ({error}); check its quotes, or save it as CSV") from None
+    columns: dict[str, list[str]] = {}
+    for position, name in enumerate(header):
+        if name in columns:
+            raise SkipjaxError(f"line {start} names two columns {name!r}; rename one")
+        if name:
+            columns[name] = [cells[position] for _, cells in body]
+    for line, cells in body:
+        if any(cell.count("\n") and cell.count(delimiter) >= len(columns) - 1 for cell in cells):
+            raise SkipjaxError(f"a quoted cell that ends on line {line} holds whole rows; close its quote")
+    return Table(columns, [line for line, _ in body], delimiter)
