@@ -1,0 +1,28 @@
+"""Measures of a network's weights. Importing this loads JAX and NumPy only."""
+
+from skipjax.layers import Layout, find_layers
+from skipjax.measures.catalogue import Measure
+from skipjax.measures.correlation import chance_level, filter_correlations, weight_correlation
+from skipjax.measures.papers import Estimate, chance_matrix, correlation_matrix, evaluate, sampled_correlation_matrix
+from skipjax.measures.registry import available, compute, resolve
+from skipjax.measures.spectra import operator_norm, power_law_exponent, spectral_norm
+
+__all__ = [
+    "Estimate",
+    "Layout",
+    "Measure",
+    "available",
+    "chance_level",
+    "chance_matrix",
+    "compute",
+    "correlation_matrix",
+    "evaluate",
+    "filter_correlations",
+    "find_layers",
+    "operator_norm",
+    "power_law_exponent",
+    "resolve",
+    "sampled_correlation_matrix",
+    "spectral_norm",
+    "weight_correlation",
+]

@@ -1,0 +1,183 @@
+"""The built-in measures. Each is one function of a `Network`; docs/measures.md has the formulas."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from skipjax.measures import flatness, function, paths, spectra
+from skipjax.measures.network import Network
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A measure and what it needs besides the weights: `init`, or `apply` and `batches`."""
+
+    name: str
+    summary: str
+    needs_init: bool
+    needs_data: bool
+    _function: Callable[[Network], Any]
+
+
+CATALOGUE: dict[str, Measure] = {}
+
+
+def _add(name: str, summary: str, of: Callable[[Network], Any], *, init: bool = False, data: bool = False) -> None:
+    CATALOGUE[name] = Measure(name, summary, init, data, of)
+
+
+def _log_pfn(net: Network) -> jax.Array:
+    return jnp.log(net.norms.frobenius).sum()
+
+
+def _log_psn(net: Network) -> jax.Array:
+    return jnp.log(net.norms.spectral).sum()
+
+
+def _parameters(net: Network) -> np.float64:
+    return np.float64(net.inventory.parameters)  # float32 cannot count past 2^24
+
+
+def _stable_ranks(net: Network) -> jax.Array:
+    return jnp.square(net.norms.frobenius / net.norms.spectral)
+
+
+def _log_margin(net: Network) -> float:
+    """Undefined when a tenth of the examples are misclassified: |gamma| would make a bad fit look like a good one."""
+    margin = net.once(function.margin)
+    return math.log(margin) if margin > 0 else math.nan
+
+
+def _log_sum(net: Network, log_product: Any) -> Any:
+    depth = len(net.inventory.layers)
+    return math.log(depth) + 2 * log_product / depth
+
+
+def _log_spectral_bound(net: Network, frobenius: jax.Array) -> jax.Array:
+    return 2 * (_log_psn(net) - _log_margin(net)) + jnp.log(jnp.square(frobenius / net.norms.spectral).sum())
+
+
+def _log_pon(net: Network) -> Any:
+    layers = zip(net.inventory.layers, net.kernels(), np.asarray(net.norms.spectral), strict=True)
+    norms = [
+        float(spectra.operator_norm(kernel, net.image_size, layer.groups))
+        if layer.taps * layer.groups > 1
+        else spectral
+        for layer, kernel, spectral in layers
+    ]
+    return jnp.log(np.array(norms)).sum()
+
+
+def exponents(net: Network) -> np.ndarray:
+    return np.array([spectra.power_law_exponent(kernel) for kernel in net.kernels()])
+
+
+def _power_law_alpha(net: Network) -> float:
+    fitted = net.once(exponents)[~np.isnan(net.once(exponents))]
+    return float(fitted.mean()) if len(fitted) and np.isfinite(net.norms.frobenius).all() else math.nan
+
+
+_add("log_pfn", "log product of Frobenius norms", _log_pfn)
+_add("log_psn", "log product of spectral norms", _log_psn)
+_add("parameters", "trainable values", _parameters)
+_add(
+    "sosp",
+    "parameters x sum of the moves' spectral norms",
+    lambda net: float(_parameters(net)) * net.move_norms.spectral.sum(),
+    init=True,
+)
+_add("wc", "mean weight correlation", lambda net: net.terms["wc"])
+_add("wc_term", "within-layer correlation term", lambda net: net.terms["wc_term"])
+_add("gwc_term", "correlation term over all weights", lambda net: net.terms["gwc_term"])
+_add("cross_term", "cross-layer part of gwc_term", lambda net: net.terms["cross_term"])
+_add("shrinkage", "factor on R's off-diagonal entries", lambda net: net.terms["shrinkage"])
+_add("pb", "half the squared move", lambda net: net.squared_move / 2, init=True)
+_add("pbc", "pb + wc_term", lambda net: net.squared_move / 2 + net.terms["wc_term"], init=True)
+_add("pbgc", "pb + gwc_term", lambda net: net.squared_move / 2 + net.terms["gwc_term"], init=True)
+
+PAPERS = tuple(CATALOGUE)
+
+_add("distance", "distance from initialisation", lambda net: jnp.sqrt(net.squared_move), init=True)
+_add(
+    "fro_distance",
+    "sum of the moves' squared Frobenius norms",
+    lambda net: jnp.square(net.move_norms.frobenius).sum(),
+    init=True,
+)
+_add(
+    "spec_distance",
+    "sum of the moves' squared spectral norms",
+    lambda net: jnp.square(net.move_norms.spectral).sum(),
+    init=True,
+)
+_add("param_norm", "sum of squared Frobenius norms", lambda net: jnp.square(net.norms.frobenius).sum())
+_add("log_sum_fro", "log sum of squared Frobenius norms, balanced", lambda net: _log_sum(net, _log_pfn(net)))
+_add("log_sum_spec", "log sum of squared spectral norms, balanced", lambda net: _log_sum(net, _log_psn(net)))
+_add("fro_over_spec", "sum of stable ranks", lambda net: _stable_ranks(net).sum())
+_add("stable_rank", "mean stable rank", lambda net: _stable_ranks(net).mean())
+
+# These cost nothing beyond the papers' measures.
+FROM_NORMS = tuple(CATALOGUE)
+
+_add("log_pon", "log product of operator norms", _log_pon)
+_add("power_law_alpha", "mean power-law exponent of the spectra", _power_law_alpha)
+
+
+def _add_with_data(name: str, summary: str, of: Callable[[Network], Any], *, init: bool = False) -> None:
+    _add(name, summary, of, init=init, data=True)
+
+
+_add_with_data("margin", "10th percentile of the margins", lambda net: net.once(function.margin))
+_add_with_data("inverse_margin", "1 / margin^2", lambda net: np.exp(-2 * _log_margin(net)))
+_add_with_data("log_pfn_over_margin", "log_pfn - log margin", lambda net: _log_pfn(net) - _log_margin(net))
+_add_with_data("log_psn_over_margin", "log_psn - log margin", lambda net: _log_psn(net) - _log_margin(net))
+_add_with_data(
+    "log_sum_fro_over_margin", "log_sum_fro at margin 1", lambda net: _log_sum(net, _log_pfn(net) - _log_margin(net))
+)
+_add_with_data(
+    "log_sum_spec_over_margin", "log_sum_spec at margin 1", lambda net: _log_sum(net, _log_psn(net) - _log_margin(net))
+)
+_add_with_data(
+    "log_spec_orig", "log spectral bound from the origin", lambda net: _log_spectral_bound(net, net.norms.frobenius)
+)
+_add_with_data(
+    "log_spec_init",
+    "log spectral bound from initialisation",
+    lambda net: _log_spectral_bound(net, net.move_norms.frobenius),
+    init=True,
+)
+_add_with_data("path_norm", "path norm", lambda net: net.once(paths.path_norm))
+_add_with_data(
+    "path_norm_over_margin", "path_norm / margin", lambda net: net.once(paths.path_norm) * np.exp(-_log_margin(net))
+)
+_add_with_data("fisher_rao", "Fisher-Rao norm", function.fisher_rao)
+_add_with_data("hessian_trace", "trace of the loss's Hessian", function.hessian_trace)
+_add_with_data("pacbayes_flatness", "1 / sigma^2 of tolerated noise", lambda net: net.once(flatness.sigma) ** -2)
+_add_with_data("pacbayes_orig", "PAC-Bayes score from the origin", lambda net: flatness.pacbayes(net, net.squared_norm))
+_add_with_data(
+    "pacbayes_init",
+    "PAC-Bayes score from initialisation",
+    lambda net: flatness.pacbayes(net, net.squared_move),
+    init=True,
+)
+_add_with_data(
+    "pacbayes_mag_flatness",
+    "pacbayes_flatness, magnitude-aware",
+    lambda net: net.once(flatness.sigma_by_magnitude) ** -2,
+)
+_add_with_data(
+    "pacbayes_mag_orig", "pacbayes_orig, magnitude-aware", lambda net: flatness.pacbayes_by_magnitude(net, False)
+)
+_add_with_data(
+    "pacbayes_mag_init",
+    "pacbayes_init, magnitude-aware",
+    lambda net: flatness.pacbayes_by_magnitude(net, True),
+    init=True,
+)
+_add_with_data("sharpness", "1 / alpha^2 of the tolerated worst case", lambda net: flatness.alpha(net) ** -2)
+_add_with_data("sharpness_mag", "sharpness, magnitude-aware", lambda net: flatness.alpha_by_magnitude(net) ** -2)

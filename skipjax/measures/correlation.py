@@ -1,0 +1,206 @@
+"""Weight correlation within and between layers, and its chance level."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from skipjax.errors import SkipjaxError, suggest
+from skipjax.layers import Inventory, Layer
+from skipjax.layers.leaves import load, widen
+from skipjax.measures import directions
+
+PAIRINGS = ("inputs", "flow")
+# The weights whose unit vectors are held at once, on each side of a comparison.
+PANEL_WEIGHTS = 2**25
+
+Side = Callable[[jax.Array], jax.Array]
+
+
+class Vectors(NamedTuple):
+    """One layer's vectors on one side of a comparison. `side` makes them from the kernel."""
+
+    layer: int
+    side: Side
+    batch: int
+    number: int
+    dimension: int
+    role: str = ""  # tells apart sampled sets, whose `side` is the same
+
+
+class Comparison(NamedTuple):
+    """Sets of vectors of one shape. Each of `first` meets those of `second` that belong to later layers, and itself."""
+
+    first: list[Vectors]
+    second: list[Vectors]
+
+
+def chance_level(k: int) -> float:
+    """Mean |cos| of random directions in k dimensions: Gamma(k / 2) / (sqrt(pi) Gamma((k + 1) / 2))."""
+    if k < 1:
+        raise SkipjaxError(f"there is no chance level in {k} dimensions; give 1 or more")
+    return math.exp(math.lgamma(k / 2) - math.lgamma((k + 1) / 2)) / math.sqrt(math.pi)
+
+
+def _incoming(position: int, taps: int, channels: int, units: int) -> Vectors:
+    batch, dimension = (1, channels) if taps == 1 else (channels, taps)
+    return Vectors(position, directions.incoming, batch, units, dimension)
+
+
+def comparisons(inventory: Inventory, pairing: str | None) -> list[Comparison]:
+    """Everything that R compares under a pairing. With None, only each layer with itself."""
+    layers = inventory.layers
+    own = [_incoming(position, layer.taps, layer.channels, layer.units) for position, layer in enumerate(layers)]
+    if pairing is not None and pairing not in PAIRINGS:
+        raise SkipjaxError(f"unknown pairing {pairing!r}; {suggest(str(pairing), PAIRINGS)}")
+    if pairing == "inputs":
+        alike = defaultdict(list)
+        for vectors in own:
+            alike[vectors.batch, vectors.dimension].append(vectors)
+        return [Comparison(group, group) for group in alike.values()]
+    found = [Comparison([vectors], [vectors]) for vectors in own]
+    if pairing is None:
+        return found
+    if not inventory.ordered:
+        raise SkipjaxError(
+            "the flow pairing needs the layers' order, and their names do not settle it; give it with "
+            f"Layout(order=[...]) or --order ('*' accepts the natural order, from {layers[0].name!r} to {layers[-1].name!r})"
+        )
+    for width in sorted({layer.units for layer in layers} & {layer.channels for layer in layers}):
+        writers = [_flowing(at, layer, directions.written) for at, layer in enumerate(layers) if layer.units == width]
+        readers = [_flowing(at, layer, directions.read) for at, layer in enumerate(layers) if layer.channels == width]
+        found.append(Comparison(writers, readers))
+    return found
+
+
+def _flowing(position: int, layer: Layer, side: Side) -> Vectors:
+    dimension = layer.units if side is directions.written else layer.channels
+    return Vectors(position, side, 1, layer.fan_in * layer.units // dimension, dimension)
+
+
+def meetings(comparison: Comparison) -> Iterator[tuple[Vectors, Vectors]]:
+    """The pairs of sets that give an entry of R."""
+    return ((a, b) for a, b in itertools.product(*comparison) if a.layer < b.layer or a == b)
+
+
+def chance_levels(plan: Sequence[Comparison], size: int) -> np.ndarray:
+    levels = np.full((size, size), np.nan)
+    for a, b in itertools.chain.from_iterable(map(meetings, plan)):
+        levels[a.layer, b.layer] = levels[b.layer, a.layer] = chance_level(a.dimension)
+    return levels
+
+
+def multiplications(plan: Sequence[Comparison]) -> float:
+    """What exact R costs."""
+    pairs = itertools.chain.from_iterable(map(meetings, plan))
+    return sum(a.batch * a.dimension * a.number * b.number / (2 if a == b else 1) for a, b in pairs)
+
+
+def _panels(sets: Sequence[Vectors]) -> Iterator[list[Vectors]]:
+    panel: list[Vectors] = []
+    for vectors in sets:
+        if panel and sum(v.batch * v.number * v.dimension for v in (*panel, vectors)) > PANEL_WEIGHTS:
+            yield panel
+            panel = []
+        panel.append(vectors)
+    yield panel
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _tiles(kernels: Sequence[jax.Array], side: Side, size: int) -> jax.Array:
+    return directions.to_tiles([side(kernel) for kernel in kernels], size)
+
+
+def _tile_pairs(panels: Comparison, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pairs of tiles to visit, the entry of R that each adds to, and its weight in that entry's mean."""
+
+    def spans(panel: Sequence[Vectors]) -> dict[Vectors, range]:
+        ends = list(itertools.accumulate((-(-vectors.number // size) for vectors in panel), initial=0))
+        return dict(zip(panel, itertools.starmap(range, itertools.pairwise(ends)), strict=True))
+
+    rows, columns = spans(panels.first), spans(panels.second)
+    pairs, entries, weights = [], [], []
+    for a, b in meetings(panels):
+        count = a.batch * a.number * (b.number - (a == b))
+        for row, column in itertools.product(rows[a], columns[b]):
+            if a != b or row <= column:
+                pairs.append((row, column, a == b and row == column))
+                entries.append((a.layer, b.layer))
+                weights.append((2 if a == b and row < column else 1) / count if count else 0.0)
+    return np.array(pairs, np.int32), np.array(entries, np.int32), np.array(weights)
+
+
+@partial(jax.jit, static_argnums=3)
+def _assemble(sums: Sequence[jax.Array], entries: jax.Array, weights: jax.Array, size: int) -> jax.Array:
+    joined = jnp.concatenate(sums)
+    upper = (
+        jnp.zeros((size, size), joined.dtype)
+        .at[entries[:, 0], entries[:, 1]]
+        .add(joined * weights.astype(joined.dtype))
+    )
+    return jnp.clip(upper + jnp.triu(upper, 1).T, 0, 1)
+
+
+def mean_cosines(plan: Sequence[Comparison], size: int, fetch: Callable[[Vectors], Any]) -> jax.Array:
+    """R for `size` layers. `fetch` gives the kernel behind a set of vectors, and is asked only when it is needed."""
+    sums, entries, weights = [], [], []
+    for comparison in plan:
+        tile = directions.tile_size([vectors.number for vectors in (*comparison.first, *comparison.second)])
+        for first in _panels(comparison.first):
+            rows = None
+            for second in _panels(comparison.second):
+                if not any(meetings(Comparison(first, second))):
+                    continue
+                rows = _tiles(list(map(fetch, first)), first[0].side, tile) if rows is None else rows
+                columns = rows if first == second else _tiles(list(map(fetch, second)), second[0].side, tile)
+                pairs, entry, weight = _tile_pairs(Comparison(first, second), tile)
+                # Waiting keeps the loop from loading panels faster than they are used.
+                sums.append(jax.block_until_ready(directions.tile_sums(rows, columns, pairs)))
+                entries.append(entry)
+                weights.append(weight)
+                del columns
+    return _assemble(sums, np.concatenate(entries), np.concatenate(weights), size)
+
+
+def checked_kernel(kernel: ArrayLike) -> jax.Array:
+    """One kernel in Flax's layout, at least float32."""
+    array = jnp.asarray(load(kernel))
+    if array.ndim < 2 or not array.size or jnp.iscomplexobj(array):
+        raise SkipjaxError(f"a kernel has shape {array.shape} and type {array.dtype}; give a real (..., in, out) array")
+    return widen(array)
+
+
+def weight_correlation(kernel: ArrayLike) -> jax.Array:
+    """rho: the mean of |cos| over pairs of different units of a kernel of shape (..., in, out).
+
+    Leading axes are a convolution's taps: cosines are then taken between the units' tap vectors for one input channel,
+    and averaged over channels. A 1x1 convolution is a dense layer. One unit gives 0, and a zero vector has cosine 0.
+    """
+    array = checked_kernel(kernel)
+    own = [_incoming(0, math.prod(array.shape[:-2]), *array.shape[-2:])]
+    return mean_cosines([Comparison(own, own)], 1, lambda _: array)[0, 0]
+
+
+def filter_correlations(kernel: ArrayLike) -> jax.Array:
+    """Each filter's mean |cos| with the other units' filters for its channel: (channels, units), with mean rho.
+
+    A dense kernel gives a single row.
+    """
+    return _filter_correlations(checked_kernel(kernel))
+
+
+@jax.jit
+def _filter_correlations(kernel: jax.Array) -> jax.Array:
+    vectors = directions.unit(directions.incoming(kernel))
+    units = vectors.shape[1]
+    tiles = directions.to_tiles([vectors], directions.tile_size([units]))
+    totals = jax.lax.map(lambda tile: directions.cosine_totals(vectors, tile), tiles)
+    totals = totals.swapaxes(0, 1).reshape(len(vectors), -1)[:, :units] - jnp.square(vectors).sum(-1)
+    return jnp.clip(totals * (1 / (units - 1) if units > 1 else 0), 0, 1)

@@ -1,0 +1,152 @@
+"""A network as a function of its trainable weights, and the measures that run it at those weights.
+
+The loss is softmax cross-entropy. `Function` is a pytree whose static part is the user's `apply` and the tree's
+structure, so every jitted step here compiles once for each `apply` and batch shape, however many runs it measures.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from skipjax.errors import SkipjaxError
+from skipjax.layers.leaves import flatten, load, widen
+from skipjax.measures.network import Network
+
+Weights = dict[str, jax.Array]
+Batch = tuple[Any, jax.Array]
+
+MARGIN_PERCENTILE = 10
+HESSIAN_PROBES = 32
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Function:
+    """`slots` has an entry for each leaf of the variables: (True, an array's name) or (False, the leaf itself)."""
+
+    weights: Weights
+    fixed: Weights
+    apply: Callable[[Any, Any], jax.Array] = field(metadata={"static": True})
+    structure: Any = field(metadata={"static": True})
+    slots: tuple[tuple[bool, Any], ...] = field(metadata={"static": True})
+
+    def at(self, weights: Weights) -> "Function":
+        return dataclasses.replace(self, weights=weights)
+
+    def __call__(self, x: Any) -> jax.Array:
+        arrays = self.weights | self.fixed
+        variables = self.structure.unflatten([arrays[slot] if named else slot for named, slot in self.slots])
+        with jax.default_matmul_precision("highest"):
+            logits = self.apply(variables, x)
+        if getattr(logits, "ndim", 0) < 2 or logits.shape[-1] < 2:
+            raise SkipjaxError(
+                f"apply returned {getattr(logits, 'shape', type(logits).__name__)}; "
+                "it has to return logits of shape (examples, classes), with two classes or more"
+            )
+        return widen(logits)
+
+    def losses(self, x: Any, y: jax.Array) -> jax.Array:
+        return -jnp.take_along_axis(jax.nn.log_softmax(self(x)), y[..., None], axis=-1)[..., 0]
+
+
+def function_of(network: Network) -> Function:
+    assert network.apply is not None
+    values, structure = jax.tree.flatten(network.variables)
+    slots: list[tuple[bool, Any]] = [(False, value) for value in values]
+    ties = {entry.name: entry.tied_to for entry in network.inventory.skipped if entry.tied_to}
+    weights, fixed = {}, {}
+    for leaf in flatten(network.variables):
+        slots[leaf.position] = True, ties.get(leaf.name, leaf.name)
+        if leaf.name in network.arrays:
+            weights[leaf.name] = widen(load(leaf.value))
+        elif leaf.name not in ties:
+            fixed[leaf.name] = jnp.asarray(load(leaf.value))
+    return Function(weights, fixed, network.apply, structure, tuple(slots))
+
+
+@jax.jit
+def _logits(function: Function, x: Any) -> jax.Array:
+    return function(x)
+
+
+def batches_of(network: Network) -> list[Batch]:
+    """The batches on the device, with their labels checked: an index out of range would not fail under jit."""
+    batches = []
+    for batch in network.batches if network.batches is not None else ():
+        if not isinstance(batch, tuple | list) or len(batch) != 2:
+            raise SkipjaxError("a batch is not a pair (inputs, labels); pass a list of pairs, such as [(x, y)]")
+        x, y = jax.tree.map(lambda array: jnp.asarray(load(array)), batch[0]), np.asarray(batch[1])
+        shape = _logits.eval_shape(network.once(function_of), x).shape
+        if y.shape != shape[:-1] or y.dtype.kind not in "iu" or not y.size or y.min() < 0 or y.max() >= shape[-1]:
+            raise SkipjaxError(
+                f"labels of shape {y.shape} and type {y.dtype} do not fit logits of shape {shape}; "
+                f"give one whole number from 0 to {shape[-1] - 1} for each example"
+            )
+        batches.append((x, jnp.asarray(y, jnp.int32)))
+    if not batches:
+        raise SkipjaxError("there are no batches; pass a list of (inputs, labels) from the training set")
+    return batches
+
+
+def over_batches(step: Callable[..., jax.Array], function: Function, batches: list[Batch]) -> np.ndarray:
+    """One value of `step` for each example."""
+    return np.concatenate([np.ravel(values) for values in [step(function, x, y) for x, y in batches]], dtype=np.float64)
+
+
+def noise(key: jax.Array, weights: Weights, draw: Callable[..., jax.Array]) -> Weights:
+    """Arrays like `weights`, cut from one draw: a draw for each array would take far longer to compile."""
+    flat, unravel = ravel_pytree(weights)
+    return unravel(draw(key, flat.shape, dtype=flat.dtype))
+
+
+def keys(network: Network, purpose: int, count: int) -> Iterator[jax.Array]:
+    return iter(jax.random.split(jax.random.fold_in(jax.random.key(network.seed), purpose), count))
+
+
+@jax.jit
+def margins(function: Function, x: Any, y: jax.Array) -> jax.Array:
+    """The label's logit less the largest other logit."""
+    logits = function(x)
+    labelled = jax.nn.one_hot(y, logits.shape[-1], dtype=bool)
+    return jnp.where(labelled, logits, 0).sum(-1) - jnp.where(labelled, -jnp.inf, logits).max(-1)
+
+
+def margin(network: Network) -> float:
+    """gamma: the 10th percentile of the examples' margins."""
+    values = over_batches(margins, network.once(function_of), network.once(batches_of))
+    return float(np.percentile(values, MARGIN_PERCENTILE))
+
+
+@jax.jit
+def _radial_slopes(function: Function, x: Any, y: jax.Array) -> jax.Array:
+    return jax.jvp(lambda weights: function.at(weights).losses(x, y), (function.weights,), (function.weights,))[1]
+
+
+def fisher_rao(network: Network) -> float:
+    """sqrt(w^T F w) = sqrt(mean over examples of <w, grad loss>^2), with F the empirical Fisher matrix."""
+    slopes = over_batches(_radial_slopes, network.once(function_of), network.once(batches_of))
+    return float(np.sqrt(np.square(slopes).mean()))
+
+
+@jax.jit
+def _curvature(function: Function, x: Any, y: jax.Array, key: jax.Array) -> jax.Array:
+    probe = noise(key, function.weights, jax.random.rademacher)
+
+    def slope(weights: Weights) -> jax.Array:
+        return jax.jvp(lambda point: function.at(point).losses(x, y).sum(), (weights,), (probe,))[1]
+
+    return jax.jvp(slope, (function.weights,), (probe,))[1]
+
+
+def hessian_trace(network: Network) -> float:
+    """The trace of the mean loss's Hessian: the mean of v^T H v over 32 random sign vectors v for each batch."""
+    function, batches = network.once(function_of), network.once(batches_of)
+    stream = keys(network, 0, HESSIAN_PROBES * len(batches))
+    totals = [_curvature(function, x, y, next(stream)) for x, y in batches for _ in range(HESSIAN_PROBES)]
+    return float(np.sum(totals, dtype=np.float64) / HESSIAN_PROBES / sum(y.size for _, y in batches))

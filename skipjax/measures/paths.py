@@ -1,0 +1,63 @@
+"""The path norm, by running the network with every weight squared."""
+
+import dataclasses
+import math
+import re
+from collections import defaultdict
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from skipjax.measures.function import Function, batches_of, function_of
+from skipjax.measures.network import Network
+
+BATCH_NORM_EPSILON = 1e-5
+_ROLES = {"running_mean": "mean", "running_var": "var", "weight": "scale", "offset": "bias"}
+_ADDED = re.compile(r"(.*[./_])?(b_?\d*|bias(es)?\d*|offset|beta|mean)")
+
+
+def _squared(function: Function) -> Function:
+    """Every weight squared, after folding each batch norm's statistics into one factor and one shift."""
+    arrays = function.weights | function.fixed
+    squared = arrays | {name: jnp.square(array) for name, array in function.weights.items()}
+    modules: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for name in arrays:
+        *module, last = (part for part in re.split(r"[./]", name) if part not in ("params", "batch_stats"))
+        modules[tuple(module)][_ROLES.get(last, last)] = name
+    for names in (names for names in modules.values() if {"mean", "var"} <= names.keys()):
+        mean, variance = arrays[names["mean"]], arrays[names["var"]] + BATCH_NORM_EPSILON
+        factor = (arrays[names["scale"]] if "scale" in names else 1) * jax.lax.rsqrt(variance)
+        if "scale" in names:
+            squared[names["scale"]] = jnp.square(factor)
+        squared[names["var"]] = (jnp.ones_like(variance) if "scale" in names else variance**2) - BATCH_NORM_EPSILON
+        if "bias" in names:
+            squared[names["bias"]] = jnp.square(arrays[names["bias"]] - factor * mean)
+        squared[names["mean"]] = jnp.zeros_like(mean) if "bias" in names else -jnp.square(mean)
+    return dataclasses.replace(function, weights={}, fixed=squared)
+
+
+@jax.jit
+def _path_sums(function: Function, x: Any) -> jax.Array:
+    """The squared network's total output on ones, and the same with the input and every bias doubled."""
+    squared = _squared(function)
+
+    def total(scale: jax.Array) -> jax.Array:
+        arrays = {
+            name: array * scale.astype(array.dtype) if _ADDED.fullmatch(name) else array
+            for name, array in squared.fixed.items()
+        }
+        ones = jax.tree.map(lambda array: jnp.full_like(array[:1], scale), x)
+        return dataclasses.replace(squared, fixed=arrays)(ones).sum()
+
+    return jax.lax.map(total, jnp.array([1.0, 2.0]))
+
+
+def path_norm(network: Network) -> float:
+    """sqrt(sum over paths of the product of their squared weights), where a skip is an edge of weight 1.
+
+    NaN unless the network is positively homogeneous in its input and biases, as ReLU networks are: with layer norm,
+    attention or a saturating activation, the squared network's output is no sum over paths.
+    """
+    once, doubled = map(float, _path_sums(network.once(function_of), network.once(batches_of)[0][0]))
+    return math.sqrt(once) if once >= 0 and math.isclose(doubled, 2 * once, rel_tol=1e-4) else math.nan

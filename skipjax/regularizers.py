@@ -1,0 +1,158 @@
+"""Weight-correlation descent, as a loss term and as an optax transformation."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+
+from skipjax import linalg
+from skipjax.errors import SkipjaxError
+from skipjax.layers import Layout, find_layers
+from skipjax.layers.leaves import widen
+from skipjax.measures import correlation
+from skipjax.measures.network import within_terms
+
+__all__ = ["DecorrelationState", "add_decorrelation", "decorrelation_penalty"]
+
+# A vector's gradient grows as 1 / norm, so one below this share of its layer's root-mean-square norm, or below
+# the absolute floor, counts as zero.
+DEAD_SHARE, DEAD_NORM = 0.05, 1e-4
+# g is infinite at rho = 1, so it goes on along its tangent from here. The same margin is kept from a singular M.
+LARGEST_RHO = 0.95
+
+Mask = Any | Callable[[Any], Any]
+
+
+class DecorrelationState(NamedTuple):
+    """The number of updates so far."""
+
+    count: jax.Array  # type: ignore[assignment]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Living:
+    """A side of a comparison with its near-dead vectors set to zero."""
+
+    side: correlation.Side
+
+    def __call__(self, kernel: jax.Array) -> jax.Array:
+        vectors = self.side(widen(kernel))
+        squares = jnp.square(lax.stop_gradient(vectors)).sum(-1, keepdims=True)
+        return jnp.where(squares < jnp.maximum(DEAD_SHARE**2 * squares.mean(), DEAD_NORM**2), 0, vectors)
+
+
+def _chosen(params: Any, mask: Mask) -> list[bool]:
+    """The mask's entry for each leaf of `params`."""
+    mask = True if mask is None else mask
+    # An Equinox mask is a module, and so is callable without being a function of the parameters.
+    is_function = callable(mask) and jax.tree_util.treedef_is_leaf(jax.tree.structure(mask))
+    try:
+        return jax.tree.leaves(jax.tree.broadcast(mask(params) if is_function else mask, params))
+    except ValueError as error:
+        raise SkipjaxError("the mask does not fit the parameters; give a tree of booleans shaped like them") from error
+
+
+def decorrelation_penalty(
+    params: Any, *, mask: Mask = None, cross_layer: bool = False, pairing: str = "inputs", layout: Layout | None = None
+) -> jax.Array:
+    """sum g_l over layers, with g = -c [(n - 1) log(1 - rho) + log(1 + (n - 1) rho)]; that is, L x `wc_term`.
+
+    With `cross_layer` it is -log det C, or L x `gwc_term`, under `pairing`. Unlike those measures it counts near-dead
+    vectors as zero and is linear in rho above 0.95, which keeps its gradient bounded.
+
+    Args:
+        params: any pytree of weights.
+        mask: a tree of booleans like `params` or a prefix of it, or a function that makes one. Only kernels marked
+            True are penalised. Biases and norm parameters never are.
+        cross_layer: also penalise correlation between layers.
+        pairing: which vectors of two layers meet, with `cross_layer`.
+        layout: settles what the tree does not.
+    """
+    inventory, chosen = find_layers(params, layout), _chosen(params, mask)
+    layers = tuple(layer for layer in inventory.layers if chosen[layer._position])
+    if not layers:
+        return jnp.zeros(())
+    plan = [
+        correlation.Comparison(*([vectors._replace(side=_Living(vectors.side)) for vectors in side] for side in sides))
+        for sides in correlation.comparisons(
+            dataclasses.replace(inventory, layers=layers), pairing if cross_layer else None
+        )
+    ]
+    R = correlation.mean_cosines(plan, len(layers), lambda vectors: layers[vectors.layer].kernel(params))
+    units, channels, fan_ins = np.array([(layer.units, layer.channels, layer.fan_in) for layer in layers], R.dtype).T
+
+    rho = jnp.minimum(jnp.diag(R), LARGEST_RHO)
+    counted = fan_ins if cross_layer else channels
+    slope = counted * (units - 1) * (1 / (1 - LARGEST_RHO) - 1 / (1 + (units - 1) * LARGEST_RHO))
+    penalty = (within_terms(rho, units, counted) + slope * (jnp.diag(R) - rho)).sum()
+    if not cross_layer:
+        return penalty
+    diagonal = np.eye(len(layers), dtype=bool)
+    factor = linalg.shrink(jnp.where(diagonal, jnp.diag(rho), R / LARGEST_RHO), units).factor
+    return penalty - linalg.cross_logdet(jnp.where(diagonal, jnp.diag(rho), factor * R), units, fan_ins).value
+
+
+@jax.custom_batching.custom_vmap
+def _for_any_seed(due: jax.Array) -> jax.Array:
+    """`due`, but one value for a whole vmapped batch: a `cond` on a batched flag would run both branches."""
+    return due
+
+
+@_for_any_seed.def_vmap
+def _(size: int, batched: list[bool], due: jax.Array) -> tuple[jax.Array, bool]:
+    return _for_any_seed(due.any()), False
+
+
+def add_decorrelation(
+    strength: jax.typing.ArrayLike | optax.Schedule,
+    *,
+    mask: Mask = None,
+    every: int = 1,
+    cross_layer: bool = False,
+    pairing: str = "inputs",
+    layout: Layout | None = None,
+) -> optax.GradientTransformation:
+    """Add `strength` x the gradient of `decorrelation_penalty` to the updates. Chain it before the optimiser.
+
+    >>> optimiser = optax.chain(add_decorrelation(1e-4), optax.sgd(0.01, momentum=0.9))
+
+    Args:
+        strength: a number, a traced scalar, or a schedule of the step count.
+        every: act on steps 0, `every`, 2 x `every` and so on, with `every` times the strength. The other steps skip
+            the work, under `vmap` too.
+        mask, cross_layer, pairing, layout: as in `decorrelation_penalty`.
+    """
+    if not isinstance(every, int) or every < 1:
+        raise SkipjaxError(f"every is {every!r}; give a whole number of 1 or more (static under inject_hyperparams)")
+
+    def init(params: Any) -> DecorrelationState:
+        return DecorrelationState(jnp.zeros((), jnp.int32))
+
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, DecorrelationState]:
+        if params is None:
+            raise SkipjaxError("add_decorrelation needs the parameters; call update(grads, state, params)")
+        due = state.count % every == 0
+        scale = jnp.where(due, every * (strength(state.count) if callable(strength) else strength), 0)
+        leaves, structure = jax.tree.flatten(params)
+        kernels = {layer._position: leaves[layer._position] for layer in find_layers(params, layout).layers}
+
+        def penalty(kernels: dict[int, jax.Array]) -> jax.Array:
+            tree = structure.unflatten([kernels.get(position, leaf) for position, leaf in enumerate(leaves)])
+            return decorrelation_penalty(tree, mask=mask, cross_layer=cross_layer, pairing=pairing, layout=layout)
+
+        def pushed(steps: dict[int, jax.Array]) -> dict[int, jax.Array]:
+            slopes = jax.grad(penalty)({position: widen(kernel) for position, kernel in kernels.items()})
+            return {position: step + (scale * slopes[position]).astype(step.dtype) for position, step in steps.items()}
+
+        flat = structure.flatten_up_to(updates)
+        steps = {position: flat[position] for position in kernels if flat[position] is not None}
+        steps = pushed(steps) if every == 1 else lax.cond(_for_any_seed(due), pushed, lambda steps: steps, steps)
+        updates = structure.unflatten([steps.get(position, step) for position, step in enumerate(flat)])
+        return updates, DecorrelationState(optax.safe_increment(state.count))
+
+    return optax.GradientTransformation(init, update)
