@@ -1,0 +1,5 @@
+"""Checkpoints of any common format as pytrees whose arrays are loaded when needed. No code in a file is ever run."""
+
+from skipjax.checkpoints.sources import Checkpoint, open_checkpoint
+
+__all__ = ["Checkpoint", "open_checkpoint"]

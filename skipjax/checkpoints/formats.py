@@ -1,0 +1,172 @@
+"""One reader for each format. Each gives a flat dict from names to arrays that are read on demand."""
+
+import ast
+import contextlib
+import json
+import pickle
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from safetensors import safe_open
+
+from skipjax.errors import SkipjaxError
+from skipjax.layers.leaves import Stored, load
+
+_SAFETENSORS_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Each library has its own exceptions for a damaged file; they all become one line."""
+    try:
+        yield
+    except (SkipjaxError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][:120] or type(error).__name__
+        raise SkipjaxError(f"{path} is damaged or cut short ({cause}); download or save it again") from error
+
+
+@dataclass(frozen=True, eq=False)
+class FileArray(Stored):
+    path: Path
+    shape: tuple[int, ...]
+    dtype: str
+    fetch: Callable[[], Any]
+
+    def read(self) -> np.ndarray:
+        with reading(self.path):
+            return np.asarray(self.fetch())
+
+
+Arrays = dict[str, FileArray]
+
+
+def _from_tree(path: Path, node: Any, prefix: str = "") -> Arrays:
+    if isinstance(node, Mapping | list | tuple):
+        items = node.items() if isinstance(node, Mapping) else enumerate(node)
+        return {name: array for key, item in items for name, array in _from_tree(path, item, f"{prefix}{key}/").items()}
+    if hasattr(node, "shape") and hasattr(node, "dtype"):
+        return {prefix[:-1]: FileArray(path, tuple(node.shape), str(node.dtype), partial(load, node))}
+    return {}
+
+
+def _safetensors(path: Path) -> Arrays:
+    def fetch(name: str) -> np.ndarray:
+        # Opening anew for each array unmaps the file again, so its pages do not pile up in memory.
+        with safe_open(path, "np") as file:
+            return file.get_tensor(name)
+
+    with safe_open(path, "np") as file:
+        slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+        kinds = {name: (tuple(piece.get_shape()), piece.get_dtype()) for name, piece in slices.items()}
+    return {
+        name: FileArray(path, shape, _SAFETENSORS_TYPES.get(dtype, dtype), partial(fetch, name))
+        for name, (shape, dtype) in kinds.items()
+    }
+
+
+def _npz(path: Path, archive: zipfile.ZipFile) -> Arrays:
+    def fetch(member: str) -> np.ndarray:
+        with np.load(path, allow_pickle=False) as file:
+            array = file[member]
+        # NumPy stores bfloat16 as two raw bytes, and another machine's byte order as it is.
+        return array.view(jnp.bfloat16) if array.dtype == "V2" else array.astype(array.dtype.name, copy=False)
+
+    arrays = {}
+    for member in archive.namelist():
+        with archive.open(member) as file:
+            first_version = np.lib.format.read_magic(file) == (1, 0)
+            header = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
+            shape, _, dtype = header(file)
+        if dtype.hasobject:
+            raise SkipjaxError(
+                f"{path} holds pickled objects under {member[:-4]!r}, and loading those could run code; "
+                "save each array under a name of its own, such as layer_0/kernel"
+            )
+        arrays[member[:-4]] = FileArray(
+            path, shape, "bfloat16" if dtype == "V2" else dtype.name, partial(fetch, member)
+        )
+    return arrays
+
+
+def _torch(path: Path, zipped: bool) -> Arrays:
+    try:
+        import torch
+    except ImportError as error:
+        raise SkipjaxError(f"{path} is a PyTorch file or a pickle; to read it, pip install 'skipjax[torch]'") from error
+    try:
+        return _from_tree(path, torch.load(path, map_location="cpu", weights_only=True, mmap=zipped))
+    except pickle.UnpicklingError as error:
+        raise SkipjaxError(
+            f"{path} is a pickle of more than PyTorch weights, and loading it could run code; "
+            "save only the state_dict(), or use safetensors"
+        ) from error
+
+
+def _msgpack(path: Path) -> Arrays:
+    from flax.serialization import msgpack_restore
+
+    return _from_tree(path, msgpack_restore(path.read_bytes()))
+
+
+def _zip(path: Path) -> Arrays:
+    with zipfile.ZipFile(path) as archive:
+        members = archive.namelist()
+        if all(member.endswith(".npy") for member in members):
+            return _npz(path, archive)
+    if any(member.endswith("/constants.pkl") for member in members):
+        raise SkipjaxError(f"{path} is a TorchScript program; save its state_dict() instead")
+    if any(member.endswith("/data.pkl") for member in members):
+        return _torch(path, zipped=True)
+    raise SkipjaxError(f"{path} is a zip archive but no npz or PyTorch file; unpack it and name the weights inside")
+
+
+def read_file(path: Path) -> Arrays:
+    """The arrays of one file. Its first bytes tell the format: endings such as .bin and .ckpt do not."""
+    with path.open("rb") as file:
+        start = file.read(64)
+    with reading(path):
+        if start[8:9] == b"{" and start[4:8] == bytes(4):
+            return _safetensors(path)
+        if start.startswith(b"PK"):
+            return _zip(path)
+        if start[:1] == b"\x80" and len(start) > 1:
+            return _torch(path, zipped=False)
+        if len(start) > 1 and (0x80 < start[0] < 0x90 and 0xA0 < start[1] < 0xDB or start[0] in (0xDE, 0xDF)):
+            return _msgpack(path)
+    if start.startswith(b"version https://git-lfs"):
+        raise SkipjaxError(f"{path} is a Git LFS pointer, not the weights; run git lfs pull")
+    raise SkipjaxError(
+        f"{path} is {'not a checkpoint' if start else 'empty'}; give safetensors, npz, Flax msgpack, "
+        "a PyTorch file, an Orbax folder or a model folder"
+    )
+
+
+def read_orbax(folder: Path) -> Arrays:
+    """The arrays of one Orbax pytree. Each is a Zarr array, which TensorStore reads alone and on any device count."""
+    import tensorstore
+
+    with reading(folder):
+        metadata = json.loads((folder / "_METADATA").read_bytes())
+        store = tensorstore.KvStore.open({"driver": "file", "path": f"{folder.resolve()}/"}).result()
+        if (folder / "manifest.ocdbt").exists():
+            store = tensorstore.KvStore.open({"driver": "ocdbt", "base": store.spec()}).result()
+        arrays = {}
+        for key, entry in metadata["tree_metadata"].items():
+            value = entry["value_metadata"]
+            if value["skip_deserialize"] or value["value_type"] == "string":
+                continue
+            parts = [str(part) for part in ast.literal_eval(key)]
+            driver = "zarr3" if metadata.get("use_zarr3") else "zarr"
+            array = tensorstore.open(
+                {"driver": driver, "kvstore": (store / ".".join(parts)).spec()}, read=True
+            ).result()
+            arrays["/".join(parts)] = FileArray(folder, array.shape, array.dtype.name, array.__array__)
+    return arrays

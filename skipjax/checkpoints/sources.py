@@ -1,0 +1,142 @@
+"""From what a user names (a file, a folder or a Hugging Face model) to the files that hold its weights."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from skipjax.checkpoints.formats import Arrays, read_file, read_orbax, reading
+from skipjax.errors import SkipjaxError, suggest
+
+_STEMS = ("model.safetensors", "pytorch_model.bin", "flax_model.msgpack")
+_ENDINGS = (".safetensors", ".npz", ".msgpack", ".pt", ".pth", ".bin", ".ckpt", ".index.json")
+_SHARD = re.compile(r"(.*)-(\d+)-of-(\d+)(\.\w+)")
+_STEP = re.compile(r"(?:[A-Za-z]+_)?(\d+)")
+
+
+class Checkpoint(NamedTuple):
+    """`tree` maps names to arrays that `skipjax.measures` loads as needed. `path` is the file or folder chosen."""
+
+    tree: dict[str, Any]
+    path: Path
+
+
+def _merged(shards: list[Path]) -> Arrays:
+    arrays: Arrays = {}
+    for shard in shards:
+        if not shard.is_file():
+            raise SkipjaxError(f"the shard {shard} is missing; download it too")
+        found = read_file(shard)
+        if repeated := found.keys() & arrays.keys():
+            raise SkipjaxError(f"{min(repeated)!r} is in more than one shard; merge the shards with their own library")
+        arrays |= found
+    return arrays
+
+
+def _indexed(index: Path) -> Arrays:
+    with reading(index):
+        files = json.loads(index.read_bytes())["weight_map"]
+        names = sorted(set(files.values()))
+        if any(Path(name).name != name for name in names):
+            raise SkipjaxError(f"{index} points outside its folder; keep the shards beside their index")
+    arrays = _merged([index.parent / name for name in names])
+    if missing := files.keys() - arrays.keys():
+        raise SkipjaxError(f"no shard holds {min(missing)!r}, which {index} lists; download the shards again")
+    return arrays
+
+
+def _file(path: Path) -> Checkpoint:
+    if path.name.endswith(".index.json"):
+        return Checkpoint(_indexed(path), path)
+    # One shard alone would give plausible numbers for a part of the model.
+    if shard := _SHARD.fullmatch(path.name):
+        stem, number, count, ending = shard.groups()
+        first = 0 if path.with_name(f"{stem}-{0:0{len(number)}}-of-{count}{ending}").exists() else 1
+        numbers = range(first, first + min(int(count), 10_000))
+        return Checkpoint(
+            _merged([path.with_name(f"{stem}-{n:0{len(number)}}-of-{count}{ending}") for n in numbers]), path
+        )
+    return Checkpoint(read_file(path), path)
+
+
+def _folder(folder: Path) -> Checkpoint:
+    if (folder / "_METADATA").exists():
+        return Checkpoint(read_orbax(folder), folder)
+    for name in (stem + ending for stem in _STEMS for ending in ("", ".index.json")):
+        if (folder / name).exists():
+            return _file(folder / name)
+    children = sorted(child for child in folder.iterdir() if not child.name.startswith("."))
+    if (folder / "_CHECKPOINT_METADATA").exists():
+        items = {child.name: read_orbax(child) for child in children if (child / "_METADATA").exists()}
+        named = {f"{item}/{name}": array for item, arrays in items.items() for name, array in arrays.items()}
+        return Checkpoint(next(iter(items.values())) if len(items) == 1 else named, folder)
+    steps = {
+        int(step[1]): child
+        for child in children
+        if (step := _STEP.fullmatch(child.name)) and (child / "_CHECKPOINT_METADATA").exists()
+    }
+    if steps:
+        return _folder(steps[max(steps)])
+    files = [child for child in children if child.name.endswith(_ENDINGS) and child.is_file()]
+    models = {_SHARD.sub(r"\1\4", file.name).removesuffix(".index.json"): file for file in files}
+    if len(models) == 1:
+        return _file(*models.values())
+    if models:
+        raise SkipjaxError(f"{folder} holds several checkpoints ({', '.join(list(models)[:5])}); name the one to read")
+    raise SkipjaxError(f"{folder} holds no checkpoint; name a weights file, or the folder that has one")
+
+
+def _download(name: str) -> Path:
+    try:
+        import huggingface_hub
+    except ImportError as error:
+        raise SkipjaxError(
+            f"there is no file {name}; if it is a Hugging Face model, pip install 'skipjax[hub]'"
+        ) from error
+    model, _, revision = name.partition("@")
+    # One format is enough: many models are stored in three or four.
+    for patterns in (
+        ["model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"],
+        ["pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"],
+        ["flax_model.msgpack", "flax_model.msgpack.index.json", "flax_model-*-of-*.msgpack"],
+    ):
+        try:
+            folder = Path(huggingface_hub.snapshot_download(model, revision=revision or None, allow_patterns=patterns))
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0][:120]
+            raise SkipjaxError(
+                f"there is no file {name}, and Hugging Face did not give a model of that name ({cause}); "
+                "check the name, your login and the network"
+            ) from error
+        if any((folder / pattern).exists() for pattern in patterns[:2]):
+            return folder
+    raise SkipjaxError(f"{name} has none of {', '.join(_STEMS)}; download its weights and name the file")
+
+
+def open_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
+    """Open a weights file, a model or Orbax folder, or a Hugging Face model (`owner/name` or `owner/name@revision`).
+
+    A folder of Orbax steps gives the latest. `source::prefix` takes only the arrays under that prefix.
+    """
+    name, _, prefix = os.fspath(source).partition("::")
+    path = Path(name).expanduser()
+    if name and path.exists():
+        tree, path = _folder(path) if path.is_dir() else _file(path)
+    elif re.fullmatch(r"\w[\w.-]*/[\w.-]+(@\S+)?", name) and not (name.endswith(_ENDINGS) or path.parent.exists()):
+        tree, path = _folder(_download(name))
+    else:
+        raise SkipjaxError(f"there is no file or folder {name!r}; give a path, or a Hugging Face model as owner/name")
+    # NNX saves each array inside a box with the one field `value`.
+    if tree and all(key.endswith("/value") for key, array in tree.items() if len(array.shape) > 1):
+        tree = {key.removesuffix("/value"): array for key, array in tree.items()}
+    if prefix:
+        roots = sorted({re.split(r"[./]", key)[0] for key in tree})
+        tree = {
+            key[len(prefix) + 1 :]: array for key, array in tree.items() if key.startswith((f"{prefix}/", f"{prefix}."))
+        }
+        if not tree:
+            raise SkipjaxError(f"{path} has no arrays under {prefix!r}; {suggest(prefix, roots[:10])}")
+    if not tree:
+        raise SkipjaxError(f"{path} holds no arrays; name a file of weights")
+    return Checkpoint(tree, path)
