@@ -1,0 +1,80 @@
+"""The networks that a study can name, with the papers' sizes as defaults."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+
+from skipjax.models.plain import FCN, VGG, DenseNet
+from skipjax.models.residual import ResNet, ViT
+from skipjax.models.skip import SkipCNN, SkipMLP
+from skipjax.topology import Mask, Topology
+
+# The masks of the skip paper's Table 8.
+RESNET18_MASKS = (
+    *("00-00-00-00", "00-00-00-10", "00-00-11-11", "00-11-11-00", "00-11-11-11", "01-01-01-01"),
+    *("01-11-11-11", "10-00-00-00", "10-01-10-01", "10-10-10-10", "11-00-00-11", "11-00-11-11"),
+    *("11-01-10-11", "11-11-00-00", "11-11-00-11", "11-11-11-00", "11-11-11-10", "11-11-11-11"),
+)
+
+
+@dataclass(frozen=True)
+class Family:
+    """How to build a network, the settings it takes with their defaults, and its usual topology at a depth."""
+
+    build: Callable[..., nn.Module]
+    defaults: dict[str, Any]
+    usual: Callable[[Any], Topology | Mask] | None = None
+
+
+def _fcn(hidden: list[int], width: int | None = None, **rest: Any) -> FCN:
+    scale = width / hidden[0] if width else 1
+    return FCN(tuple(max(1, round(units * scale)) for units in hidden), **rest)
+
+
+def _vgg(convolutions: tuple[int, ...], width: int, head: str, **rest: Any) -> VGG:
+    channels = tuple(width * factor for factor in (1, 2, 4, 8, 8))
+    if head == "imagenet":
+        return VGG(convolutions, channels, 64 * width, grid=7, **rest)
+    return VGG(convolutions, channels, 8 * width, **rest)
+
+
+def _narrow_vgg(convolutions: tuple[int, ...], width: int, **rest: Any) -> VGG:
+    return VGG(convolutions, tuple(width * factor for factor in (1, 1, 1, 2, 2)), 3 * width, **rest)
+
+
+def _resnet(blocks: tuple[int, ...], bottleneck: int) -> Family:
+    return Family(partial(ResNet, bottleneck=bottleneck), {"width": 64, "init": "uniform"}, lambda _: Mask.full(blocks))
+
+
+def _published_fcn(hidden: list[int], batch_norm: bool, init: str) -> Family:
+    return Family(partial(_fcn, hidden), {"width": hidden[0], "batch_norm": batch_norm, "init": init})
+
+
+_SKIP_DEFAULTS = {"width": 256, "depth": 5, "batch_norm": False, "init": "uniform"}
+_VGG_STAGES = {"vgg11": (1, 1, 2, 2, 2), "vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}
+
+FAMILIES = {
+    "mlp": Family(SkipMLP, _SKIP_DEFAULTS, partial(Topology, ())),
+    "cnn": Family(SkipCNN, _SKIP_DEFAULTS, partial(Topology, ())),
+    "resnet18": _resnet((2, 2, 2, 2), 0),
+    "resnet34": _resnet((3, 4, 6, 3), 0),
+    "resnet50": _resnet((3, 4, 6, 3), 1),
+    "wide-resnet50": _resnet((3, 4, 6, 3), 2),
+    "vit": Family(ViT, {"width": 128, "depth": 4, "init": "uniform"}, lambda depth: Mask.full((2,) * depth)),
+    "densenet121": Family(DenseNet, {"width": 32, "init": "uniform"}),
+    "fcn": Family(_fcn, {"hidden": [256, 256], "batch_norm": False, "init": "he"}),
+    "fcn1": _published_fcn([5000, 2500, 2500, 1250], True, "uniform"),
+    "fcn2": _published_fcn([10000, 1000, 1000, 1000], True, "uniform"),
+    "fcn3": _published_fcn(list(range(52, 12, -4)), False, "he"),
+    **{
+        name: Family(partial(_vgg, stages), {"width": 64, "head": "small", "batch_norm": False, "init": "he"})
+        for name, stages in _VGG_STAGES.items()
+    },
+    **{
+        f"{name}*": Family(partial(_narrow_vgg, stages), {"width": 4, "batch_norm": False, "init": "he"})
+        for name, stages in _VGG_STAGES.items()
+    },
+}

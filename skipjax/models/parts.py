@@ -1,0 +1,89 @@
+"""The pieces that every built-in network is made of."""
+
+import itertools
+import math
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.nn.initializers import Initializer
+
+from skipjax.models.convolution import convolve, convolve_for_training
+
+Init = Literal["uniform", "he"]
+
+
+def _initializers(init: Init, fan_in: int) -> tuple[Initializer, Initializer]:
+    if init == "he":
+        return nn.initializers.normal(math.sqrt(2 / fan_in)), nn.initializers.zeros
+    limit = fan_in**-0.5
+
+    def uniform(key: Array, shape: tuple[int, ...], dtype: jnp.dtype = jnp.float32) -> Array:
+        return jax.random.uniform(key, shape, dtype, -limit, limit)
+
+    return uniform, uniform  # type: ignore[return-value]
+
+
+class Parts:
+    """Makes layers inside a compact module, named layer_0, layer_1, ... in the order that they are applied.
+
+    The numbering lets measures read the true order of the layers from a parameter dict or a file.
+    """
+
+    def __init__(self, init: Init, train: bool) -> None:
+        self._init, self._train = init, train
+        self._layers = (f"layer_{index}" for index in itertools.count())
+        self._norms = (f"norm_{index}" for index in itertools.count())
+
+    def dense(self, x: Array, units: int) -> Array:
+        kernel_init, bias_init = _initializers(self._init, x.shape[-1])
+        return nn.Dense(units, kernel_init=kernel_init, bias_init=bias_init, name=next(self._layers))(x)
+
+    def conv(self, x: Array, units: int, size: int = 3, stride: int = 1, bias: bool = True) -> Array:
+        kernel_init, bias_init = _initializers(self._init, size * size * x.shape[-1])
+        apply = convolve_for_training if self._train else convolve
+        return nn.Conv(
+            units,
+            (size, size),
+            use_bias=bias,
+            kernel_init=kernel_init,
+            bias_init=bias_init,
+            conv_general_dilated=lambda images, kernel, *_, **__: apply(images, kernel, stride),
+            name=next(self._layers),
+        )(x)
+
+    def batch_norm(self, x: Array) -> Array:
+        return nn.BatchNorm(use_running_average=not self._train, momentum=0.9, name=next(self._norms))(x)
+
+    def layer_norm(self, x: Array) -> Array:
+        return nn.LayerNorm(name=next(self._norms))(x)
+
+
+def flatten(x: Array) -> Array:
+    return x.reshape(len(x), -1)
+
+
+def _corners(x: Array) -> list[Array]:
+    batch, height, width, channels = x.shape
+    windows = x[:, : height // 2 * 2, : width // 2 * 2].reshape(batch, height // 2, 2, width // 2, 2, channels)
+    return [windows[:, :, i, :, j] for i in range(2) for j in range(2)]
+
+
+def max_pool(x: Array) -> Array:
+    """2x2 max pooling, by comparisons: the gradient of a windowed reduction is slow on CPU."""
+    a, b, c, d = _corners(x)
+    top, bottom = jnp.where(a >= b, a, b), jnp.where(c >= d, c, d)
+    return jnp.where(top >= bottom, top, bottom)
+
+
+def mean_pool(x: Array) -> Array:
+    a, b, c, d = _corners(x)
+    return (a + b + c + d) / 4
+
+
+def pad_to(x: Array, side: int) -> Array:
+    """Centre smaller images in a square of zeros."""
+    missing = [max(0, side - size) for size in x.shape[1:3]]
+    return jnp.pad(x, ((0, 0), *((count // 2, count - count // 2) for count in missing), (0, 0)))

@@ -1,0 +1,169 @@
+"""Skip graphs and shortcut masks: frozen, hashable descriptions of where a network's skips are."""
+
+import itertools
+import operator
+import re
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from skipjax.errors import SkipjaxError
+
+__all__ = ["Mask", "Topology"]
+
+MAX_ENUMERATED_SKIPS = 15
+
+# The skip paper's Table 5. Its rows for 1,2,1(2) and 2,2,1(2) contradict their own names, and are
+# replaced by the only graphs with those counts that the table does not otherwise list.
+_NAMED = {
+    "0,0,0": "none",
+    "0,0,1": "3>4",
+    "0,1,0(1)": "2>3",
+    "0,1,0(2)": "2>4",
+    "1,0,0(1)": "1>2",
+    "1,0,0(2)": "1>3",
+    "1,0,0(3)": "1>4",
+    "1,1,1(1)": "1>2,2>3,3>4",
+    "1,1,1(2)": "1>2,2>4,3>4",
+    "1,1,1(3)": "1>3,2>3,3>4",
+    "1,1,1(4)": "1>3,2>4,3>4",
+    "1,1,1(5)": "1>4,2>3,3>4",
+    "1,1,1(6)": "1>4,2>4,3>4",
+    "1,2,1(1)": "1>2,2>3,2>4,3>4",
+    "1,2,1(2)": "1>3,2>3,2>4,3>4",
+    "1,2,1(3)": "1>4,2>3,2>4,3>4",
+    "2,1,1(1)": "1>2,1>3,2>3,3>4",
+    "2,1,1(2)": "1>2,1>3,2>4,3>4",
+    "2,1,1(3)": "1>2,1>4,2>3,3>4",
+    "2,1,1(4)": "1>2,1>4,2>4,3>4",
+    "2,1,1(5)": "1>3,1>4,2>3,3>4",
+    "2,1,1(6)": "1>3,1>4,2>4,3>4",
+    "2,2,1(1)": "1>2,1>3,2>3,2>4,3>4",
+    "2,2,1(2)": "1>2,1>4,2>3,2>4,3>4",
+    "2,2,1(3)": "1>3,1>4,2>3,2>4,3>4",
+    "3,2,1": "1>2,1>3,1>4,2>3,2>4,3>4",
+}
+_NAME_OF = {spelling: name for name, spelling in _NAMED.items()}
+_SPELLING_OF = {f"{name}(1)": spelling for name, spelling in _NAMED.items() if "(" not in name} | _NAMED
+
+
+def _refuse_enumeration(possible: int) -> None:
+    if possible > MAX_ENUMERATED_SKIPS:
+        raise SkipjaxError(
+            f"there are 2^{possible} topologies, past the limit of 2^{MAX_ENUMERATED_SKIPS}; list the ones you want"
+        )
+
+
+@dataclass(frozen=True)
+class Topology:
+    """The skips of a network of `depth` weight layers, whose hidden states are z_1 to z_(depth-1).
+
+    A skip (k, l) adds z_k to z_l after the activation: z_l = relu(W_l z_(l-1)) + sum of z_k.
+    """
+
+    skips: tuple[tuple[int, int], ...] = ()
+    depth: int = 5
+
+    def __post_init__(self) -> None:
+        if self.depth < 2:
+            raise SkipjaxError(f"a depth of {self.depth} leaves no hidden state; use a depth of 2 or more")
+        skips = sorted({(operator.index(source), operator.index(target)) for source, target in self.skips})
+        for source, target in skips:
+            if not 1 <= source < target < self.depth:
+                raise SkipjaxError(
+                    f"the skip {source}>{target} is impossible; a skip goes from an earlier hidden state to a later "
+                    f"one, and at depth {self.depth} they are numbered 1 to {self.depth - 1}"
+                )
+        object.__setattr__(self, "skips", tuple(skips))
+
+    @classmethod
+    def parse(cls, name: str, depth: int = 5) -> Self:
+        """Read one of the paper's names, such as "1,0,0(3)", a list of skips, such as "1>4,2>3", or "none"."""
+        text = re.sub(r"\s*([,>()])\s*", r"\1", name.strip())
+        if depth == 5:
+            text = _SPELLING_OF.get(text, text)
+        if text == "none":
+            return cls((), depth)
+        if re.fullmatch(r"\d+>\d+(,\d+>\d+)*", text):
+            return cls(tuple((int(k), int(to)) for k, to in re.findall(r"(\d+)>(\d+)", text)), depth)
+        variants = [known for known in _NAMED if depth == 5 and known.split("(")[0] == text.split("(")[0]]
+        if variants:
+            raise SkipjaxError(f"unknown topology {name!r}; with those counts there are {' and '.join(variants)}")
+        names = "one of the paper's names such as '1,0,0(3)', " if depth == 5 else ""
+        raise SkipjaxError(f"unknown topology {name!r} at depth {depth}; use {names}skips such as '1>2,1>3', or 'none'")
+
+    @classmethod
+    def from_adjacency(cls, matrix: ArrayLike) -> Self:
+        """The graph with a skip from z_(i+1) to z_(j+1) wherever matrix[i, j] is 1."""
+        table = np.asarray(matrix)
+        if table.ndim != 2 or table.shape[0] != table.shape[1] or not np.isin(table, (0, 1)).all():
+            raise SkipjaxError("this is not an adjacency matrix; give a square of 0s and 1s, a row per hidden state")
+        return cls(tuple((source + 1, target + 1) for source, target in np.argwhere(table)), len(table) + 1)
+
+    @classmethod
+    def named(cls) -> tuple[Self, ...]:
+        """The 26 graphs that the skip paper names, in its order."""
+        return tuple(cls.parse(name) for name in _NAMED)
+
+    @classmethod
+    def all(cls, depth: int = 5) -> tuple[Self, ...]:
+        """Every graph of this depth (64 at depth 5), fewest skips first."""
+        _refuse_enumeration((depth - 1) * (depth - 2) // 2)
+        possible = list(itertools.combinations(range(1, depth), 2))
+        return tuple(
+            cls(skips, depth) for count in range(len(possible) + 1) for skips in itertools.combinations(possible, count)
+        )
+
+    @property
+    def name(self) -> str:
+        """The paper's name if there is one, else the list of skips."""
+        spelling = ",".join(f"{source}>{target}" for source, target in self.skips) or "none"
+        return _NAME_OF.get(spelling, spelling) if self.depth == 5 else spelling
+
+    def adjacency(self) -> NDArray[np.int32]:
+        """A square matrix over hidden states, with 1 at [k - 1, l - 1] for the skip (k, l)."""
+        matrix = np.zeros((self.depth - 1, self.depth - 1), np.int32)
+        for source, target in self.skips:
+            matrix[source - 1, target - 1] = 1
+        return matrix
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Which of a residual network's shortcuts are kept: a digit for each, in groups, such as "00-11-11-00"."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[01]+(-[01]+)*", self.name):
+            raise SkipjaxError(f"unknown topology {self.name!r}; write a mask of 0s and 1s such as '00-11-11-00'")
+
+    @classmethod
+    def full(cls, groups: tuple[int, ...]) -> Self:
+        """The mask that keeps every shortcut."""
+        return cls("-".join("1" * size for size in groups))
+
+    @classmethod
+    def all(cls, groups: tuple[int, ...]) -> tuple[Self, ...]:
+        """Every mask with groups of these sizes."""
+        _refuse_enumeration(sum(groups))
+        choices = [["".join(digits) for digits in itertools.product("01", repeat=size)] for size in groups]
+        return tuple(cls("-".join(parts)) for parts in itertools.product(*choices))
+
+    @property
+    def groups(self) -> tuple[int, ...]:
+        """The number of shortcuts in each group."""
+        return tuple(len(part) for part in self.name.split("-"))
+
+    @property
+    def kept(self) -> tuple[bool, ...]:
+        """For each shortcut in order, whether it is kept."""
+        return tuple(digit == "1" for digit in self.name.replace("-", ""))
+
+    def __str__(self) -> str:
+        return self.name
