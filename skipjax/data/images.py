@@ -47,7 +47,9 @@ def decode(file: Path | IO[bytes], name: str, side: int | None) -> np.ndarray:
     try:
         with Image.open(file) as stored:
             if stored.mode.startswith(("I", "F")):
-                raise SkipjaxError(f"{name} has more than 8 bits a channel; convert it, or give the data as an npz file")
+                raise SkipjaxError(
+                    f"{name} has more than 8 bits a channel; convert it, or give the data as an npz file"
+                )
             grey = stored.mode in ("1", "L", "LA")
             pixels = np.atleast_3d(np.asarray(ImageOps.exif_transpose(stored).convert("L" if grey else "RGB")))
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:

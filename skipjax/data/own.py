@@ -21,7 +21,9 @@ def read_npz(file: Path) -> tuple[Split, Split]:
         with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as stored:
             arrays = {name: stored[name] for name in _ARRAYS if name in stored}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise SkipjaxError(f"{file} is damaged or not an npz file of numbers ({error}); save it with numpy.savez") from None
+        raise SkipjaxError(
+            f"{file} is damaged or not an npz file of numbers ({error}); save it with numpy.savez"
+        ) from None
     if missing := [name for name in _ARRAYS if name not in arrays]:
         raise SkipjaxError(f"{file} has no array {missing[0]!r}; it needs {', '.join(_ARRAYS)}")
     splits = []
@@ -36,7 +38,9 @@ def read_npz(file: Path) -> tuple[Split, Split]:
 
 def _inputs(x: np.ndarray, name: str) -> np.ndarray:
     if x.dtype.kind not in "buif" or not 2 <= x.ndim <= 4 or x.size == 0:
-        raise SkipjaxError(f"{name} is {x.dtype} of shape {x.shape}; give numbers shaped (n, features) or (n, h, w[, c])")
+        raise SkipjaxError(
+            f"{name} is {x.dtype} of shape {x.shape}; give numbers shaped (n, features) or (n, h, w[, c])"
+        )
     if x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] > 4:
         raise SkipjaxError(f"{name} has shape {x.shape}, with channels first; save x.transpose(0, 2, 3, 1)")
     if x.dtype != np.uint8:
@@ -104,7 +108,9 @@ def read_tfds(name: str, folder: Path | None, side: int | None) -> tuple[Split, 
             builder.download_and_prepare(file_format="array_record")
         features, splits = builder.info.features, builder.info.splits
         image, label = builder.info.supervised_keys or ("image", "label")
-        if not isinstance(features[image], tfds.features.Image) or not isinstance(features[label], tfds.features.ClassLabel):
+        if not isinstance(features[image], tfds.features.Image) or not isinstance(
+            features[label], tfds.features.ClassLabel
+        ):
             raise TypeError("it does not pair images with class labels")
         # Some sets withhold their test labels, as -1.
         held = [split for split in ("test", "validation") if split in splits]

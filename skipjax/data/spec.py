@@ -82,7 +82,9 @@ class DataSpec(Settings):
         if self.label_noise:
             train = Split(train.x, self._corrupt(train.y, classes))
         held = validation if self.validation_size else None
-        return Dataset(train, test, held, classes, *_moments(train.x), self.augment, self._describe(origin, train, test))
+        return Dataset(
+            train, test, held, classes, *_moments(train.x), self.augment, self._describe(origin, train, test)
+        )
 
     def _subsets(self, split: Split, size: int | None, held: int, part: str, stream: int) -> tuple[Split, Split]:
         """The front and the back of one shuffle: smaller subsets lie inside larger ones, and validation stays put."""

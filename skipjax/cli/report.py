@@ -1,0 +1,26 @@
+"""skipjax report"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from skipjax.cli.output import say
+from skipjax.cli.studies import print_findings
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(help="A sweep's output folder.")],
+    export: Annotated[Path | None, typer.Option(help="Also write each table and figure to this folder.")] = None,
+) -> None:
+    """Write results.csv and report.html from the runs that a sweep has finished so far."""
+    from skipjax.report.contents import Report
+    from skipjax.store.results import Results
+
+    findings = Report(Results(folder))
+    findings.write(export)
+    print_findings(findings)
+    say(
+        f"Wrote {folder / 'results.csv'} and {folder / 'report.html'}"
+        + (f", and exports in {export}" if export else "")
+    )

@@ -1,0 +1,31 @@
+"""skipjax status"""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from skipjax.cli.output import print_json, say
+
+_STATES = ("done", "running", "waiting", "diverged", "failed", "damaged")
+
+
+def status(
+    folder: Annotated[Path, typer.Argument(help="A sweep's output folder.")],
+    json: Annotated[bool, typer.Option("--json", help="Print every run's state as JSON.")] = False,
+) -> None:
+    """Show which of a sweep's runs are done, running, waiting, diverged, failed or damaged."""
+    from skipjax.store.folder import Store
+    from skipjax.store.results import run_states
+
+    runs = run_states(Store(folder))
+    found = Counter(run["state"] for run in runs)
+    counts = {state: found[state] for state in _STATES}
+    if json:
+        print_json({"counts": counts, "runs": runs})
+        return
+    say(f"{len(runs)} runs: " + ", ".join(f"{count} {state}" for state, count in counts.items()))
+    for run in runs:
+        if run["state"] in ("diverged", "failed", "damaged"):
+            say(f"{run['state']}: {run['label']} seed {run['seed']} ({run['run']}) {run['cause']}".rstrip())

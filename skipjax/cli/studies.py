@@ -1,0 +1,74 @@
+"""What the commands that run or show a study share."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from rich import progress
+
+from skipjax.cli.output import err, print_table, say, warn
+
+if TYPE_CHECKING:
+    from skipjax.report.contents import Report
+
+_LOGGED_STEPS = 10
+
+
+def use_compilation_cache() -> None:
+    """Keep compiled programs in the user's cache, unless JAX has been told of a place already."""
+    import jax
+    import pooch
+
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("skipjax") / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(f"warning: {record.getMessage()}")
+
+
+@contextlib.contextmanager
+def showing_warnings() -> Iterator[None]:
+    logger, handler = logging.getLogger("skipjax"), _Warnings()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[float], None]]:
+    """A bar with the time left. Where the output is a log, a line at each tenth."""
+    columns = (
+        *(progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn()),
+        *("elapsed,", progress.TimeRemainingColumn(), "left"),
+    )
+    with progress.Progress(
+        *columns, console=err, transient=True, speed_estimate_period=300, disable=not err.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=1)
+
+        def show(share: float) -> None:
+            before = bar.tasks[0].completed
+            if share < before:
+                bar.reset(task)
+            bar.update(task, completed=share)
+            left = bar.tasks[0].time_remaining
+            if bar.disable and int(share * _LOGGED_STEPS) > int(before * _LOGGED_STEPS):
+                warn(f"{share:.0%} done" + (f", about {left:.0f} s left" if left else ""))
+
+        yield show
+
+
+def print_findings(report: "Report") -> None:
+    if report.ranking and report.ranking.measures:
+        table = report.ranking.table("ranking", brief=True)
+        print_table(table.header, table.rows)
+    say(report.finding)
+    for warning in report.warnings:
+        warn(f"warning: {warning}")

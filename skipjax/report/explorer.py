@@ -1,0 +1,85 @@
+"""The table of cells: each drawn, beside its R, with details of whichever one or two the reader picks."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
+from PIL import Image
+
+from skipjax.report.cells import CellRuns
+from skipjax.report.page import COLOURS, Section, Table, Widget, interval, number
+
+_PAIRINGS = ("inputs", "flow")
+_CURVES = ("epoch", "train_loss", "test_loss", "train_error", "test_error", "rho")
+_RAMP = LinearSegmentedColormap.from_list("chance", [COLOURS[0], "#f7f7f7", COLOURS[1]])
+_MOST_NUMBERED_LAYERS = 8
+_MOST_POINTS = 100
+
+
+def _heatmap(excess: np.ndarray, reach: float) -> str:
+    """A PNG with a pixel for each entry, transparent where it is undefined."""
+    buffer = io.BytesIO()
+    Image.fromarray(_RAMP(np.clip(excess / reach, -1, 1) / 2 + 0.5, bytes=True)).save(buffer, "png")
+    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _rounded(values: np.ndarray) -> Any:
+    return np.where(np.isfinite(values), values.round(4), None).tolist()  # type: ignore[call-overload]
+
+
+def _curves(cell: CellRuns) -> dict[str, Any]:
+    points = np.unique(np.geomspace(1, len(cell.curve("epoch")) - 1, _MOST_POINTS).round().astype(int))
+    return {name: _rounded(cell.curve(name)[points].T) for name in _CURVES}
+
+
+def section(cells: list[CellRuns], keys: dict[str, str]) -> Section:
+    """`keys` are the measures to give a column, with the keys of their stored values."""
+    matrices = [{pairing: found for pairing in _PAIRINGS if (found := cell.correlation(pairing))} for cell in cells]
+    excesses = np.concatenate(
+        [[0.01], *((R / chance - 1).ravel() for entry in matrices for R, chance in entry.values())]
+    )
+    reach = max(0.01, float(np.nanquantile(np.abs(excesses), 0.95)))
+
+    def row(cell: CellRuns, correlations: dict[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, Any]:
+        gap, error_gap, error = (cell.metric(name) for name in ("gap", "error_gap", "test_error"))
+        stored = np.array(
+            [[run.measures.get("values", {}).get(key) for key in keys.values()] for run in cell.runs], float
+        )
+        means = stored.mean(axis=0) if cell.runs else np.full(len(keys), np.nan)
+        columns = [
+            (gap.value, interval(gap.value, gap.low, gap.high, ".3f")),
+            (error_gap.value, number(error_gap.value, ".1%")),
+            (1 - error.value, number(1 - error.value, ".1%")),
+            *((mean, number(mean, ".4g")) for mean in means),
+            (len(cell.runs), f"{len(cell.runs)}" + f" (+{cell.diverged} diverged)" * bool(cell.diverged)),
+        ]
+        return {
+            "label": cell.label,
+            "graph": cell.entry["graph"],
+            "columns": columns,
+            "heatmaps": {pairing: _heatmap(R / chance - 1, reach) for pairing, (R, chance) in correlations.items()},
+            "details": {
+                "curves": _curves(cell) if cell.runs else None,
+                "matrices": {
+                    pairing: {"R": _rounded(R), "chance": _rounded(chance)}
+                    for pairing, (R, chance) in correlations.items()
+                    if len(R) <= _MOST_NUMBERED_LAYERS
+                },
+            },
+        }
+
+    rows = [row(cell, correlations) for cell, correlations in zip(cells, matrices, strict=True)]
+    header = ["loss gap", "error gap", "test accuracy", *keys, "seeds"]
+    table = Table(
+        "cells", ["configuration", *header], [[row["label"], *(text for _, text in row["columns"])] for row in rows]
+    )
+    text = (
+        "Means over seeds; the gap has a 95% t interval. In a drawing, dots are hidden states and arcs are skips. "
+        "R has a row and a column for each layer, first at top left. Its inputs pairing compares layers that read "
+        "vectors of one shape; flow compares what one layer writes with what a later one reads. "
+        "Click a heading to sort, and tick one or two rows to see them in full below."
+    )
+    data = {"header": header, "rows": rows, "pairings": _PAIRINGS, "reach": reach}
+    return Section("Topologies and their R", [text, Widget("explorer.html", data, table)])

@@ -1,0 +1,104 @@
+"""The figures of a sweep."""
+
+import math
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from skipjax.report.cells import CellRuns
+from skipjax.report.page import COLOURS, literal
+from skipjax.report.ranking import GAP_NAMES, SEED_HALVES, SKIP_COUNT, Ranking
+
+_LOG_SCALE_FROM_EPOCHS = 300
+
+
+def _grid(panels: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+    columns = min(columns, panels)
+    rows = math.ceil(panels / columns)
+    figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(panels)]
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.tick_params(labelsize=8)
+    return figure, axes
+
+
+def ranking_figure(ranking: Ranking) -> Figure:
+    taus = {
+        name: (entry.kendall, entry.kendall_low, entry.kendall_high) for name, entry in ranking.associations().items()
+    }
+    if math.isfinite(ranking.halves.value):
+        taus[SEED_HALVES] = (ranking.halves.value, ranking.halves.low, ranking.halves.high)
+    figure, (axes,) = _grid(1, 1, 6.4, 0.9 + 0.26 * len(taus))
+    for row, (name, (tau, low, high)) in enumerate(taus.items()):
+        yardstick = name in (SKIP_COUNT, SEED_HALVES)
+        axes.plot([low, high], [row, row], color=COLOURS[yardstick])
+        axes.plot(tau, row, "s" if yardstick else "o", color=COLOURS[yardstick])
+    axes.axvline(0, color="0.6", linewidth=0.8)
+    axes.set_yticks(range(len(taus)), map(literal, taus), fontsize=9)
+    axes.set(xlim=(-1.03, 1.03), ylim=(len(taus) - 0.4, -0.6), xlabel=f"Kendall tau with the {GAP_NAMES[ranking.gap]}")
+    return figure
+
+
+def scatter_figure(ranking: Ranking) -> Figure:
+    figure, panels = _grid(len(ranking.measures), 4, 2.6, 2.2)
+    means = ranking.runs[[*ranking.measures, ranking.gap]].groupby(level=0).mean()
+    for axes, (name, entry) in zip(panels, ranking.measures.items(), strict=True):
+        runs = ranking.runs
+        axes.plot(runs[name], runs[ranking.gap], ".", color="0.75", markersize=3, rasterized=len(runs) > 1000)
+        axes.plot(means[name], means[ranking.gap], "o", color=COLOURS[0], markersize=4)
+        axes.set_title(f"{literal(name)} ({entry.kendall:+.2f})", fontsize=9)
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.yaxis.set_major_locator(MaxNLocator(4))
+        if 0 < 100 * runs[name].min() < runs[name].max():
+            axes.set_xscale("log")
+    figure.supylabel(GAP_NAMES[ranking.gap], fontsize=10)
+    return figure
+
+
+def _epoch_axis(axes: Axes, last: float) -> None:
+    axes.set_xlabel("epoch", fontsize=9)
+    if last >= _LOG_SCALE_FROM_EPOCHS:
+        axes.set_xscale("log")
+
+
+def curves_figure(cells: list[CellRuns]) -> Figure:
+    """Loss, error and mean correlation after the first epoch. Up to eight cells get a colour each."""
+    figure, (loss, error, correlation) = _grid(3, 3, 3.5, 3.3)
+    few = len(cells) <= len(COLOURS)
+    for index, cell in enumerate(cells):
+        epochs, width = cell.curve("epoch")[1:], 1.4 if few else 0.6
+        for axes, name in ((loss, "loss"), (error, "error")):
+            axes.plot(epochs, cell.curve(f"test_{name}")[1:], color=COLOURS[index * few], linewidth=width)
+            axes.plot(
+                epochs, cell.curve(f"train_{name}")[1:], "--", color=COLOURS[index if few else 1], linewidth=width
+            )
+        correlation.plot(epochs, cell.curve("rho")[1:].mean(axis=1), color=COLOURS[index * few], linewidth=width)
+    for axes, title in ((loss, "loss"), (error, "error"), (correlation, "mean weight correlation")):
+        axes.set_title(title, fontsize=10)
+        _epoch_axis(axes, max(cell.curve("epoch")[-1] for cell in cells))
+    keys = [
+        Line2D([], [], color="0.3" if few else COLOURS[0]),
+        Line2D([], [], linestyle="--", color="0.3" if few else COLOURS[1]),
+    ]
+    loss.legend(keys, ["test", "train"], fontsize=8, frameon=False)
+    if 1 < len(cells) and few:
+        labels = [literal(cell.label) for cell in cells]
+        figure.legend(correlation.lines, labels, loc="outside lower center", ncols=3, fontsize=8, frameon=False)
+    return figure
+
+
+def layers_figure(cells: list[CellRuns]) -> Figure:
+    figure, panels = _grid(len(cells), 3, 3.5, 2.7)
+    for axes, cell in zip(panels, cells, strict=True):
+        epochs, rho = cell.curve("epoch")[1:], cell.curve("rho")[1:]
+        axes.set_prop_cycle(color=colormaps["viridis"](np.linspace(0, 0.92, rho.shape[1])))
+        axes.plot(epochs, rho, linewidth=1.1)
+        axes.set_title(literal(cell.label), fontsize=9)
+        _epoch_axis(axes, epochs[-1])
+    figure.supylabel("weight correlation", fontsize=10)
+    return figure

@@ -1,0 +1,104 @@
+"""Files that are whole or absent, and that show when they are damaged."""
+
+import hashlib
+import json
+import math
+import os
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+TEMPORARY = ".partial"
+
+
+class DamagedError(Exception):
+    """A stored file is missing or is not what was written."""
+
+
+def digest(value: Any) -> str:
+    """The sha256 of bytes, or of a JSON value with sorted keys."""
+    content = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True, default=str).encode()
+    return hashlib.sha256(content).hexdigest()
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Write beside `path`, flush to disk and rename, so that a crash or a full disk leaves the old file."""
+    temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{TEMPORARY}")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _plain(value: Any) -> Any:
+    """Strict JSON: arrays become lists, and numbers that are not finite become null."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write_record(path: Path, record: Mapping[str, Any]) -> None:
+    plain = _plain(record)
+    write_bytes(path, json.dumps(plain | {"sha256": digest(plain)}, default=str).encode())
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        raise DamagedError(f"{path.name} is missing or unreadable") from None
+    if not isinstance(record, dict) or record.pop("sha256", None) != digest(record):
+        raise DamagedError(f"{path.name} does not match its checksum")
+    return record
+
+
+def _flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, np.ndarray]:
+    flat = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat.update(_flatten(value, f"{prefix}{key}/"))
+        else:
+            # safetensors writes the buffer as it lies in memory, whatever its strides.
+            flat[prefix + key] = np.asarray(value, order="C")
+    return flat
+
+
+def write_arrays(path: Path, tree: Mapping[str, Any]) -> str:
+    """Save nested dicts of arrays as safetensors, with names joined by "/". Returns the file's checksum."""
+    content = safetensors.numpy.save(_flatten(tree))
+    write_bytes(path, content)
+    return digest(content)
+
+
+def checked_bytes(path: Path, checksum: str) -> bytes:
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise DamagedError(f"{path.name} is missing") from None
+    if digest(content) != checksum:
+        raise DamagedError(f"{path.name} does not match its checksum")
+    return content
+
+
+def read_arrays(path: Path, checksum: str) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for name, array in safetensors.numpy.load(checked_bytes(path, checksum)).items():
+        *parents, last = name.split("/")
+        node = tree
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        node[last] = array
+    return tree

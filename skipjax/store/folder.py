@@ -1,0 +1,114 @@
+"""A sweep's output folder: its format, its runs and its locks. `docs/store.md` describes the layout."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, FileLock
+
+from skipjax.errors import SkipjaxError
+from skipjax.store import files
+from skipjax.store.files import DamagedError
+
+FORMAT = 1
+_MARKER = "skipjax.json"
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".ipynb_checkpoints", "lost+found"}
+
+
+def run_name(cell: str, seed: int) -> str:
+    return f"{cell}-{seed}"
+
+
+class Store:
+    """An output folder. Opening one changes nothing, unless `create` is set and the folder is new or empty."""
+
+    def __init__(self, root: str | Path, create: bool = False) -> None:
+        self.root = Path(root)
+        if not create and not (self.root / _MARKER).exists():
+            raise SkipjaxError(f"{self.root} holds no sweep; name the folder that `skipjax sweep --out` wrote")
+        if not self.check(self.root):
+            self.root.mkdir(parents=True, exist_ok=True)
+            files.write_bytes(self.root / _MARKER, json.dumps({"format": FORMAT}).encode())
+
+    @staticmethod
+    def check(root: str | Path) -> bool:
+        """Whether this is a store already. Raises unless it is one that can be read, or is new or empty."""
+        root = Path(root)
+        if root.exists() and not root.is_dir():
+            raise SkipjaxError(f"{root} is a file; name a folder")
+        # One listing decides, since another process may be creating the store at this moment.
+        names = {entry.name for entry in root.iterdir()} - _LITTER if root.exists() else set()
+        if _MARKER not in names:
+            if others := sorted(name for name in names if not name.startswith(_MARKER)):
+                raise SkipjaxError(f"{root} holds something else ({others[0]}); choose a new or empty folder")
+            return False
+        try:
+            version = int(json.loads((root / _MARKER).read_bytes())["format"])
+        except (ValueError, KeyError, TypeError):
+            raise SkipjaxError(
+                f'{root / _MARKER} is damaged; if this skipjax wrote it, restore it to {{"format": {FORMAT}}}'
+            ) from None
+        if version > FORMAT:
+            raise SkipjaxError(f"{root} is in format {version} and this skipjax reads up to {FORMAT}; upgrade skipjax")
+        return True
+
+    def lock(self, name: str = "store") -> BaseFileLock:
+        """A lock that the operating system releases if its holder dies."""
+        return FileLock(self.root / "locks" / f"{name}.lock")
+
+    def run_folder(self, run: str) -> Path:
+        return self.root / "runs" / run
+
+    def write_manifest(self, manifest: Mapping[str, Any]) -> None:
+        files.write_record(self.root / "study.json", manifest)
+
+    def manifest(self) -> dict[str, Any]:
+        """The study last run here: its cells, seeds and measures."""
+        try:
+            return files.read_record(self.root / "study.json")
+        except DamagedError as error:
+            raise SkipjaxError(f"in {self.root}, {error}; run the sweep again, which keeps the finished runs") from None
+
+    def has(self, run: str) -> bool:
+        return (self.run_folder(run) / "result.json").exists()
+
+    def write_run(self, run: str, result: Mapping[str, Any], arrays: Mapping[str, Mapping[str, Any]]) -> None:
+        """Store each tree of `arrays` as NAME.safetensors, then the result, whose presence marks the run as finished."""
+        folder = self.run_folder(run)
+        with self.lock(f"runs-{run[:2]}"):
+            if self.has(run):
+                return
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+            checksums = {
+                name: files.write_arrays(folder / f"{name}.safetensors", tree) for name, tree in arrays.items()
+            }
+            files.write_record(folder / "result.json", {**result, "files": checksums})
+
+    def result(self, run: str, verify: bool = False) -> dict[str, Any]:
+        """A finished run's record. Raises `DamagedError`; with `verify`, also if any of its arrays is damaged."""
+        record = files.read_record(self.run_folder(run) / "result.json")
+        for name, checksum in record["files"].items() if verify else ():
+            files.checked_bytes(self.run_folder(run) / f"{name}.safetensors", checksum)
+        return record
+
+    def arrays(self, run: str, name: str) -> dict[str, Any]:
+        return files.read_arrays(self.run_folder(run) / f"{name}.safetensors", self.result(run)["files"][name])
+
+    def set_aside(self, run: str) -> Path:
+        """Move a damaged run out of the way. Nothing is deleted."""
+        damaged = self.root / "damaged"
+        damaged.mkdir(exist_ok=True)
+        return self.run_folder(run).rename(damaged / f"{run}.{len(list(damaged.iterdir()))}")
+
+    def measures(self, run: str) -> dict[str, Any]:
+        """What has been measured on a run. This is only a cache, so a damaged one counts as empty."""
+        try:
+            return files.read_record(self.run_folder(run) / "measures.json")
+        except DamagedError:
+            return {}
+
+    def write_measures(self, run: str, measures: Mapping[str, Any]) -> None:
+        files.write_record(self.run_folder(run) / "measures.json", measures)

@@ -1,0 +1,186 @@
+"""A study: what to train, as the user writes it."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, PrivateAttr, field_validator, model_validator
+
+from skipjax.data import DataSpec
+from skipjax.errors import SkipjaxError
+from skipjax.models.spec import Graph, ModelSpec
+from skipjax.settings import Settings
+from skipjax.sweep.posterior import PosteriorSpec
+from skipjax.training.loop import MAX_SEED
+from skipjax.training.recipe import Recipe
+
+MAX_RUNS = 100_000
+_TABLES = ("data", "model", "training", "posterior")
+
+
+class Execution(Settings):
+    """How to compute. None of this is part of a run's identity. A setting left out is chosen for the machine."""
+
+    runs_per_batch: PositiveInt | None = None
+    workers: PositiveInt | None = None
+    graph: Literal["data", "static"] = "data"
+    scan: bool | None = None
+    checkpoint_seconds: NonNegativeFloat = 60.0
+
+
+class Slurm(Settings):
+    """The job array that `skipjax sweep --slurm` submits."""
+
+    jobs: PositiveInt = 4
+    partition: str | None = None
+    account: str | None = None
+    minutes: PositiveInt = 240
+    cpus: PositiveInt = 2
+    gpus: PositiveInt | None = None
+    memory_gb: PositiveInt | None = None
+    setup: list[str] = []
+    options: dict[str, str | int | bool] = {}
+
+
+class Setup(Settings):
+    """The settings that a study can vary."""
+
+    topologies: list[str] | None = Field(None, min_length=1)
+    data: DataSpec = DataSpec()
+    model: ModelSpec = ModelSpec()
+    training: Recipe = Recipe()
+    posterior: PosteriorSpec | None = None
+
+    @field_validator("topologies", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One topology under one setup. It is trained once for each seed. `settings` holds the values of what varies."""
+
+    setup: Setup
+    graph: Graph
+    variant: str | None
+    settings: dict[str, Any]
+
+    @property
+    def topology(self) -> str:
+        return "none" if self.graph is None else self.graph.name
+
+
+def _dotted(table: Mapping[str, Any]) -> dict[str, Any]:
+    """{"model": {"width": 8}} and {"model.width": 8} alike as the latter."""
+    flat = {}
+    for key, value in table.items():
+        if isinstance(value, Mapping) and key in (*_TABLES, "args", "model.args"):
+            flat.update({f"{key}.{inner}": item for inner, item in _dotted(value).items()})
+        else:
+            flat[key] = value
+    return flat
+
+
+def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in flat.items():
+        *parents, last = key.split(".")
+        node = table
+        for parent in parents:
+            node = node.setdefault(parent, {})
+            if not isinstance(node, dict):
+                raise SkipjaxError(f"unknown key {key!r}; {parent} is a value and has no keys below it")
+        node[last] = value
+    return table
+
+
+class Study(Setup):
+    """Every variant, under every combination in `vary`, with every topology and seed. See `docs/studies.md`."""
+
+    name: str = "study"
+    seeds: list[int] = Field([0, 1, 2, 3], min_length=1)
+    measures: list[str] = []
+    measure_examples: PositiveInt = 1024
+    pairing: Literal["inputs", "flow"] = "inputs"
+    filter_heatmaps: bool = False
+    vary: dict[str, Any] = {}
+    variants: list[dict[str, Any]] = []
+    execution: Execution = Execution()
+    slurm: Slurm = Slurm()
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _count_or_list(cls, value: Any) -> Any:
+        if type(value) is int and 1 <= value <= MAX_RUNS:
+            return list(range(value))
+        if not isinstance(value, list) or not all(type(seed) is int and 0 <= seed <= MAX_SEED for seed in value):
+            raise SkipjaxError(f"give a count from 1 to {MAX_RUNS:,}, or a list of whole numbers from 0 to {MAX_SEED}")
+        return list(dict.fromkeys(value))
+
+    @field_validator("measures", mode="before")
+    @classmethod
+    def _one_or_many_measures(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check_vary(self) -> Self:
+        for key, values in _dotted(self.vary).items():
+            if not key.startswith(tuple(f"{table}." for table in _TABLES)):
+                raise SkipjaxError(f"cannot vary {key!r}; name a key of {', '.join(_TABLES)}, such as training.rate")
+            if not isinstance(values, list) or not values:
+                raise SkipjaxError(f"vary.{key} is {values!r}; give a list of the values to try")
+            if any(key in _dotted(variant) for variant in self.variants):
+                raise SkipjaxError(f"{key} is set both in [vary] and in a variant; keep one of them")
+        self._refuse_too_many(math.prod(map(len, _dotted(self.vary).values())) * max(1, len(self.variants)))
+        return self
+
+    @classmethod
+    def from_toml(cls, path: str | Path) -> Self:
+        """Read a study. Its name defaults to the file's, and its paths and modules are looked for beside the file."""
+        study = super().from_toml(path)
+        study._folder = Path(path).absolute().parent
+        return study if "name" in study.model_fields_set else study.model_copy(update={"name": Path(path).stem})
+
+    @classmethod
+    def quick(cls) -> Self:
+        """The study that `skipjax sweep` runs when it is given none."""
+        return cls.from_toml(Path(__file__).with_name("quick.toml"))
+
+    def _refuse_too_many(self, cells: int) -> None:
+        if cells * len(self.seeds) > MAX_RUNS:
+            raise SkipjaxError(f"the study has more than {MAX_RUNS:,} runs, which is the limit; split it up")
+
+    def _changes(self) -> Iterator[dict[str, Any]]:
+        vary = _dotted(self.vary)
+        for variant in self.variants or [{}]:
+            for values in itertools.product(*vary.values()):
+                yield _dotted(variant) | dict(zip(vary, values, strict=True))
+
+    def _cells(self) -> list[Cell]:
+        base = _dotted(self.model_dump(include=set(Setup.model_fields), exclude_unset=True))
+        varied = dict.fromkeys(key for change in self._changes() for key in change if key not in ("name", "topologies"))
+        cells: list[Cell] = []
+        for change in self._changes():
+            name = change.pop("name", None)
+            try:
+                setup = Setup.from_dict(_nested(base | change))
+            except SkipjaxError as error:
+                raise SkipjaxError(f"in [vary] or [[variants]], {error}") from None
+            resolved = _dotted(setup.model_dump() | {"model": {"name": setup.model.name} | setup.model.options()})
+            graphs = setup.model.topologies(setup.topologies)
+            self._refuse_too_many(len(cells) + len(graphs))
+            settings = {key: resolved.get(key) for key in varied}
+            cells += [Cell(setup, graph, None if name is None else str(name), settings) for graph in graphs]
+        return cells
+
+    def _crossed(self) -> set[str]:
+        return set(_dotted(self.vary))
+
+    def _with_data_at(self, path: Path) -> Self:
+        data = DataSpec.from_dict(self.data.model_dump(exclude_unset=True) | {"path": str(path.absolute())})
+        return self.model_copy(update={"data": data})

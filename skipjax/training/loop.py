@@ -1,0 +1,119 @@
+"""The training loop: a plain Python loop round a compiled call, which can stop and resume at any step."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from skipjax.data import Dataset
+from skipjax.errors import SkipjaxError
+from skipjax.training.placement import profile
+from skipjax.training.recipe import Recipe
+from skipjax.training.steps import State, Task
+from skipjax.training.trainer import Trainer
+
+MAX_SEED = 2**32 - 1
+_SECONDS_PER_CALL = 0.5
+_BLOWN_UP = 10
+
+
+@dataclass
+class Progress:
+    """A batch of runs part of the way through. Each entry of `history` is (logged epochs, runs, ...)."""
+
+    state: State
+    step: int = 0
+    history: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One finished run. `metrics` are means over the tail, and absent if the run diverged."""
+
+    seed: int
+    status: Literal["ok", "diverged"]
+    metrics: dict[str, float]
+    history: dict[str, np.ndarray]
+    init: dict[str, Any]
+    final: dict[str, Any]
+
+
+def _log(trainer: Trainer, progress: Progress, epoch: int) -> None:
+    scores = trainer.score(progress.state)
+    row = {"epoch": np.full(len(progress.state.seed), epoch), **scores, "rho": trainer.correlations(progress.state)}
+    progress.history = {name: np.array([*progress.history.get(name, ()), values]) for name, values in row.items()}
+
+
+def proceed(trainer: Trainer, progress: Progress) -> Iterator[None]:
+    """Train to the end, updating `progress` and yielding about twice a second, when it is safe to save.
+
+    How many steps go into a call does not change the results.
+    """
+    recipe, per_epoch = trainer.task.recipe, trainer.task.steps_per_epoch
+    if not progress.history:
+        _log(trainer, progress, 0)
+    stride = 1
+    while progress.step < recipe.total_epochs * per_epoch and np.isfinite(progress.history["train_loss"][-1]).any():
+        count, began = min(stride, per_epoch - progress.step % per_epoch), time.monotonic()
+        progress.state = jax.block_until_ready(trainer.advance(progress.state, progress.step, count))
+        progress.step += count
+        stride = max(1, min(8 * stride, per_epoch, int(count * _SECONDS_PER_CALL / (time.monotonic() - began + 1e-6))))
+        epoch, into_epoch = divmod(progress.step, per_epoch)
+        if not into_epoch and recipe.logs(epoch):
+            _log(trainer, progress, epoch)
+        yield
+
+
+def _metrics(history: dict[str, np.ndarray], tail_epochs: int) -> dict[str, float]:
+    tail = {name: values[-max(1, tail_epochs) :] for name, values in history.items() if name not in ("epoch", "rho")}
+    means = {name: float(values.mean()) for name, values in tail.items()}
+    return means | {
+        "gap": means["test_loss"] - means["train_loss"],
+        "gap_std": float(np.std(tail["test_loss"] - tail["train_loss"], ddof=1)) if tail_epochs > 1 else math.nan,
+        "error_gap": means["test_error"] - means["train_error"],
+    }
+
+
+def outcomes(trainer: Trainer, progress: Progress, runs: int) -> list[Outcome]:
+    """Take a finished batch apart.
+
+    A run has diverged if a weight or a final loss is not finite, or if its training loss ends more than ten times
+    above both its first value and the loss of guessing.
+    """
+    state = jax.device_get(progress.state)
+    seeds = state.seed[:runs].tolist()
+    init = jax.device_get(trainer.start(seeds, None if state.gates is None else state.gates[:runs]).variables)
+
+    def outcome(row: int) -> Outcome:
+        history = {name: values[:, row] for name, values in progress.history.items()}
+        first, final = jax.tree.map(lambda array: array[row], (init, state.variables))
+        metrics = _metrics(history, trainer.task.recipe.tail_epochs) if np.isfinite(history["train_loss"][-1]) else {}
+        ceiling = _BLOWN_UP * max(history["train_loss"][0], math.log(trainer.task.data.classes))
+        finite = all(np.isfinite(array).all() for array in jax.tree.leaves(final))
+        if finite and metrics and math.isfinite(metrics["gap"]) and metrics["train_loss"] <= ceiling:
+            return Outcome(seeds[row], "ok", metrics, history, first, final)
+        return Outcome(seeds[row], "diverged", {}, history, first, final)
+
+    return [outcome(row) for row in range(runs)]
+
+
+def train(model: nn.Module, data: Dataset, recipe: Recipe, seeds: Sequence[int]) -> list[Outcome]:
+    """Train `model` once for each seed, vmapped where that is faster. Nothing is stored: for that, use a sweep."""
+    if not all(0 <= seed <= MAX_SEED for seed in seeds):
+        raise SkipjaxError(f"a seed is out of range; use whole numbers from 0 to {MAX_SEED}")
+    task = Task(model, data, recipe)
+    cost = profile(task)
+    trainer, size = Trainer(task, scan=cost.scan), cost.runs_per_device()
+    finished = []
+    for first in range(0, len(seeds), size):
+        batch = seeds[first : first + size]
+        progress = Progress(trainer.start(batch))
+        for _ in proceed(trainer, progress):
+            pass
+        finished += outcomes(trainer, progress, len(batch))
+    return finished

@@ -1,0 +1,131 @@
+"""A task's functions, jitted, vmapped over runs and spread over devices."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from skipjax.data.dataset import Split
+from skipjax.layers import find_layers
+from skipjax.measures import weight_correlation
+from skipjax.training.steps import ORDER, State, Task
+
+Observer = Callable[[Any, Any, Array], Any]
+
+
+def _ignore(carry: Any, params: Any, step: Array) -> Any:
+    return carry
+
+
+def _layer_correlations(variables: Any) -> Array:
+    return jnp.stack([weight_correlation(layer.kernel(variables)) for layer in find_layers(variables).layers])
+
+
+class Trainer:
+    """Trains a batch of runs at once. Every array of its `State` has the runs as its first axis.
+
+    With `scan` many steps run in one compiled call; without it each step is a call. Where the devices do not
+    divide the runs, the last run is repeated to fill them.
+    """
+
+    def __init__(self, task: Task, *, scan: bool = True, devices: Sequence[Any] | None = None) -> None:
+        self.task, self.scan = task, scan
+        self._mesh = Mesh(np.array(devices or jax.local_devices()[:1]), ("runs",))
+        self._splits = jax.device_put(task.data.splits, NamedSharding(self._mesh, PartitionSpec()))
+        self._start = self.over_runs(lambda _, seed, gates: task.start(seed, gates))
+        self._score = self.over_runs(lambda split, state: task.score(state, split))
+        self._correlations = self.over_runs(lambda _, state: _layer_correlations(state.variables))
+        self._advancer = functools.cache(self._compile_advance)
+        self._order = functools.lru_cache(maxsize=2 * (os.cpu_count() or 1))(self._shuffle)
+
+    def over_runs(self, function: Callable[..., Any], donate: bool = False) -> Callable[..., Any]:
+        """Compile function(shared arrays, *one run's arrays) for a batch of runs, perhaps donating the first of those."""
+
+        def on_device(shared: Any, runs: Any) -> Any:
+            if len(jax.tree.leaves(runs)[0]) > 1:
+                return jax.vmap(functools.partial(function, shared))(*runs)
+            # A vmap of one would still turn convolutions into slow grouped ones.
+            alone = function(shared, *jax.tree.map(lambda array: array[0], runs))
+            return jax.tree.map(lambda array: array[None], alone)
+
+        mapped = on_device
+        if self._mesh.size > 1:
+            split, whole = PartitionSpec("runs"), PartitionSpec()
+            mapped = jax.shard_map(
+                on_device, mesh=self._mesh, in_specs=(whole, split), out_specs=split, check_vma=False
+            )
+        return jax.jit(lambda shared, *runs: mapped(shared, runs), donate_argnums=(1,) if donate else ())
+
+    def place(self, runs: Any) -> Any:
+        """Put arrays with a row for each run on the devices."""
+
+        def filled(array: np.ndarray) -> np.ndarray:
+            return np.concatenate([array, np.repeat(array[-1:], -len(array) % self._mesh.size, axis=0)])
+
+        return jax.device_put(jax.tree.map(filled, runs), NamedSharding(self._mesh, PartitionSpec("runs")))
+
+    def start(self, seeds: Sequence[int], gates: np.ndarray | None = None) -> State:
+        return self._start(None, *self.place((np.array(seeds, np.uint32), gates)))
+
+    def score(self, state: State) -> dict[str, np.ndarray]:
+        """Each run's loss and error on every split, under names such as "test_error"."""
+        scores = {}
+        for name, split in self._splits.items():
+            loss, errors = self._score(split, state)
+            scores[f"{name}_loss"] = np.asarray(loss, np.float64)
+            scores[f"{name}_error"] = np.asarray(errors) / len(split.y)
+        return scores
+
+    def correlations(self, state: State) -> np.ndarray:
+        """rho of every layer, as (runs, layers)."""
+        return np.asarray(self._correlations(None, state), np.float64)
+
+    def advance(self, state: State, step: int, count: int) -> State:
+        """Take `count` steps, the first being number `step`. This uses up `state`."""
+        return self.observe(state, step, count, _ignore, None)[0]
+
+    def observe(self, state: State, step: int, count: int, observer: Observer, carry: Any) -> tuple[State, Any]:
+        """As `advance`, with carry = observer(carry, params, step) for each run after each step, inside jit.
+
+        Steps past the end of the recipe go on at the small rate. This uses up `state` and `carry`.
+        """
+        advance, per_epoch = self._advancer(observer), self.task.steps_per_epoch
+        seeds, end = tuple(np.array(state.seed).tolist()), step + count
+        while step < end:
+            taken = min(end - step, per_epoch - step % per_epoch) if self.scan else 1
+            shared = (self._splits["train"], np.int32(step), np.int32(taken))
+            state, carry = advance(shared, (state, carry), self._order(seeds, step // per_epoch))
+            step += taken
+        # The next shuffle is drawn while the device is still busy.
+        self._order(seeds, step // per_epoch)
+        return state, carry
+
+    def _shuffle(self, seeds: tuple[int, ...], epoch: int) -> Array:
+        """Example numbers, as (runs, steps, batch). NumPy shuffles far faster than a sort on the device."""
+        task = self.task
+        orders = {
+            seed: np.random.default_rng([seed, ORDER, epoch]).permutation(len(task.data.train.y)) for seed in set(seeds)
+        }
+        used = task.steps_per_epoch * task.batch_size
+        order = np.stack([orders[seed][:used] for seed in seeds], dtype=np.int32)
+        return self.place(order.reshape(len(seeds), task.steps_per_epoch, task.batch_size))
+
+    def _compile_advance(self, observer: Observer) -> Callable[..., Any]:
+        def advance(shared: tuple[Split, Array, Array], run: tuple[State, Any], order: Array) -> tuple[State, Any]:
+            train, first, count = shared
+
+            def one_step(step: Array, carried: tuple[State, Any]) -> tuple[State, Any]:
+                rows = order[step % len(order)]
+                batch = Split(*(jnp.take(array, rows, axis=0, mode="clip") for array in train))
+                moved = self.task.step(carried[0], batch, step)
+                return moved, observer(carried[1], moved.params, step)
+
+            return lax.fori_loop(first, first + count, one_step, run) if self.scan else one_step(first, run)
+
+        return self.over_runs(advance, donate=True)
