@@ -34,16 +34,9 @@ class DecorrelationState(NamedTuple):
     count: jax.Array  # type: ignore[assignment]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Living:
-    """A side of a comparison with its near-dead vectors set to zero."""
-
-    side: correlation.Side
-
-    def __call__(self, kernel: jax.Array) -> jax.Array:
-        vectors = self.side(widen(kernel))
-        squares = jnp.square(lax.stop_gradient(vectors)).sum(-1, keepdims=True)
-        return jnp.where(squares < jnp.maximum(DEAD_SHARE**2 * squares.mean(), DEAD_NORM**2), 0, vectors)
+def _living(vectors: jax.Array) -> jax.Array:
+    squares = jnp.square(lax.stop_gradient(vectors)).sum(-1, keepdims=True)
+    return jnp.where(squares < jnp.maximum(DEAD_SHARE**2 * squares.mean(), DEAD_NORM**2), 0, vectors)
 
 
 def _chosen(params: Any, mask: Mask) -> list[bool]:
@@ -77,13 +70,8 @@ def decorrelation_penalty(
     layers = tuple(layer for layer in inventory.layers if chosen[layer._position])
     if not layers:
         return jnp.zeros(())
-    plan = [
-        correlation.Comparison(*([vectors._replace(side=_Living(vectors.side)) for vectors in side] for side in sides))
-        for sides in correlation.comparisons(
-            dataclasses.replace(inventory, layers=layers), pairing if cross_layer else None
-        )
-    ]
-    R = correlation.mean_cosines(plan, len(layers), lambda vectors: layers[vectors.layer].kernel(params))
+    plan = correlation.comparisons(dataclasses.replace(inventory, layers=layers), pairing if cross_layer else None)
+    R = correlation.mean_cosines(plan, len(layers), lambda of: _living(of.side(widen(layers[of.layer].kernel(params)))))
     units, channels, fan_ins = np.array([(layer.units, layer.channels, layer.fan_in) for layer in layers], R.dtype).T
 
     rho = jnp.minimum(jnp.diag(R), LARGEST_RHO)

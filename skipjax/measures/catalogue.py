@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from skipjax.measures import flatness, function, paths, spectra
+from skipjax.measures import flatness, function, host, paths, spectra
 from skipjax.measures.network import Network
 
 
@@ -74,7 +74,8 @@ def _log_pon(net: Network) -> Any:
 
 
 def exponents(net: Network) -> np.ndarray:
-    return np.array([spectra.power_law_exponent(kernel) for kernel in net.kernels()])
+    count, work = len(net.inventory.layers), 64 * net.inventory.parameters
+    return np.array(host.each(lambda position: spectra.power_law_exponent(net.kernel(position)), count, work))
 
 
 def _power_law_alpha(net: Network) -> float:

@@ -14,14 +14,14 @@ from jax.typing import ArrayLike
 
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.layers import Inventory, Layer
-from skipjax.layers.leaves import load, widen
-from skipjax.measures import directions
+from skipjax.layers.leaves import load
+from skipjax.measures import directions, host
 
 PAIRINGS = ("inputs", "flow")
 # The weights whose unit vectors are held at once, on each side of a comparison.
 PANEL_WEIGHTS = 2**25
 
-Side = Callable[[jax.Array], jax.Array]
+Side = Callable[[Any], Any]
 
 
 class Vectors(NamedTuple):
@@ -32,7 +32,6 @@ class Vectors(NamedTuple):
     batch: int
     number: int
     dimension: int
-    role: str = ""  # tells apart sampled sets, whose `side` is the same
 
 
 class Comparison(NamedTuple):
@@ -113,9 +112,9 @@ def _panels(sets: Sequence[Vectors]) -> Iterator[list[Vectors]]:
     yield panel
 
 
-@partial(jax.jit, static_argnums=(1, 2))
-def _tiles(kernels: Sequence[jax.Array], side: Side, size: int) -> jax.Array:
-    return directions.to_tiles([side(kernel) for kernel in kernels], size)
+def _tiles(panel: Sequence[Vectors], fetch: Callable[[Vectors], Any], size: int) -> Any:
+    vectors = [fetch(member) for member in panel]
+    return (host if host.holds(*vectors) else directions).to_tiles(vectors, size)
 
 
 def _tile_pairs(panels: Comparison, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -149,32 +148,34 @@ def _assemble(sums: Sequence[jax.Array], entries: jax.Array, weights: jax.Array,
 
 
 def mean_cosines(plan: Sequence[Comparison], size: int, fetch: Callable[[Vectors], Any]) -> jax.Array:
-    """R for `size` layers. `fetch` gives the kernel behind a set of vectors, and is asked only when it is needed."""
+    """R for `size` layers. `fetch` gives a set of vectors, and is asked only when they are needed."""
     sums, entries, weights = [], [], []
     for comparison in plan:
-        tile = directions.tile_size([vectors.number for vectors in (*comparison.first, *comparison.second)])
+        members = (*comparison.first, *comparison.second)
+        tile = directions.tile_size([vectors.number for vectors in members], members[0].batch)
         for first in _panels(comparison.first):
             rows = None
             for second in _panels(comparison.second):
                 if not any(meetings(Comparison(first, second))):
                     continue
-                rows = _tiles(list(map(fetch, first)), first[0].side, tile) if rows is None else rows
-                columns = rows if first == second else _tiles(list(map(fetch, second)), second[0].side, tile)
+                rows = _tiles(first, fetch, tile) if rows is None else rows
+                columns = rows if first == second else _tiles(second, fetch, tile)
                 pairs, entry, weight = _tile_pairs(Comparison(first, second), tile)
+                tile_sums: Any = host.tile_sums if host.holds(rows, columns) else directions.tile_sums
                 # Waiting keeps the loop from loading panels faster than they are used.
-                sums.append(jax.block_until_ready(directions.tile_sums(rows, columns, pairs)))
+                sums.append(jax.block_until_ready(tile_sums(rows, columns, pairs)))
                 entries.append(entry)
                 weights.append(weight)
                 del columns
     return _assemble(sums, np.concatenate(entries), np.concatenate(weights), size)
 
 
-def checked_kernel(kernel: ArrayLike) -> jax.Array:
-    """One kernel in Flax's layout, at least float32."""
-    array = jnp.asarray(load(kernel))
+def checked_kernel(kernel: ArrayLike) -> Any:
+    """One kernel in Flax's layout, at least float32, and a NumPy array if the host twins take it."""
+    array = np.asarray(load(kernel)) if host.holds(kernel) else jnp.asarray(load(kernel))
     if array.ndim < 2 or not array.size or jnp.iscomplexobj(array):
         raise SkipjaxError(f"a kernel has shape {array.shape} and type {array.dtype}; give a real (..., in, out) array")
-    return widen(array)
+    return array.astype(host.working_type(array), copy=False)
 
 
 def weight_correlation(kernel: ArrayLike) -> jax.Array:
@@ -185,7 +186,7 @@ def weight_correlation(kernel: ArrayLike) -> jax.Array:
     """
     array = checked_kernel(kernel)
     own = [_incoming(0, math.prod(array.shape[:-2]), *array.shape[-2:])]
-    return mean_cosines([Comparison(own, own)], 1, lambda _: array)[0, 0]
+    return mean_cosines([Comparison(own, own)], 1, lambda vectors: vectors.side(array))[0, 0]
 
 
 def filter_correlations(kernel: ArrayLike) -> jax.Array:
@@ -193,14 +194,8 @@ def filter_correlations(kernel: ArrayLike) -> jax.Array:
 
     A dense kernel gives a single row.
     """
-    return _filter_correlations(checked_kernel(kernel))
-
-
-@jax.jit
-def _filter_correlations(kernel: jax.Array) -> jax.Array:
-    vectors = directions.unit(directions.incoming(kernel))
+    vectors = directions.incoming(checked_kernel(kernel))
+    twin: Any = host if host.holds(vectors) else directions
     units = vectors.shape[1]
-    tiles = directions.to_tiles([vectors], directions.tile_size([units]))
-    totals = jax.lax.map(lambda tile: directions.cosine_totals(vectors, tile), tiles)
-    totals = totals.swapaxes(0, 1).reshape(len(vectors), -1)[:, :units] - jnp.square(vectors).sum(-1)
-    return jnp.clip(totals * (1 / (units - 1) if units > 1 else 0), 0, 1)
+    totals = twin.totals_within(twin.to_tiles([vectors], directions.tile_size([units], len(vectors))))
+    return jnp.asarray((totals[:, :units] * (1 / (units - 1) if units > 1 else 0)).clip(0, 1))

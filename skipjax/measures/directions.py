@@ -77,15 +77,17 @@ def read(kernel: jax.Array) -> jax.Array:
     return kernel.swapaxes(-1, -2).reshape(1, -1, kernel.shape[-2])
 
 
-def tile_size(counts: Sequence[int]) -> int:
+def tile_size(counts: Sequence[int], batch: int) -> int:
     """The tile that wastes least on padding each count to a whole number of tiles, and on the steps between tiles."""
-    largest = min(max(counts), int(block_size() ** 0.5))
+    # With a batch to fill the block, smaller tiles repeat less work on the diagonal.
+    largest = min(max(counts), int((block_size() / min(batch, 4)) ** 0.5))
     sizes = {largest} | {2**power for power in range(5, 13) if 2**power < largest}
     return min(
         sizes, key=lambda size: (sum(-(-count // size) * size for count in counts) ** 2 * (1 + 128 / size), size)
     )
 
 
+@partial(jax.jit, static_argnums=1)
 def to_tiles(vectors: Sequence[jax.Array], size: int) -> jax.Array:
     """Unit vectors as (tiles, batch, size, dimension), each set padded with zero vectors to whole tiles."""
     padded = [jnp.pad(widen(array), ((0, 0), (0, -array.shape[1] % size), (0, 0))) for array in vectors]
@@ -118,3 +120,11 @@ def tile_sums(first: jax.Array, second: jax.Array, pairs: jax.Array) -> jax.Arra
         return (cosine_totals(first[row[0]], tile) - row[2].astype(tile.dtype) * jnp.square(tile).sum(-1)).sum()
 
     return one(pairs[0])[None] if len(pairs) == 1 else lax.map(jax.checkpoint(one), pairs)
+
+
+@jax.jit
+def totals_within(tiles: jax.Array) -> jax.Array:
+    """Each vector's sum of |cos| with the other vectors of all tiles: (batch, tiles x size)."""
+    vectors = tiles.swapaxes(0, 1).reshape(tiles.shape[1], -1, tiles.shape[3])
+    totals = lax.map(lambda tile: cosine_totals(vectors, tile) - jnp.square(tile).sum(-1), tiles)
+    return totals.swapaxes(0, 1).reshape(len(vectors), -1)

@@ -1,8 +1,8 @@
 """One network under measurement. What several measures share is computed once, when first asked for."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ from skipjax.layers import Inventory, Layout, find_layers
 from skipjax.layers.inventory import trained_names
 from skipjax.layers.leaves import flatten, load, widen
 from skipjax.linalg.core import within_logdet
-from skipjax.measures import correlation, sampling
+from skipjax.measures import correlation, host, sampling
 from skipjax.measures.spectra import matrix_norms
 
 
@@ -44,21 +44,11 @@ def _terms(R: jax.Array, shapes: jax.Array, cap: float) -> dict[str, jax.Array]:
     }
 
 
-@jax.jit
-def _kernel_norms(kernel: jax.Array, start: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:
-    array = widen(kernel) if start is None else widen(kernel) - widen(start)
-    return matrix_norms(array.reshape(-1, array.shape[-1]))
-
-
-@jax.jit
-def _squared_distance(array: jax.Array, start: jax.Array | float) -> jax.Array:
-    return jnp.square(widen(array) - widen(start)).sum()
-
-
-@jax.jit
-def _gather(rows: Sequence[Any]) -> Any:
-    """A list of scalars, or of tuples of them, as arrays, in one compilation."""
-    return jax.tree.map(lambda *values: jnp.stack(values), *rows)
+@np.errstate(invalid="ignore", over="ignore")
+def _difference(array: Any, start: Any, dtype: Any) -> Any:
+    """array - start, by NumPy in `dtype` or, without one, by JAX."""
+    convert: Any = widen if dtype is None else partial(np.asarray, dtype=dtype)
+    return convert(array) if start is None else convert(array) - convert(start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +105,11 @@ class Network:
     def kernel(self, position: int, *, initial: bool = False) -> Any:
         """A layer's weights as (*window, channels, units)."""
         layer = self.inventory.layers[position]
-        return layer._view((self.initial_arrays if initial else self.arrays)[layer.array])
+        array = load((self.initial_arrays if initial else self.arrays)[layer.array])
+        return layer._view(np.asarray(array) if host.holds(array) else array)
+
+    def vectors(self, which: correlation.Vectors) -> Any:
+        return which.side(self.kernel(which.layer))
 
     def kernels(self, *, initial: bool = False) -> Iterator[Any]:
         return (self.kernel(position, initial=initial) for position in range(len(self.inventory.layers)))
@@ -127,15 +121,13 @@ class Network:
     @cached_property
     def replicates(self) -> jax.Array:
         assert self.sample is not None
-        return sampling.replicates(self.plan, len(self.inventory.layers), self.kernel, self.sample, self.seed)
+        return sampling.replicates(self.plan, len(self.inventory.layers), self.vectors, self.sample, self.seed)
 
     @cached_property
     def R(self) -> jax.Array:
         if self.sample is not None:
             return self.replicates.mean(0)
-        return correlation.mean_cosines(
-            self.plan, len(self.inventory.layers), lambda vectors: self.kernel(vectors.layer)
-        )
+        return correlation.mean_cosines(self.plan, len(self.inventory.layers), self.vectors)
 
     @cached_property
     def chance(self) -> np.ndarray:
@@ -151,18 +143,39 @@ class Network:
         return self.terms_of(self.R)
 
     @cached_property
+    def _host_type(self) -> np.dtype | None:
+        """The precision in which the NumPy twins take these weights, or None if they do not."""
+        arrays = [*self.arrays.values(), *(() if self.init is None else self.initial_arrays.values())]
+        return np.result_type(*map(host.working_type, arrays)) if host.holds(*arrays) else None
+
+    def _norms(self, of_move: bool) -> Norms:
+        count, dtype = len(self.inventory.layers), self._host_type
+
+        def weights(position: int) -> Any:
+            return _difference(self.kernel(position), self.kernel(position, initial=True) if of_move else None, dtype)
+
+        if dtype is not None:
+            rows = host.each(
+                lambda position: host.kernel_norms(weights(position)), count, 32 * self.inventory.parameters
+            )
+            return Norms(*map(jnp.asarray, np.array(rows).T))
+        # Waiting keeps the loop from loading kernels faster than they are used.
+        kernels = map(weights, range(count))
+        rows = [jax.block_until_ready(matrix_norms(kernel.reshape(-1, kernel.shape[-1]))) for kernel in kernels]
+        return Norms(*jnp.asarray(rows).T)
+
+    @cached_property
     def norms(self) -> Norms:
-        return Norms(*_gather([jax.block_until_ready(_kernel_norms(kernel)) for kernel in self.kernels()]))
+        return self._norms(of_move=False)
 
     @cached_property
     def move_norms(self) -> Norms:
-        pairs = zip(self.kernels(), self.kernels(initial=True), strict=True)
-        return Norms(*_gather([jax.block_until_ready(_kernel_norms(*pair)) for pair in pairs]))
+        return self._norms(of_move=True)
 
     def _squared(self, norms: Norms, starts: dict[str, Any]) -> jax.Array:
         others = (entry.name for entry in self.inventory.skipped if entry.trainable)
-        rest = [_squared_distance(load(self.arrays[name]), load(starts.get(name, 0.0))) for name in others]
-        return jnp.square(norms.frobenius).sum() + (_gather(rest).sum() if rest else 0)
+        moves = (_difference(load(self.arrays[name]), load(starts.get(name)), self._host_type) for name in others)
+        return jnp.square(norms.frobenius).sum() + sum((move * move).sum() for move in moves)
 
     @cached_property
     def squared_norm(self) -> jax.Array:

@@ -13,22 +13,21 @@ from skipjax.measures.correlation import Comparison, Vectors, mean_cosines
 REPLICATES = 16
 
 
-def _unchanged(vectors: jax.Array) -> jax.Array:
-    return vectors
+Fetch = Callable[[Vectors], Any]
 
 
-def _replicate(comparison: Comparison, size: int, kernel: Callable[[int], Any], sample: int, seed: int) -> jax.Array:
+def _replicate(comparison: Comparison, size: int, fetch: Fetch, sample: int, seed: int) -> jax.Array:
     drawn: dict[Vectors, Any] = {}
 
     def draw(vectors: Vectors) -> Vectors:
-        smaller = vectors._replace(side=_unchanged, number=min(sample, vectors.number), role=vectors.side.__name__)
+        smaller = vectors._replace(number=min(sample, vectors.number))
         if smaller not in drawn:
-            random = np.random.default_rng([seed, vectors.layer, *smaller.role.encode()])
+            random = np.random.default_rng([seed, vectors.layer, *vectors.side.__name__.encode()])
             picks = np.stack([random.choice(vectors.number, smaller.number, replace=False) for _ in range(REPLICATES)])
-            whole = vectors.side(kernel(vectors.layer))
             kept, places = np.unique(picks, return_inverse=True)
-            # Adding 0 x the total carries a NaN weight into the estimate even if no draw holds it.
-            drawn[smaller] = whole[:, kept] + 0 * abs(whole).max(), places.reshape(picks.shape)
+            whole = fetch(vectors)
+            with np.errstate(invalid="ignore"):  # 0 x the peak carries in a NaN weight that no draw holds
+                drawn[smaller] = whole[:, kept] + 0 * abs(whole).max(), places.reshape(picks.shape)
         return smaller
 
     plan = [Comparison(*([draw(vectors) for vectors in side] for side in comparison))]
@@ -39,15 +38,13 @@ def _replicate(comparison: Comparison, size: int, kernel: Callable[[int], Any], 
     return jnp.stack([estimate(index) for index in range(REPLICATES)])
 
 
-def replicates(
-    plan: Sequence[Comparison], size: int, kernel: Callable[[int], Any], sample: int, seed: int
-) -> jax.Array:
+def replicates(plan: Sequence[Comparison], size: int, fetch: Fetch, sample: int, seed: int) -> jax.Array:
     """Independent unbiased estimates of R, (REPLICATES, L, L), each from `sample` vectors of every layer."""
     if sample < 2:
         raise SkipjaxError(f"a sample of {sample} holds no pair of units; give 2 or more")
     if seed < 0:
         raise SkipjaxError(f"the seed {seed} is negative; give 0 or more")
-    return sum((_replicate(comparison, size, kernel, sample, seed) for comparison in plan), jnp.zeros(()))
+    return sum((_replicate(comparison, size, fetch, sample, seed) for comparison in plan), jnp.zeros(()))
 
 
 def jackknife(estimates: jax.Array, function: Callable[[jax.Array], Any]) -> Any:

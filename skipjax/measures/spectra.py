@@ -13,10 +13,11 @@ from jax.typing import ArrayLike
 
 from skipjax.errors import SkipjaxError
 from skipjax.layers.leaves import load
+from skipjax.measures import host
 from skipjax.measures.correlation import checked_kernel
 from skipjax.measures.directions import HIGHEST, block_size
 
-_STEPS, _RESTARTS, _RESIDUAL = 24, 100, 5e-5
+_STEPS, _RESTARTS = 24, 100
 _DIRECT_UP_TO = 32
 FEWEST_EIGENVALUES = 10
 
@@ -50,7 +51,7 @@ def _top_vector(matrix: jax.Array) -> jax.Array:
         projected = jnp.zeros_like(state[0].real, shape=(_STEPS, _STEPS + 1))
         basis, projected = lax.fori_loop(0, _STEPS, step, (basis, projected))
         values, vectors = jnp.linalg.eigh(projected[:, :-1], UPLO="L", symmetrize_input=False)
-        unsettled = jnp.abs(projected[-1, -1] * vectors[-1, -1]) > _RESIDUAL * values[-1]
+        unsettled = jnp.abs(projected[-1, -1] * vectors[-1, -1]) > host.RESIDUAL * values[-1]
         return _normalised(_dot(vectors[:, -1].astype(basis.dtype), basis[:-1])), unsettled, state[2] + 1
 
     # Adding 0 x the matrix gives the start its type under shard_map.
@@ -77,6 +78,8 @@ def matrix_norms(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
 def spectral_norm(kernel: ArrayLike) -> jax.Array:
     """The largest singular value of a (..., in, out) kernel as a fan-in x units matrix, to a relative 1e-4."""
     array = checked_kernel(kernel)
+    if host.holds(array):
+        return jnp.asarray(host.each(lambda _: host.kernel_norms(array), 1, 0)[0][1])
     return matrix_norms(array.reshape(-1, array.shape[-1]))[1]
 
 

@@ -1,0 +1,140 @@
+"""NumPy twins of the two costly kernels, for weights that are not being traced and already lie in main memory.
+
+A checkpoint has dozens of layer shapes and is measured once. On a CPU, compiling for each shape takes several times
+longer than the arithmetic.
+"""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from skipjax.measures.directions import CPU_BLOCK
+
+T = TypeVar("T")
+
+RESIDUAL = 5e-5
+_MOST_THREADS, _THREADS_FROM = 8, 2**22
+_CHECK_EVERY, _DIRECT_UP_TO = 8, 96
+
+
+def holds(*values: Any) -> bool:
+    """Whether the twins should take these values: none is traced, and there is no accelerator to use."""
+    return jax.default_backend() == "cpu" and not any(isinstance(value, jax.core.Tracer) for value in values)
+
+
+def working_type(array: Any) -> np.dtype:
+    """The precision that JAX would compute in."""
+    return jax.dtypes.canonicalize_dtype(np.float64 if str(array.dtype).endswith("float64") else np.float32)
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def each(function: Callable[[int], T], count: int, work: float) -> list[T]:
+    """`function` of 0 to `count` - 1, over threads if `work`, in multiplications, is worth it.
+
+    BLAS is held to one thread meanwhile. Its own threads meet after every product, which was over ten times slower
+    on a machine with other jobs running.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with _blas().limit(limits=1, user_api="blas"):
+        if min(cores, count) == 1 or work < _THREADS_FROM:
+            return [function(index) for index in range(count)]
+        with ThreadPoolExecutor(min(cores, _MOST_THREADS)) as pool:
+            return list(pool.map(function, range(count)))
+
+
+def to_tiles(vectors: Sequence[Any], size: int) -> np.ndarray:
+    """As `directions.to_tiles`. No float32 value's square vanishes in float64, so the norms are taken there."""
+    blocks = [
+        np.asarray(array)[:, start : start + size] for array in vectors for start in range(0, array.shape[1], size)
+    ]
+    batch, _, dimension = blocks[0].shape
+    tiles = np.zeros((len(blocks), batch, size, dimension), np.result_type(*map(working_type, vectors)))
+
+    @np.errstate(invalid="ignore")
+    def fill(index: int) -> None:
+        wide = blocks[index].astype(np.float64)
+        if blocks[index].dtype == np.float64:
+            wide = np.ldexp(wide, -np.frexp(np.abs(wide).max(-1, keepdims=True))[1])
+        norms = np.sqrt(np.einsum("bnd,bnd->bn", wide, wide))[..., None]
+        np.multiply(wide, 1 / np.where(norms == 0, 1, norms), out=tiles[index, :, : wide.shape[1]])
+
+    each(fill, len(blocks), 16 * tiles.size)
+    return tiles
+
+
+def tile_sums(first: np.ndarray, second: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """As `directions.tile_sums`."""
+    _, batch, size, _ = first.shape
+    together, dtype = min(max(1, CPU_BLOCK // size**2), batch), np.result_type(first, second)
+
+    @np.errstate(invalid="ignore")
+    def one(index: int) -> float:
+        row, column, same = pairs[index]
+        total, scratch, ones = 0.0, np.empty((together, size, size), dtype), np.ones(size, dtype)
+        for start in range(0, batch, together):
+            a, b = first[row, start : start + together], second[column, start : start + together]
+            # NumPy's shortcut for A A^T mirrors its result, which costs more than it saves on short vectors.
+            b = b.copy() if same and b.shape[-1] < 64 else b
+            cosines = np.matmul(a, b.swapaxes(1, 2), out=scratch[: len(a)])
+            if same:
+                cosines.reshape(len(a), -1)[:, :: size + 1] *= 0
+            total += (np.abs(cosines, out=cosines).reshape(-1, size) @ ones).sum(dtype=np.float64)
+        return total
+
+    return np.array(each(one, len(pairs), len(pairs) * first[0].size * size), dtype)
+
+
+def totals_within(tiles: np.ndarray) -> np.ndarray:
+    """As `directions.totals_within`."""
+
+    def one(index: int) -> np.ndarray:
+        own = tiles[:, index]
+        return np.concatenate([sum(np.abs(a @ b.T).sum(0) for a in own) - np.square(b).sum(-1) for b in own])
+
+    return np.stack(each(one, tiles.shape[1], tiles.size * len(tiles) * tiles.shape[2]))
+
+
+def _top_eigenvalue(matrix: np.ndarray) -> float:
+    """Of A^T A, by Lanczos with full reorthogonalisation. The basis grows until the residual is small."""
+    side = matrix.shape[1]
+    if side <= _DIRECT_UP_TO:
+        return np.linalg.eigvalsh(matrix.T @ matrix)[-1]
+    rest = np.random.default_rng(0).standard_normal(side).astype(matrix.dtype)
+    basis, diagonal, lengths = np.empty((0, side), matrix.dtype), [], [np.linalg.norm(rest)]
+    while True:
+        basis = np.vstack([basis, rest / lengths[-1]])
+        rest = (matrix @ basis[-1]) @ matrix
+        diagonal.append(rest @ basis[-1])
+        for _ in range(2):
+            rest -= (basis @ rest) @ basis
+        lengths.append(np.linalg.norm(rest))
+        exhausted = len(basis) == side or lengths[-1] <= 1e-6 * max(diagonal)
+        if exhausted or len(basis) % _CHECK_EVERY == 0:
+            values, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(lengths[1:-1], -1))
+            if exhausted or abs(lengths[-1] * vectors[-1, -1]) <= RESIDUAL * values[-1]:
+                return values[-1]
+
+
+def kernel_norms(kernel: np.ndarray) -> tuple[Any, Any]:
+    """As `spectra.matrix_norms`, of the fan-in x units matrix."""
+    # The order of the rows changes no norm, so take the one that needs no copy.
+    inputs = sorted(range(kernel.ndim - 1), key=lambda axis: -kernel.strides[axis])
+    matrix = kernel.transpose(*inputs, -1).reshape(-1, kernel.shape[-1])
+    peak = np.maximum(matrix.max(), -matrix.min())
+    if peak == 0 or not np.isfinite(peak):
+        return (peak if peak == 0 else matrix.dtype.type("nan"),) * 2
+    scaled = (matrix.T if matrix.shape[1] > matrix.shape[0] else matrix) / peak
+    # Products of the near-dead filters would be subnormal, which is slow on many processors and adds nothing.
+    scaled *= np.abs(scaled) > 1e-15
+    return tuple(peak * np.sqrt([np.square(scaled).sum(), _top_eigenvalue(scaled)], dtype=matrix.dtype))
