@@ -119,7 +119,9 @@ def _find_header(text: str, key: str) -> tuple[str, int, list[str]]:
     for delimiter in ",;\t|":
         for _, (line, cells) in zip(range(HEADER_WITHIN), _rows(text, delimiter), strict=False):
             names = [cell for cell in cells if cell]
-            if key in names and len(names) > 1:
+            if key not in names:
+                cells = [key if cell.casefold() == key.casefold() else cell for cell in cells]
+            if key in cells and len(names) > 1:
                 return delimiter, line, cells
             if len(names) > len(widest) and _number(names[-1], ".") is None and _number(names[-1], ",") is None:
                 widest = names

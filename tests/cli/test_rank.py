@@ -43,7 +43,7 @@ def test_each_column_reports_its_own_holes_and_constants(rank):
     "saved",
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "\t").replace("gap", "GAP"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
         "Results, March\n,,,\n" + CLEAN.replace("\nc", "\n\n,,,\nc"),
@@ -58,7 +58,7 @@ def test_a_table_as_a_spreadsheet_saves_it_gives_the_same_result(rank, saved):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (CLEAN.replace("gap", "Gap"), "did you mean 'Gap'"),
+        (CLEAN.replace("gap", "gaps"), "did you mean 'gaps'"),
         (CLEAN.replace("flat", "norm"), "two columns 'norm'"),
         (CLEAN.replace("0.4", "oops"), "'oops' in column 'gap' on line 3"),
         (CLEAN.replace("1.5", "1,5"), "line 2 has 5 cells"),

@@ -1,0 +1,158 @@
+"""A bound on a stochastic classifier's risk in which every step is paid for."""
+
+import math
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, Decimal
+
+import jax
+import jax.numpy as jnp
+
+from skipjax.bounds.inequalities import FORMS, check_terms, monte_carlo_bound, pac_bayes_bound, round_up
+from skipjax.bounds.risk import ESTIMATE, TEST, Apply, Examples, Progress, checked_examples, draw_error_rates, stream
+from skipjax.errors import SkipjaxError
+from skipjax.posterior.gaussian import Diagonal, Posterior, Tree
+
+MONTE_CARLO_SHARE = 0.2
+MAX_DRAWS = 100_000_000
+TEST_DRAWS = 1000
+
+
+@dataclass(frozen=True)
+class Prior:
+    """N(mean, diag(std^2)), chosen without the bound's examples, or with them from `choices` fixed candidates.
+
+    Count every checkpoint, deviation, architecture or seed that you compared on those examples in `choices`.
+    """
+
+    mean: Tree
+    std: Tree
+    choices: int = 1
+
+
+def percent_up(share: float) -> str:
+    """A bound as a percentage, rounded upward."""
+    return f"{(Decimal(share) * 100).quantize(Decimal('0.01'), ROUND_CEILING)}%"
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """With probability `confidence`, the stochastic classifier's 0-1 risk is at most `bound`.
+
+    The weight draws erred on a share `empirical_risk` of their minibatches. At `delta_monte_carlo` that puts the risk
+    on all `examples` below `empirical_risk_bound`, and at `delta_pac_bayes` the terms `kl` and log(`choices`) carry it
+    over to unseen data. `vacuous` means no better than guessing, which has risk 1 - 1 / `classes`. `test_error` is an
+    estimate for comparison, and no part of the bound.
+    """
+
+    bound: float
+    vacuous: bool
+    form: str
+    delta: float
+    confidence: float
+    delta_pac_bayes: float
+    delta_monte_carlo: float
+    examples: int
+    classes: int
+    empirical_risk: float
+    empirical_risk_bound: float
+    draws: int
+    batch_size: int
+    attempts: int
+    kl: float
+    choices: int
+    posterior: str
+    test_error: float | None
+
+    @property
+    def statement(self) -> str:
+        """What has been shown, in words."""
+        claim = (
+            f"With probability at least {self.confidence:.10g} over the {self.examples:,} examples and the weight "
+            f"draws, a classifier that draws fresh weights from the posterior for each input errs on at most "
+            f"{percent_up(self.bound)} of inputs from the distribution that the examples were independently drawn from."
+        )
+        return claim + (" The bound is vacuous: guessing does as well." if self.vacuous else "")
+
+
+def exact_kl(posterior: Posterior, prior: Prior) -> float:
+    """The divergence in float64, raised by more than its rounding error."""
+    pair = jax.tree.map(jnp.asarray, (posterior, Diagonal(prior.mean, prior.std)))
+    with jax.enable_x64():
+
+        def divergence(pair: tuple[Posterior, Diagonal]) -> jax.Array:
+            q, p = jax.tree.map(lambda leaf: leaf.astype(jnp.float64), pair)
+            return q.kl(p)
+
+        value = float(jax.jit(divergence)(pair))
+    if not math.isfinite(value):
+        raise SkipjaxError(
+            "the KL divergence is not finite; check for NaN weights, deviations of 0, "
+            "and correlations that are not positive definite (see skipjax.linalg.shrink)"
+        )
+    weights = sum(jnp.size(leaf) for leaf in jax.tree.leaves(posterior.mean))
+    return max(value, 0.0) * (1 + 1e-9) + 1e-12 * weights
+
+
+def certify(
+    apply: Apply,
+    posterior: Posterior,
+    prior: Prior,
+    examples: Examples,
+    *,
+    delta: float = 0.05,
+    form: str = "kl",
+    draws: int = 20_000,
+    batch_size: int = 128,
+    attempts: int = 1,
+    seed: int = 0,
+    test: Examples | None = None,
+    progress: Progress | None = None,
+) -> Certificate:
+    """Bound the 0-1 risk of the classifier that draws weights from `posterior` and predicts by `apply(weights, x)`.
+
+    The posterior may depend on `examples`, which are (inputs, labels), in any way. The prior may not, nor may anything
+    that `apply` closes over, such as input scaling, batch statistics or frozen weights, beyond the prior's `choices`.
+    If you will report the best of several calls, give their number as `attempts` in each.
+    """
+    if not isinstance(prior, Prior):
+        raise SkipjaxError(f"the prior is a {type(prior).__name__}; give a skipjax.bounds.Prior(mean, std, choices)")
+    if not 2 <= draws <= MAX_DRAWS or min(batch_size, attempts, prior.choices) < 1:
+        raise SkipjaxError(f"a count is out of range; give 2 to {MAX_DRAWS:,} draws and at least 1 of the others")
+    x, y = checked_examples(apply, posterior.mean, examples)
+    held = None if test is None else checked_examples(apply, posterior.mean, test)
+    check_terms(form, len(y), delta)
+    for_draws, for_sample = (math.nextafter(delta * part, 0) for part in (MONTE_CARLO_SHARE, 1 - MONTE_CARLO_SHARE))
+    kl = exact_kl(posterior, prior)
+    posterior = jax.tree.map(jnp.asarray, posterior)
+
+    def report(done: int) -> None:
+        if progress:
+            progress("drawing weights", done, draws)
+
+    rates = draw_error_rates(apply, posterior, (x, y), stream(seed, ESTIMATE), draws, batch_size, report)
+    risk = monte_carlo_bound(rates, for_draws / attempts)
+    bound = pac_bayes_bound(risk, round_up(kl), len(y), for_sample, form, prior.choices)
+    classes = jax.eval_shape(apply, posterior.mean, x[:8]).shape[1]
+    test_rates = held and draw_error_rates(
+        apply, posterior, held, stream(seed, TEST), min(draws, TEST_DRAWS), batch_size
+    )
+    return Certificate(
+        bound=bound,
+        vacuous=bound >= 1 - 1 / classes,
+        form=form,
+        delta=delta,
+        confidence=max(0.0, 1 - delta - (FORMS[form][2] - 1) * for_sample),
+        delta_pac_bayes=for_sample,
+        delta_monte_carlo=for_draws,
+        examples=len(y),
+        classes=classes,
+        empirical_risk=float(rates.mean()),
+        empirical_risk_bound=risk,
+        draws=draws,
+        batch_size=batch_size,
+        attempts=attempts,
+        kl=kl,
+        choices=prior.choices,
+        posterior=type(posterior).__name__,
+        test_error=None if test_rates is None else float(test_rates.mean()),
+    )

@@ -1,0 +1,31 @@
+"""Gaussian posteriors over weights, and how to estimate them from snapshots or from curvature."""
+
+from skipjax.posterior.correlated import CrossLayer, WithinLayer
+from skipjax.posterior.covariance import FullCorrelation, log_weight_volume, snapshot_correlation
+from skipjax.posterior.diagnostics import Diagnostics, effective_sample_size, gaussian_diagnostics
+from skipjax.posterior.gaussian import Diagonal, Isotropic, LowRank, Posterior
+from skipjax.posterior.kronecker import Kronecker, KroneckerBlock
+from skipjax.posterior.laplace import gauss_newton, kronecker_factors, kronecker_laplace
+from skipjax.posterior.snapshots import Moments, Snapshots
+
+__all__ = [
+    "CrossLayer",
+    "Diagnostics",
+    "Diagonal",
+    "FullCorrelation",
+    "Isotropic",
+    "Kronecker",
+    "KroneckerBlock",
+    "LowRank",
+    "Moments",
+    "Posterior",
+    "Snapshots",
+    "WithinLayer",
+    "effective_sample_size",
+    "gauss_newton",
+    "gaussian_diagnostics",
+    "kronecker_factors",
+    "kronecker_laplace",
+    "log_weight_volume",
+    "snapshot_correlation",
+]

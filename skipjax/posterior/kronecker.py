@@ -1,0 +1,71 @@
+"""A posterior with one matrix-normal block for each layer."""
+
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+
+from skipjax.posterior.gaussian import HIGHEST, Diagonal, Posterior, Tree, like, standard_normal, total
+
+
+def _sandwich(left: jax.Array, middle: jax.Array, right: jax.Array) -> jax.Array:
+    return jnp.matmul(jnp.matmul(left, middle, precision=HIGHEST), right.T, precision=HIGHEST)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class KroneckerBlock:
+    """One layer's noise, inputs @ (scales * Z) @ units.T for a standard normal Z.
+
+    `inputs` and `units` are orthogonal. The rows are those of the `arrays` (places in `jax.tree.leaves`), each seen as
+    (-1, units) and stacked: a kernel, then its bias. With rank-one `scales` this is a matrix normal; any others add
+    a prior's precision to a Kronecker product exactly.
+    """
+
+    inputs: jax.Array
+    units: jax.Array
+    scales: jax.Array
+    arrays: tuple[int, ...] = field(metadata={"static": True})
+
+    def gather(self, leaves: list[jax.Array]) -> jax.Array:
+        return jnp.vstack([leaves[index].reshape(-1, len(self.units)) for index in self.arrays])
+
+    def scatter(self, matrix: jax.Array, leaves: list[jax.Array]) -> None:
+        for index in self.arrays:
+            rows = leaves[index].size // len(self.units)
+            leaves[index], matrix = matrix[:rows].reshape(leaves[index].shape), matrix[rows:]
+
+    def variance(self) -> jax.Array:
+        return _sandwich(self.inputs**2, self.scales**2, self.units**2)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Kronecker(Posterior):
+    """Independent `blocks`. Arrays that are in no block are independent, with deviation `std`."""
+
+    mean: Tree
+    std: Tree
+    blocks: tuple[KroneckerBlock, ...]
+
+    def noise(self, key: jax.Array) -> Tree:
+        z, structure = jax.tree.flatten(standard_normal(key, self.mean))
+        leaves = [s * e for s, e in zip(jax.tree.leaves(like(self.std, self.mean)), z, strict=True)]
+        for block in self.blocks:
+            block.scatter(_sandwich(block.inputs, block.scales * block.gather(z), block.units), leaves)
+        return structure.unflatten(leaves)
+
+    def variance(self) -> Tree:
+        leaves, structure = jax.tree.flatten(Diagonal(self.mean, self.std).variance())
+        for block in self.blocks:
+            block.scatter(block.variance(), leaves)
+        return structure.unflatten(leaves)
+
+    def log_volume(self) -> jax.Array:
+        # The bases' determinants are 1 up to rounding; counting them keeps the value right for the stored numbers.
+        bases = [
+            block.scales.size / len(basis) * jnp.linalg.slogdet(basis)[1]
+            for block in self.blocks
+            for basis in (block.inputs, block.units)
+        ]
+        return 2 * total(bases) + total([jnp.log(block.scales**2 / block.variance()) for block in self.blocks])

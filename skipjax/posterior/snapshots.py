@@ -1,0 +1,140 @@
+"""Weights recorded along a training run. Both recorders are pytrees that a jitted, vmapped loop can carry."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
+
+from skipjax.errors import SkipjaxError
+from skipjax.layers import Layer, find_layers
+from skipjax.posterior.correlated import matrices
+from skipjax.posterior.gaussian import HIGHEST, Diagonal, LowRank, Tree
+
+MAX_STORED_BYTES = 4_000_000_000
+
+
+def check_storage(values: int, what: str) -> None:
+    """Refuse snapshots that would not fit."""
+    if 4 * values > MAX_STORED_BYTES:
+        raise SkipjaxError(
+            f"{what} would take {4 * values / 1e9:,.1f} GB, over the limit of {MAX_STORED_BYTES / 1e9:g} GB; "
+            "keep fewer, or use a sketch or streaming moments"
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Snapshots:
+    """The first `len(values)` snapshots, one a row, in the order of `jax.flatten_util.ravel_pytree`.
+
+    A sketched row is a fixed linear image of the move from the starting weights: weights get random signs and are
+    summed into `sketch` buckets. Inner products survive to about 1 / sqrt(sketch), and a Gaussian stays one.
+    """
+
+    values: jax.Array
+    taken: jax.Array
+    origin: jax.Array | None
+    signs: jax.Array | None
+
+    @classmethod
+    def start(cls, params: Tree, count: int, sketch: int | None = None) -> Self:
+        """Room for `count` snapshots, sketched only if there are more than `sketch` weights."""
+        flat = ravel_pytree(params)[0]
+        width = min(len(flat), sketch or len(flat))
+        check_storage(count * width, f"{count:,} snapshots of {width:,} values")
+        values, taken = jnp.zeros((count, width), jnp.promote_types(flat.dtype, jnp.float32)), jnp.zeros((), jnp.int32)
+        if width == len(flat):
+            return cls(values, taken, None, None)
+        return cls(values, taken, flat, jax.random.rademacher(jax.random.key(0), flat.shape, jnp.int8))
+
+    def _row(self, params: Tree) -> jax.Array:
+        flat, width = ravel_pytree(params)[0].astype(self.values.dtype), self.values.shape[1]
+        if self.origin is None or self.signs is None:
+            return flat
+        signed = (flat - self.origin) * self.signs.astype(flat.dtype)
+        return jnp.pad(signed, (0, -len(flat) % width)).reshape(-1, width).sum(0)
+
+    def record(self, params: Tree, when: ArrayLike = True) -> Self:
+        """Add a snapshot if `when` is true and there is room."""
+        row = jax.lax.cond(when, self._row, lambda _: jnp.zeros(self.values.shape[1], self.values.dtype), params)
+        taken = jnp.minimum(self.taken + jnp.asarray(when, jnp.int32), len(self.values))
+        return replace(self, values=self.values.at[self.taken].set(row, mode="drop"), taken=taken)
+
+
+def _input_sums(layers: tuple[Layer, ...], tree: Tree) -> jax.Array:
+    """(layers, inputs): each input's weights summed over a layer's units, and 0 for inputs that it lacks."""
+    most = max(layer.fan_in for layer in layers)
+    return jnp.stack([jnp.pad(kernel.sum(1), (0, most - len(kernel))) for kernel in matrices(layers, tree)])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Moments:
+    """Running summaries by Welford's method, in (rank + 3) copies of the weights however many snapshots there are.
+
+    The mean is kept as an `offset` from the starting weights, since float32 would lose small steps beside them.
+    """
+
+    taken: jax.Array
+    origin: Tree
+    offset: Tree
+    squares: Tree
+    recent: Tree
+    layer_products: jax.Array
+    layers: tuple[Layer, ...] = field(metadata={"static": True})
+
+    @classmethod
+    def start(cls, params: Tree, rank: int = 20) -> Self:
+        """Empty summaries that keep the last `rank` deviations from the running mean."""
+        if rank < 2:
+            raise SkipjaxError(f"rank is {rank}; keep at least 2 deviations")
+        layers = find_layers(params).layers
+        origin = jax.tree.map(lambda w: jnp.array(w, jnp.promote_types(w.dtype, jnp.float32)), params)
+        offset, squares = (jax.tree.map(jnp.zeros_like, origin) for _ in range(2))
+        recent = jax.tree.map(lambda w: jnp.zeros((rank, *w.shape), w.dtype), origin)
+        products = jnp.zeros((len(layers),) * 2, jnp.result_type(*jax.tree.leaves(origin)))
+        return cls(jnp.zeros((), jnp.int32), origin, offset, squares, recent, products, layers)
+
+    def _add(self, params: Tree) -> Self:
+        kept = (self.taken / (self.taken + 1)).astype(self.layer_products.dtype)
+        step = jax.tree.map(lambda w, origin, offset: (w - origin) - offset, params, self.origin, self.offset)
+        sums = _input_sums(self.layers, step)
+        return replace(
+            self,
+            taken=self.taken + 1,
+            offset=jax.tree.map(lambda offset, d: offset + d / (self.taken + 1), self.offset, step),
+            squares=jax.tree.map(lambda total, d: total + kept * d * d, self.squares, step),
+            recent=jax.tree.map(lambda ring, d: ring.at[self.taken % len(ring)].set(kept * d), self.recent, step),
+            layer_products=self.layer_products + kept * jnp.matmul(sums, sums.T, precision=HIGHEST),
+        )
+
+    def record(self, params: Tree, when: ArrayLike = True) -> Self:
+        """Add a snapshot if `when` is true."""
+        return jax.lax.cond(when, self._add, lambda _: self, params)
+
+    def diagonal(self, floor: float = 1e-12) -> Diagonal:
+        """Each weight's sample mean and deviation. One that never moved gets the deviation `floor`."""
+        degrees = jnp.where(self.taken > 1, self.taken - 1, jnp.nan)
+        std = jax.tree.map(lambda squares: jnp.maximum(jnp.sqrt(squares / degrees), floor), self.squares)
+        return Diagonal(jax.tree.map(jnp.add, self.origin, self.offset), std)
+
+    def swag(self, floor: float = 1e-12) -> LowRank:
+        """SWAG's covariance, diag(variance) / 2 + D^T D / 2(K - 1), from the last K deviations D."""
+        diagonal = self.diagonal(floor)
+        factors = jax.tree.map(lambda ring: ring / jnp.sqrt(2 * (jnp.minimum(self.taken, len(ring)) - 1)), self.recent)
+        return LowRank(diagonal.mean, jax.tree.map(lambda std: std / 2**0.5, diagonal.std), factors)
+
+    def layer_correlation(self) -> jax.Array:
+        """The R of a `CrossLayer` posterior, estimated from the snapshots.
+
+        Entry (l, s) is the mean correlation of two weights, one of each layer, that read the same input, each pair
+        weighted by the product of its deviations. It is 0 where no such pair moved.
+        """
+        reach = _input_sums(self.layers, jax.tree.map(jnp.sqrt, self.squares))
+        itself = jnp.diag(_input_sums(self.layers, self.squares).sum(1))
+        most = jnp.matmul(reach, reach.T, precision=HIGHEST) - itself
+        paired = ~(most <= 1e-5 * itself)
+        return jnp.where(paired, (self.layer_products - itself) / jnp.where(paired, most, 1), 0)

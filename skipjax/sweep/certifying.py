@@ -1,0 +1,168 @@
+"""Running a certificate study, and the folder that it fills."""
+
+import dataclasses
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from filelock import FileLock
+
+from skipjax import __version__
+from skipjax.bounds import Prior, certify, fit_posterior, held_out_bound
+from skipjax.bounds.risk import Progress, count_errors
+from skipjax.data.dataset import Dataset, Split
+from skipjax.errors import SkipjaxError
+from skipjax.imports import source_digest
+from skipjax.posterior import CrossLayer, WithinLayer
+from skipjax.posterior.gaussian import like
+from skipjax.report.certificates import certificate_page
+from skipjax.store.files import TEMPORARY, DamagedError, read_record, write_arrays, write_bytes, write_record
+from skipjax.sweep.certificate_study import MAX_CERTIFICATES, CertificateStudy
+from skipjax.sweep.priors import Classifier, divide, make_prior
+from skipjax.training.placement import profile
+from skipjax.training.steps import Task
+
+FORMAT = 1
+_MARKER, _LOCK = "certificate-study.json", "certificate.lock"
+
+
+def _identity(study: CertificateStudy, data: Dataset) -> dict[str, Any]:
+    """All that decides the certificates. Defaults are left out, so that a new setting disowns no folder."""
+    settings = study.model_dump(mode="json", exclude_defaults=True, exclude={"name", "data"})
+    source = source_digest(study.model.name) if study.model.is_custom else None
+    return {"settings": settings, "examples": data.digest, "augment": data.augment, "source": source}
+
+
+def _check_folder(out: Path, identity: dict[str, Any]) -> None:
+    if not (out / _MARKER).exists():
+        held = (
+            [path for path in out.iterdir() if path.name != _LOCK and path.suffix != TEMPORARY] if out.is_dir() else []
+        )
+        if held or out.is_file():
+            raise SkipjaxError(f"{out} holds something else; choose a new or empty folder with --out")
+        return
+    try:
+        earlier = json.loads((out / _MARKER).read_bytes())
+        newer, same = earlier["format"] > FORMAT, earlier.get("identity") == identity
+    except (ValueError, KeyError, TypeError):
+        raise SkipjaxError(f"{out / _MARKER} is damaged; choose another folder with --out") from None
+    if newer:
+        raise SkipjaxError(f"{out} has format {earlier['format']}, newer than this skipjax reads; upgrade skipjax")
+    if not same:
+        raise SkipjaxError(
+            f"{out} holds certificates for other settings or data; choose another folder with --out, "
+            "and if you will report the better study, count both in prior.tried"
+        )
+
+
+def _stored(path: Path) -> dict[str, Any] | None:
+    try:
+        return read_record(path) if path.with_suffix(".safetensors").exists() else None
+    except DamagedError:
+        return None
+
+
+def _held_out(classifier: Classifier, prior: Prior, unseen: Split, test: Split, delta: float) -> dict[str, float]:
+    """The plain bound on the prior's mean, which as one fixed network needs no PAC-Bayes."""
+    errors = count_errors(classifier, prior.mean, *unseen)
+    return {
+        "bound": held_out_bound(errors, len(unseen.y), delta / prior.choices),
+        "error": errors / len(unseen.y),
+        "test_error": count_errors(classifier, prior.mean, *test) / len(test.y),
+    }
+
+
+def _certify_family(
+    study: CertificateStudy,
+    family: str,
+    start: tuple[Classifier, Prior],
+    splits: tuple[Split, Split],
+    attempts: int,
+    progress: Progress,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """One certificate's record, and the arrays that define the classifier it is about."""
+    (classifier, prior), (unseen, test) = start, splits
+    shared: dict[str, Any] = {"delta": study.delta, "form": study.bound, "seed": study.seed, "progress": progress}
+    fitting = study.posterior.model_dump(include={"steps", "batch_size"}) | {"learning_rate": study.rate}
+    posterior, prior = fit_posterior(
+        classifier, prior, unseen, family=family, tune_std=study.prior.tuned, **fitting, **shared
+    )
+    drawing = study.monte_carlo.model_dump()
+    certificate = certify(classifier, posterior, prior, unseen, attempts=attempts, test=test, **drawing, **shared)
+    record = dataclasses.asdict(certificate) | {"statement": certificate.statement, "family": family}
+    arrays = {
+        "mean": posterior.mean,
+        "std": jax.tree.map(np.sqrt, posterior.variance()),
+        "prior_mean": prior.mean,
+        "prior_std": like(prior.std, prior.mean),
+        "frozen": classifier.stats,
+        "scaling": {"mean": classifier.task.data.mean, "std": classifier.task.data.std},
+    }
+    if isinstance(posterior, CrossLayer | WithinLayer):
+        arrays["R"] = posterior.R if isinstance(posterior, CrossLayer) else np.diag(posterior.rho)
+        record |= {"R": np.asarray(arrays["R"]).tolist(), "kl_of_correlation": -float(posterior.log_volume()) / 2}
+    return record, arrays
+
+
+def certify_study(
+    study: CertificateStudy | str | Path, out: str | Path, *, progress: Progress | None = None
+) -> dict[str, Any]:
+    """Make whichever of a study's certificates `out` lacks, and write certificate.json and report.html there.
+
+    Returns what certificate.json holds: the tightest certificate's fields, and all of them under "certificates".
+    `progress` is called with a stage's name, its steps done and its steps in all.
+    """
+    study, out = study if isinstance(study, CertificateStudy) else CertificateStudy.from_toml(study), Path(out)
+    if str(study._folder) not in sys.path:
+        sys.path.append(str(study._folder))
+    graphs, families = study.model.topologies(study.topologies), study.posterior.families
+    count = len(graphs) * len(families)
+    if count > MAX_CERTIFICATES:
+        raise SkipjaxError(f"the study has {count:,} certificates, over the limit of {MAX_CERTIFICATES:,}; split it up")
+    path = study.data.path and str(study._folder / Path(study.data.path).expanduser())
+    data = study.data.model_copy(update={"path": path}).load()
+    own, unseen = divide(data, study.prior.share, study.seed)
+    tasks = [Task(study.model.build(data.classes, graph), own, study.training) for graph in graphs]
+    profile(tasks[0])
+    identity = _identity(study, data)
+    _check_folder(out, identity)
+    out.mkdir(parents=True, exist_ok=True)
+    rows: list[dict[str, Any]] = []
+
+    def staged(stage: str, done: int, steps: int) -> None:
+        if progress:
+            progress(f"{len(rows) + 1}/{count} {stage}" if count > 1 else stage, done, steps)
+
+    with FileLock(out / _LOCK):
+        _check_folder(out, identity)
+        write_bytes(out / _MARKER, json.dumps({"format": FORMAT, "identity": identity}).encode())
+        (out / "posteriors").mkdir(exist_ok=True)
+        for graph, task in zip(graphs, tasks, strict=True):
+            start = None
+            for family in families:
+                file = out / "posteriors" / f"{len(rows)}.safetensors"
+                if (row := _stored(file.with_suffix(".json"))) is None:
+                    # Whoever reads the table picks its best row, so each row pays for every prior and every estimate.
+                    start = start or make_prior(study, task, study.prior.tried * len(graphs), staged)
+                    row, arrays = _certify_family(
+                        study, family, start, (unseen, data.test), study.prior.tried * count, staged
+                    )
+                    row |= {
+                        "topology": "none" if graph is None else graph.name,
+                        "held_out": _held_out(*start, unseen, data.test, study.delta) if study.prior.share else None,
+                        "weights": file.relative_to(out).as_posix(),
+                        "weights_sha256": write_arrays(file, arrays),
+                    }
+                    write_record(file.with_suffix(".json"), row)
+                rows.append(row)
+        result = {"format": FORMAT, "skipjax": __version__, "name": study.name} | min(
+            rows, key=lambda row: row["bound"]
+        )
+        result |= {"data": data.description, "prior_examples": len(data.train.y) - len(unseen.y)}
+        result |= {"certificates": rows, "study": study.model_dump(mode="json", exclude_unset=True)}
+        write_bytes(out / "report.html", certificate_page(result).encode())
+        write_bytes(out / "certificate.json", json.dumps(result, indent=2).encode())
+    return result
