@@ -12,6 +12,7 @@ from jax import Array, lax
 
 _ROWS_IN_CACHE = 4096
 _VECTOR_LANES = 16
+_TINY_IMAGE_PIXELS = 64
 
 
 def convolve(x: Array, kernel: Array, stride: int = 1) -> Array:
@@ -53,19 +54,33 @@ def _fold(kernel: Array, pixels: int) -> Array:
     return jnp.einsum("bstj,ijcu->ibsctu", reads, kernel).reshape(3, 3, pixels * channels, pixels * units)
 
 
+def _row_neighbours(x: Array) -> Array:
+    """Each pixel's channels beside its left and right neighbours', a row for each pixel."""
+    wide = jnp.pad(x, ((0, 0), (0, 0), (1, 1), (0, 0)))
+    return jnp.concatenate([wide[:, :, j : j + x.shape[2]] for j in range(3)], axis=-1).reshape(-1, 3 * x.shape[3])
+
+
+def _forward(x: Array, kernel: Array) -> Array:
+    """XLA's kernel is several times slower on tiny images than one product and a sum over its three rows."""
+    batch, height, width, channels = x.shape
+    if height * width > _TINY_IMAGE_PIXELS:
+        return convolve(x, kernel)
+    by_row = _row_neighbours(x) @ kernel.transpose(1, 2, 0, 3).reshape(3 * channels, -1)
+    tall = jnp.pad(by_row.reshape(batch, height, width, 3, -1), ((0, 0), (1, 1), (0, 0), (0, 0), (0, 0)))
+    return tall[:, :-2, :, 0] + tall[:, 1:-1, :, 1] + tall[:, 2:, :, 2]
+
+
 @jax.custom_vjp
 def _convolve3x3(x: Array, kernel: Array) -> Array:
-    return convolve(x, kernel)
+    return _forward(x, kernel)
 
 
 def _tap_products(x: Array, cotangent: Array) -> Array:
     """All nine taps in one product: three shifts of x along rows against three shifts of the cotangent down columns."""
-    _, height, width, _ = x.shape
-    wide = jnp.pad(x, ((0, 0), (0, 0), (1, 1), (0, 0)))
+    height = x.shape[1]
     tall = jnp.pad(cotangent, ((0, 0), (1, 1), (0, 0), (0, 0)))
-    left = jnp.concatenate([wide[:, :, j : j + width] for j in range(3)], axis=-1)
     right = jnp.concatenate([tall[:, 2 - i : 2 - i + height] for i in range(3)], axis=-1)
-    return left.reshape(-1, left.shape[-1]).T @ right.reshape(-1, right.shape[-1])
+    return _row_neighbours(x).T @ right.reshape(-1, right.shape[-1])
 
 
 def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
@@ -82,7 +97,7 @@ def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Arra
         products, _ = lax.scan(lambda total, chunk: (total + _tap_products(*chunk), None), zero, chunks)
     # The barrier keeps XLA from folding the flip into a convolution of another layout, which it runs slowly.
     flipped = lax.optimization_barrier(kernel[::-1, ::-1].transpose(0, 1, 3, 2))
-    return convolve(cotangent, flipped), products.reshape(3, channels, 3, units).transpose(2, 0, 1, 3)
+    return _forward(cotangent, flipped), products.reshape(3, channels, 3, units).transpose(2, 0, 1, 3)
 
 
-_convolve3x3.defvjp(lambda x, kernel: (convolve(x, kernel), (x, kernel)), _backward)
+_convolve3x3.defvjp(lambda x, kernel: (_forward(x, kernel), (x, kernel)), _backward)

@@ -11,6 +11,7 @@ from jax import Array
 from jax.nn.initializers import Initializer
 
 from skipjax.models.convolution import convolve, convolve_for_training
+from skipjax.models.dense import multiply_for_training
 
 Init = Literal["uniform", "he"]
 
@@ -39,7 +40,14 @@ class Parts:
 
     def dense(self, x: Array, units: int) -> Array:
         kernel_init, bias_init = _initializers(self._init, x.shape[-1])
-        return nn.Dense(units, kernel_init=kernel_init, bias_init=bias_init, name=next(self._layers))(x)
+        apply = multiply_for_training if self._train else jnp.matmul
+        return nn.Dense(
+            units,
+            kernel_init=kernel_init,
+            bias_init=bias_init,
+            dot_general=lambda inputs, kernel, *_, **__: apply(inputs, kernel),
+            name=next(self._layers),
+        )(x)
 
     def conv(self, x: Array, units: int, size: int = 3, stride: int = 1, bias: bool = True) -> Array:
         kernel_init, bias_init = _initializers(self._init, size * size * x.shape[-1])

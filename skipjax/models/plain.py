@@ -46,10 +46,11 @@ class VGG(nn.Module):
         parts = Parts(self.initializer, train)
         x = pad_to(x, 32)
         for count, units in zip(self.convolutions, self.channels, strict=True):
-            for _ in range(count):
+            for layer in range(1, count + 1):
                 x = parts.conv(x, units)
-                x = nn.relu(parts.batch_norm(x) if self.batch_norm else x)
-            x = max_pool(x)
+                x = parts.batch_norm(x) if self.batch_norm else x
+                # Pooling commutes with ReLU, and leaves it a quarter of the work.
+                x = nn.relu(max_pool(x) if layer == count else x)
         if self.grid:
             rows, columns = (_averaging(side, self.grid).astype(x.dtype) for side in x.shape[1:3])
             x = jnp.einsum("bhwc,ih,jw->bijc", x, rows, columns)

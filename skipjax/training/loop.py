@@ -87,11 +87,10 @@ def outcomes(trainer: Trainer, progress: Progress, runs: int) -> list[Outcome]:
     """
     state = jax.device_get(progress.state)
     seeds = state.seed[:runs].tolist()
-    init = jax.device_get(trainer.start(seeds, None if state.gates is None else state.gates[:runs]).variables)
 
     def outcome(row: int) -> Outcome:
         history = {name: values[:, row] for name, values in progress.history.items()}
-        first, final = jax.tree.map(lambda array: array[row], (init, state.variables))
+        first, final = trainer.initial(seeds[row]).variables, jax.tree.map(lambda array: array[row], state.variables)
         metrics = _metrics(history, trainer.task.recipe.tail_epochs) if np.isfinite(history["train_loss"][-1]) else {}
         ceiling = _BLOWN_UP * max(history["train_loss"][0], math.log(trainer.task.data.classes))
         finite = all(np.isfinite(array).all() for array in jax.tree.leaves(final))

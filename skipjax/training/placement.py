@@ -18,7 +18,7 @@ from skipjax.errors import SkipjaxError
 from skipjax.layers import find_layers
 from skipjax.training.steps import Task
 
-_CPU_CACHE_BYTES = 2 * 2**20
+_CPU_CACHE_BYTES = 2**20
 _CPU_MOST_RUNS = 8
 _MEMORY_SHARE = 0.6
 _NHWC = (0, 3, 1, 2)

@@ -38,7 +38,9 @@ class Trainer:
         self.task, self.scan = task, scan
         self._mesh = Mesh(np.array(devices or jax.local_devices()[:1]), ("runs",))
         self._splits = jax.device_put(task.data.splits, NamedSharding(self._mesh, PartitionSpec()))
-        self._start = self.over_runs(lambda _, seed, gates: task.start(seed, gates))
+        # Optimising the random generators takes far longer than running them once.
+        unoptimised = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else None
+        self._start = jax.jit(task.start, compiler_options=unoptimised)
         self._score = self.over_runs(lambda split, state: task.score(state, split))
         self._correlations = self.over_runs(lambda _, state: _layer_correlations(state.variables))
         self._advancer = functools.cache(self._compile_advance)
@@ -70,8 +72,14 @@ class Trainer:
 
         return jax.device_put(jax.tree.map(filled, runs), NamedSharding(self._mesh, PartitionSpec("runs")))
 
+    def initial(self, seed: int) -> State:
+        """One run's first state, on the host. It is drawn alone, so it is the same in any batch."""
+        return jax.device_get(self._start(np.uint32(seed), None))
+
     def start(self, seeds: Sequence[int], gates: np.ndarray | None = None) -> State:
-        return self._start(None, *self.place((np.array(seeds, np.uint32), gates)))
+        states = {seed: self.initial(seed) for seed in set(seeds)}
+        stacked = jax.tree.map(lambda *rows: np.stack(rows), *(states[seed] for seed in seeds))
+        return self.place(stacked._replace(gates=gates))
 
     def score(self, state: State) -> dict[str, np.ndarray]:
         """Each run's loss and error on every split, under names such as "test_error"."""
