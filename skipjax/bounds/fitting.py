@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from skipjax.bounds.certificate import MONTE_CARLO_SHARE, Prior
@@ -108,7 +109,7 @@ def fit_posterior(
         for step in range(first, min(steps, first + _STEPS_PER_ROUND)):
             free, state, seen = advance(free, state, given, x, y, step, weight)
             history.append(seen)
-        risk, kl = (float(value) for value in sum(jax.device_get(history)) / len(history))
+        risk, kl = np.mean(jax.device_get(history), axis=0).tolist()
         if not math.isfinite(kl):
             raise SkipjaxError(f"the posterior diverged within {step + 1:,} steps; lower its learning_rate")
         weight = _kl_weight(form, risk, max(kl, 0) + overhead, len(y))

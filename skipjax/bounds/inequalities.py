@@ -36,7 +36,7 @@ def _pinsker(rate: float, budget: float) -> float:
     return round_up(rate + math.sqrt(budget / 2))
 
 
-# name: (bound from the empirical risk and the budget, budget from KL - log delta and n, multiple of delta that is proved)
+# name: (the bound from risk and budget, the budget from KL - log delta and n, the multiple of delta that is proved)
 FORMS: dict[str, tuple[Callable[[float, float], float], Callable[[float, int], float], int]] = {
     "kl": (kl_inverse, lambda cost, n: (cost + math.log(2 * math.sqrt(n))) / n, 1),
     "mcallester": (_pinsker, lambda cost, n: (cost + math.log(2 * math.sqrt(n))) / n, 1),
@@ -91,7 +91,7 @@ def monte_carlo_bound(rates: np.ndarray, delta: float) -> float:
 
 
 def held_out_bound(errors: int, examples: int, delta: float) -> float:
-    """Clopper and Pearson's bound for one fixed classifier: the p at which P(Binomial(examples, p) <= errors) = delta."""
+    """Clopper and Pearson's bound for one fixed classifier: the p with P(Binomial(examples, p) <= errors) = delta."""
     if not (0 <= errors <= examples and 0 < delta < 1):
         raise SkipjaxError(f"{errors} errors in {examples} at delta {delta} is impossible; check the counts and delta")
     if errors == examples:

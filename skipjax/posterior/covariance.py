@@ -86,8 +86,9 @@ def flat_positions(params: Tree) -> Tree:
     """`params` with each weight replaced by its place in a snapshot."""
     leaves, structure = jax.tree.flatten(params)
     ends = np.cumsum([np.size(leaf) for leaf in leaves])
-    return structure.unflatten(
-        [np.arange(end - np.size(leaf), end).reshape(np.shape(leaf)) for leaf, end in zip(leaves, ends, strict=True)]
+    return jax.tree.unflatten(
+        structure,
+        [np.arange(end - np.size(leaf), end).reshape(np.shape(leaf)) for leaf, end in zip(leaves, ends, strict=True)],
     )
 
 

@@ -53,13 +53,13 @@ class Kronecker(Posterior):
         leaves = [s * e for s, e in zip(jax.tree.leaves(like(self.std, self.mean)), z, strict=True)]
         for block in self.blocks:
             block.scatter(_sandwich(block.inputs, block.scales * block.gather(z), block.units), leaves)
-        return structure.unflatten(leaves)
+        return jax.tree.unflatten(structure, leaves)
 
     def variance(self) -> Tree:
         leaves, structure = jax.tree.flatten(Diagonal(self.mean, self.std).variance())
         for block in self.blocks:
             block.scatter(block.variance(), leaves)
-        return structure.unflatten(leaves)
+        return jax.tree.unflatten(structure, leaves)
 
     def log_volume(self) -> jax.Array:
         # The bases' determinants are 1 up to rounding; counting them keeps the value right for the stored numbers.

@@ -69,7 +69,7 @@ def _tapped(
     """The logits with `nudges` added to the layers' outputs, and each layer's input rows and output."""
     import flax.linen as nn
 
-    calls: dict[Path, tuple[Any, jax.Array, jax.Array]] = {}
+    calls: dict[Path, tuple[Any, Any, jax.Array]] = {}
 
     def tap(call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], context: Any) -> Any:
         module, output = context.module, call(*args, **kwargs)
@@ -146,14 +146,12 @@ def kronecker_laplace(
         raise SkipjaxError(f"prior_std is {prior_std} and examples {examples}; give positive values")
     params = variables["params"]
     leaves, structure = jax.tree.flatten(params)
-    places, blocks = structure.unflatten(range(len(leaves))), []
+    places, blocks = jax.tree.unflatten(structure, range(len(leaves))), []
     for path, factors in kronecker_factors(model, variables, x, **arguments).items():
         (a, inputs), (g, units) = np.linalg.eigh(factors.inputs), np.linalg.eigh(factors.units)
         precision = (examples or len(x)) * np.outer(a.clip(0), g.clip(0)) + prior_std**-2
         own = _at(places, path)
         arrays = tuple(jax.tree.leaves([own["kernel"], own.get("bias")]))
-        inputs, units, scales = (
-            jnp.asarray(part, leaves[arrays[0]].dtype) for part in (inputs, units, precision**-0.5)
-        )
-        blocks.append(KroneckerBlock(inputs, units, scales, arrays))
+        parts = [jnp.asarray(part, leaves[arrays[0]].dtype) for part in (inputs, units, precision**-0.5)]
+        blocks.append(KroneckerBlock(parts[0], parts[1], parts[2], arrays))
     return Kronecker(params, prior_std, tuple(blocks))

@@ -75,7 +75,7 @@ def comparison(result: Record) -> Table:
         for row in rows
     ]
     caption = (
-        "The PAC-Bayes bounds all hold together. Differences are in points, and above 0 the diagonal posterior is tighter. "
+        "The PAC-Bayes bounds all hold together. Differences are in points; above 0, diagonal is tighter. "
         "Cosine posteriors take R from their mean weights; learnt ones choose it to minimise the bound."
     )
     return Table("certificates", header + ["held-out bound"] * bool(result["held_out"]), cells, caption)

@@ -43,8 +43,8 @@ def _diagnostics(cells: Cells) -> Table:
         for label, records in cells
     ]
     caption = (
-        "Means over the runs, on principal components of the snapshots less their rolling mean. The tests see the chain "
-        "thinned by its slowest component, and need 20 snapshots of it. A Gaussian gives about 5% and 0.38. Leading "
+        "Means over the runs, on principal components of the snapshots less their rolling mean. The tests see the "
+        "chain thinned by its slowest component, and need 20 snapshots. A Gaussian gives about 5% and 0.38. Leading "
         "components mix many weights, so passing is weak evidence that the weights themselves are Gaussian."
     )
     if any(record["sketched"] for _, records in cells for record in records):
@@ -87,7 +87,7 @@ def _matrices(runs: list[Run], store: Store, source: str) -> Plot:
     firsts = [next(group) for _, group in itertools.groupby(runs, lambda run: run.cell["id"])]
     drawn, columns = firsts[:MOST_DRAWN], min(2, len(firsts))
     rows = -(-len(drawn) // columns)
-    figure = Figure(figsize=(4.4 * columns + 0.8, 4.1 * rows), layout="constrained")
+    figure = Figure(figsize=(4.4 * columns + 0.8, 4.1 * rows), layout="compressed")
     for place, run in enumerate(drawn, 1):
         record, axes = run.result["posterior"], figure.add_subplot(rows, columns, place)
         image = _draw_matrix(axes, store.arrays(run.name, "posterior")[source], record["modules"])
@@ -119,7 +119,7 @@ def _volumes(cells: Cells, source: str) -> Table:
 
 
 def _entries(records: list[dict[str, Any]], pairing: str, source: str) -> np.ndarray:
-    """Rows of (run, is within a layer, cosine, chance, mean |correlation|, mean correlation) for R's defined entries."""
+    """(run, is within a layer, cosine, chance, mean |correlation|, mean correlation) for each defined entry of R."""
     rows = []
     for run, record in enumerate(records):
         parts = (
@@ -166,8 +166,8 @@ def _agreement(records: list[dict[str, Any]], sources: list[str]) -> list[Table 
         "Kendall's tau",
     ]
     caption = (
-        "Each entry of R beside the posterior's correlation between the same layers' weights that read one input, which "
-        "is what R stands for. Tau is against the mean |correlation|, with a 95% interval over runs."
+        "Each entry of R beside the posterior's correlation between the same layers' weights that read one input, "
+        "which is what R stands for. Tau is against the mean |correlation|, with a 95% interval over runs."
     )
     return [Table("posterior-agreement", header, rows, caption), Plot("posterior-agreement", figure)]
 
@@ -180,6 +180,7 @@ def _fit(cells: Cells, sources: list[str]) -> Table:
             _mean((record[source]["explained"] for record in records), ".2%"),
             _spread((record[source]["unit_pairs"] for record in records), "+.2f"),
             _spread((record[source].get("against_snapshots") for record in records), "+.2f"),
+            _spread((record[source].get("precision_against_snapshots") for record in records), "+.2f"),
             _spread((record[source].get("kronecker_log_volume") for record in records), ".0f"),
         ]
         for label, records in cells
@@ -192,12 +193,14 @@ def _fit(cells: Cells, sources: list[str]) -> Table:
         "explained by any R",
         "unit pairs' tau",
         "against snapshots",
+        "its precision against snapshots",
         "Kronecker log volume",
     ]
     caption = (
         "Explained: the share of the kernels' squared correlation that the best R accounts for. Unit pairs: Kendall's "
         "tau between two units' signed cosine and their weights' mean correlation. Against snapshots: Pearson's r of "
-        "the two full matrices. The last column is for all weights under the Kronecker-factored Laplace posterior."
+        "the two full matrices at unit diagonal; snapshots that follow the precision rather than the covariance show "
+        "gradient noise, not a posterior. The last column is the Kronecker-factored posterior's, over all weights."
     )
     return Table("posterior-structure", header, rows, caption)
 

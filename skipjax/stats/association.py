@@ -80,7 +80,7 @@ def label_codes(labels: Labels, rows: int) -> np.ndarray:
 def _complete(groups: Labels | None, *columns: ArrayLike) -> tuple[list[np.ndarray], np.ndarray, int]:
     """The rows that are finite throughout, their groups, and how many were dropped."""
     arrays = columns_of(*columns)
-    keep = np.isfinite(arrays).all(0)
+    keep = np.logical_and.reduce(np.isfinite(arrays))
     labels = np.arange(len(keep)) if groups is None else label_codes(groups, len(keep))
     return [array[keep] for array in arrays], codes(labels[keep]), int((~keep).sum())
 

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,16 @@ from skipjax.imports import source_digest
 from skipjax.posterior import CrossLayer, WithinLayer
 from skipjax.posterior.gaussian import like
 from skipjax.report.certificates import certificate_page
-from skipjax.store.files import TEMPORARY, DamagedError, read_record, write_arrays, write_bytes, write_record
+from skipjax.store.files import (
+    TEMPORARY,
+    DamagedError,
+    checked_bytes,
+    read_arrays,
+    read_record,
+    write_arrays,
+    write_bytes,
+    write_record,
+)
 from skipjax.sweep.certificate_study import MAX_CERTIFICATES, CertificateStudy
 from skipjax.sweep.priors import Classifier, divide, make_prior
 from skipjax.training.placement import profile
@@ -58,11 +68,14 @@ def _check_folder(out: Path, identity: dict[str, Any]) -> None:
         )
 
 
-def _stored(path: Path) -> dict[str, Any] | None:
+def _stored(weights: Path) -> dict[str, Any] | None:
+    """A finished certificate's record, unless it or its weights are missing or damaged."""
     try:
-        return read_record(path) if path.with_suffix(".safetensors").exists() else None
+        row = read_record(weights.with_suffix(".json"))
+        checked_bytes(weights, row["weights_sha256"])
     except DamagedError:
         return None
+    return row
 
 
 def _held_out(classifier: Classifier, prior: Prior, unseen: Split, test: Split, delta: float) -> dict[str, float]:
@@ -86,7 +99,9 @@ def _certify_family(
     """One certificate's record, and the arrays that define the classifier it is about."""
     (classifier, prior), (unseen, test) = start, splits
     shared: dict[str, Any] = {"delta": study.delta, "form": study.bound, "seed": study.seed, "progress": progress}
-    fitting = study.posterior.model_dump(include={"steps", "batch_size"}) | {"learning_rate": study.rate}
+    fitting: dict[str, Any] = study.posterior.model_dump(include={"steps", "batch_size"}) | {
+        "learning_rate": study.rate
+    }
     posterior, prior = fit_posterior(
         classifier, prior, unseen, family=family, tune_std=study.prior.tuned, **fitting, **shared
     )
@@ -105,6 +120,26 @@ def _certify_family(
         arrays["R"] = posterior.R if isinstance(posterior, CrossLayer) else np.diag(posterior.rho)
         record |= {"R": np.asarray(arrays["R"]).tolist(), "kl_of_correlation": -float(posterior.log_volume()) / 2}
     return record, arrays
+
+
+def _certify_topology(
+    study: CertificateStudy, task: Task, splits: tuple[Split, Split], files: list[Path], priors: int, progress: Progress
+) -> Iterator[dict[str, Any]]:
+    """The record of each family's certificate, from its file or made now."""
+    rows, start, centre = [_stored(file) for file in files], None, None
+    for file, row in zip(files, rows, strict=True):
+        if row and not centre:
+            # One prior is paid for, and training again on other hardware could give a second.
+            arrays = read_arrays(file, row["weights_sha256"])
+            centre = {"params": arrays["prior_mean"], **arrays.get("frozen", {})}
+    for family, file, row in zip(study.posterior.families, files, rows, strict=True):
+        if row is None:
+            start = start or make_prior(study, task, priors, progress, centre)
+            row, arrays = _certify_family(study, family, start, splits, priors * len(files), progress)
+            row["held_out"] = _held_out(*start, *splits, study.delta) if study.prior.share else None
+            row |= {"weights": f"{file.parent.name}/{file.name}", "weights_sha256": write_arrays(file, arrays)}
+            write_record(file.with_suffix(".json"), row)
+        yield row
 
 
 def certify_study(
@@ -140,27 +175,14 @@ def certify_study(
         _check_folder(out, identity)
         write_bytes(out / _MARKER, json.dumps({"format": FORMAT, "identity": identity}).encode())
         (out / "posteriors").mkdir(exist_ok=True)
+        # Whoever reads the table picks its best row, so each row pays for every prior and every estimate.
+        priors = study.prior.tried * len(graphs)
         for graph, task in zip(graphs, tasks, strict=True):
-            start = None
-            for family in families:
-                file = out / "posteriors" / f"{len(rows)}.safetensors"
-                if (row := _stored(file.with_suffix(".json"))) is None:
-                    # Whoever reads the table picks its best row, so each row pays for every prior and every estimate.
-                    start = start or make_prior(study, task, study.prior.tried * len(graphs), staged)
-                    row, arrays = _certify_family(
-                        study, family, start, (unseen, data.test), study.prior.tried * count, staged
-                    )
-                    row |= {
-                        "topology": "none" if graph is None else graph.name,
-                        "held_out": _held_out(*start, unseen, data.test, study.delta) if study.prior.share else None,
-                        "weights": file.relative_to(out).as_posix(),
-                        "weights_sha256": write_arrays(file, arrays),
-                    }
-                    write_record(file.with_suffix(".json"), row)
-                rows.append(row)
-        result = {"format": FORMAT, "skipjax": __version__, "name": study.name} | min(
-            rows, key=lambda row: row["bound"]
-        )
+            files = [out / "posteriors" / f"{len(rows) + k}.safetensors" for k in range(len(families))]
+            for row in _certify_topology(study, task, (unseen, data.test), files, priors, staged):
+                rows.append(row | {"topology": "none" if graph is None else graph.name})
+        tightest = min(rows, key=lambda row: row["bound"])
+        result = {"format": FORMAT, "skipjax": __version__, "name": study.name} | tightest
         result |= {"data": data.description, "prior_examples": len(data.train.y) - len(unseen.y)}
         result |= {"certificates": rows, "study": study.model_dump(mode="json", exclude_unset=True)}
         write_bytes(out / "report.html", certificate_page(result).encode())

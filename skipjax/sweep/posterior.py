@@ -93,13 +93,15 @@ def _laplace(spec: PosteriorSpec, task: Task, state: State, sampled: FullCorrela
     curvature = gauss_newton(lambda w, x: task.logits({"params": w, **state.stats}, x, state.gates), state.params, x)
     # Rounding leaves eigenvalues a little below 0, which n times over could outweigh the prior.
     values, vectors = np.linalg.eigh(curvature)
-    covariance = (vectors / (examples * values.clip(0) + spec.prior_std**-2)) @ vectors.T
-    dense = sampled._replace(matrix=to_correlation(covariance)[np.ix_(sampled.kept, sampled.kept)])
+    stiffness, vectors = examples * values.clip(0) + spec.prior_std**-2, vectors[sampled.kept]
+    dense = sampled._replace(matrix=to_correlation(vectors / stiffness @ vectors.T))
+    precision = to_correlation(vectors * stiffness @ vectors.T)
     mode = call_arguments(task.model, False, state.gates)
     factored = kronecker_laplace(task.model, state.variables, x, prior_std=spec.prior_std, examples=examples, **mode)
     upper = np.triu_indices(len(sampled.kept), 1)
     return _summary(dense, state.params) | {
         "against_snapshots": np.corrcoef(dense.matrix[upper], sampled.matrix[upper])[0, 1],
+        "precision_against_snapshots": np.corrcoef(precision[upper], sampled.matrix[upper])[0, 1],
         "kronecker_log_volume": float(jax.jit(type(factored).log_volume)(factored)),
     }, dense.matrix
 

@@ -60,7 +60,9 @@ def _deviations(params: Any, scale: float) -> Any:
     """scale / sqrt(fan-in) for each kernel, and the smallest of those for every other array."""
     kernels = {layer.array: scale * layer.fan_in**-0.5 for layer in find_layers(params).layers}
     leaves = sorted(flatten(params), key=lambda leaf: leaf.position)
-    return jax.tree.structure(params).unflatten([kernels.get(leaf.name, min(kernels.values())) for leaf in leaves])
+    return jax.tree.unflatten(
+        jax.tree.structure(params), [kernels.get(leaf.name, min(kernels.values())) for leaf in leaves]
+    )
 
 
 def _trained(task: Task, seed: int, progress: Progress) -> dict[str, Any]:
@@ -74,11 +76,12 @@ def _trained(task: Task, seed: int, progress: Progress) -> dict[str, Any]:
     return outcome.final
 
 
-def make_prior(study: CertificateStudy, task: Task, choices: int, progress: Progress) -> tuple[Classifier, Prior]:
-    """Centre a prior on the last weights of training on the task's data, or on the initial ones."""
-    if study.prior.share:
-        stats = dict(_trained(task, study.seed, progress))
-    else:
-        stats = jax.jit(task.start)(jnp.uint32(study.seed), None).variables
+def make_prior(
+    study: CertificateStudy, task: Task, choices: int, progress: Progress, centre: dict[str, Any] | None = None
+) -> tuple[Classifier, Prior]:
+    """Centre a prior on stored variables, the last ones of training on the task's data, or the initial ones."""
+    if centre is None and study.prior.share:
+        centre = _trained(task, study.seed, progress)
+    stats = dict(centre or jax.jit(task.start)(jnp.uint32(study.seed), None).variables)
     params = stats.pop("params")
     return Classifier(task, stats), Prior(params, _deviations(params, study.prior.scale), choices)

@@ -61,6 +61,13 @@ def test_a_study_stores_certificates_that_can_be_checked_from_its_files(certify,
 
     again = certify(STUDY)
     assert (again.out, again.err) == (outcome.out, "")
+    (out / "posteriors" / "0.safetensors").write_bytes(b"cut short")
+    mended = certify(STUDY)
+    assert mended.out == outcome.out and mended.err.split("\n") == [
+        "1/2 fitting the posterior",
+        "1/2 drawing weights",
+        "",
+    ]
     other = certify(STUDY.replace("steps = 60", "steps = 61"))
     assert other.code == 1 and "other settings" in other.err
     assert json.loads((out / "certificate.json").read_text()) == result

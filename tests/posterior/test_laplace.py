@@ -57,7 +57,7 @@ def test_for_one_example_at_one_position_the_posterior_is_the_dense_one_in_each_
 
 
 def test_a_convolutions_factors_are_its_patches_and_its_outputs_curvature():
-    variables, x, apply = network(Strided(), 5, 4, 4, 2)
+    variables, x, _ = network(Strided(), 5, 4, 4, 2)
     factors, params = kronecker_factors(Strided(), variables, x), variables["params"]
     patches = np.c_[x.reshape(5, 2, 2, 2, 2, 2).transpose(0, 1, 3, 2, 4, 5).reshape(20, 8), np.ones(20)]
     z = np.tanh(patches @ np.vstack([params["Conv_0"]["kernel"].reshape(8, 2), params["Conv_0"]["bias"]])).reshape(5, 8)
