@@ -4,6 +4,7 @@ import ast
 import contextlib
 import json
 import pickle
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -102,7 +103,8 @@ def _torch(path: Path, zipped: bool) -> Arrays:
     except ImportError as error:
         raise SkipjaxError(f"{path} is a PyTorch file or a pickle; to read it, pip install 'skipjax[torch]'") from error
     try:
-        return _from_tree(path, torch.load(path, map_location="cpu", weights_only=True, mmap=zipped))
+        with warnings.catch_warnings(action="ignore"):  # its remarks on pickle protocols would bury the message below
+            return _from_tree(path, torch.load(path, map_location="cpu", weights_only=True, mmap=zipped))
     except pickle.UnpicklingError as error:
         raise SkipjaxError(
             f"{path} is a pickle of more than PyTorch weights, and loading it could run code; "
@@ -139,7 +141,7 @@ def read_file(path: Path) -> Arrays:
             return _zip(path)
         if start[:1] == b"\x80" and len(start) > 1:
             return _torch(path, zipped=False)
-        if len(start) > 1 and (0x80 < start[0] < 0x90 and 0xA0 < start[1] < 0xDB or start[0] in (0xDE, 0xDF)):
+        if len(start) > 1 and ((0x80 < start[0] < 0x90 and 0xA0 < start[1] < 0xDB) or start[0] in (0xDE, 0xDF)):
             return _msgpack(path)
     if start.startswith(b"version https://git-lfs"):
         raise SkipjaxError(f"{path} is a Git LFS pointer, not the weights; run git lfs pull")
@@ -158,15 +160,17 @@ def read_orbax(folder: Path) -> Arrays:
         store = tensorstore.KvStore.open({"driver": "file", "path": f"{folder.resolve()}/"}).result()
         if (folder / "manifest.ocdbt").exists():
             store = tensorstore.KvStore.open({"driver": "ocdbt", "base": store.spec()}).result()
+        spec = {
+            "driver": "zarr3" if metadata.get("use_zarr3") else "zarr",
+            # Where Orbax wrote every chunk, a missing one is damage and must not be read as zeros.
+            "fill_missing_data_reads": not metadata.get("store_array_data_equal_to_fill_value"),
+        }
         arrays = {}
         for key, entry in metadata["tree_metadata"].items():
             value = entry["value_metadata"]
             if value["skip_deserialize"] or value["value_type"] == "string":
                 continue
             parts = [str(part) for part in ast.literal_eval(key)]
-            driver = "zarr3" if metadata.get("use_zarr3") else "zarr"
-            array = tensorstore.open(
-                {"driver": driver, "kvstore": (store / ".".join(parts)).spec()}, read=True
-            ).result()
+            array = tensorstore.open(spec | {"kvstore": (store / ".".join(parts)).spec()}, read=True).result()
             arrays["/".join(parts)] = FileArray(folder, array.shape, array.dtype.name, array.__array__)
     return arrays

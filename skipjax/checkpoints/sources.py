@@ -117,16 +117,21 @@ def _download(name: str) -> Path:
 def open_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
     """Open a weights file, a model or Orbax folder, or a Hugging Face model (`owner/name` or `owner/name@revision`).
 
-    A folder of Orbax steps gives the latest. `source::prefix` takes only the arrays under that prefix.
+    A local path wins over a model of that name, unless it is written `hf://owner/name`. A folder of Orbax steps gives
+    the latest. `source::prefix` takes only the arrays under that prefix.
     """
     name, _, prefix = os.fspath(source).partition("::")
     path = Path(name).expanduser()
-    if name and path.exists():
+    if name.startswith("hf://"):
+        tree, path = _folder(_download(name.removeprefix("hf://")))
+    elif name and path.exists():
         tree, path = _folder(path) if path.is_dir() else _file(path)
     elif re.fullmatch(r"\w[\w.-]*/[\w.-]+(@\S+)?", name) and not (name.endswith(_ENDINGS) or path.parent.exists()):
         tree, path = _folder(_download(name))
     else:
-        raise SkipjaxError(f"there is no file or folder {name!r}; give a path, or a Hugging Face model as owner/name")
+        raise SkipjaxError(
+            f"there is no file or folder {name!r}; give a path, or a Hugging Face model as hf://owner/name"
+        )
     # NNX saves each array inside a box with the one field `value`.
     if tree and all(key.endswith("/value") for key, array in tree.items() if len(array.shape) > 1):
         tree = {key.removesuffix("/value"): array for key, array in tree.items()}

@@ -1,6 +1,7 @@
 """`skipjax measure`: the measures of checkpoints."""
 
 import csv
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
@@ -120,6 +121,7 @@ def measure(
     split: Annotated[list[str] | None, _patterns("Cut a fused projection into layers.", "PATTERN=COUNT")] = None,
     groups: Annotated[list[str] | None, _patterns("The groups of a convolution.", "PATTERN=COUNT")] = None,
     order: Annotated[list[str] | None, _patterns("The layers from input to output.")] = None,
+    untied: Annotated[bool, typer.Option("--untied", help="Count arrays with equal values apart.")] = False,
 ) -> None:
     """Measure the weight correlations and norms of any checkpoint."""
     from skipjax.checkpoints import open_checkpoint
@@ -142,6 +144,7 @@ def measure(
         split=_table("split", split, int),
         groups=_table("groups", groups, int),
         order=order or (),
+        untied=untied,
     )
     settings: dict[str, Any] = {
         "pairing": pairing,
@@ -150,6 +153,8 @@ def measure(
         "cap": cap,
         "image_size": image_size,
     }
+    if any(":" in name for name in extra or ()):
+        sys.path.append(str(Path.cwd()))
     starts = [open_checkpoint(source).tree for source in init or ()] or [None]
     opened, networks = [open_checkpoint(source) for source in checkpoints], []
     for position, (source, checkpoint) in enumerate(zip(checkpoints, opened, strict=True)):

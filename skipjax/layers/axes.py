@@ -120,8 +120,8 @@ def _outputs_last(leaf: Leaf, family: Family) -> list[str]:
         # With a bias of one axis, the only other reading is an attention output, which its name would have told.
         if square or f"{rank - 2}d" in leaf.module or (bias is not None and "general" not in leaf.module):
             prefer(convolutions[0])
-    if attends and len(readings) > 1 and rank == 3 and _stacked(leaf, family) is None:
-        prefer(heads_out, heads_in) if stack in readings and len(readings) == 2 else None
+    if attends and readings in ([stack, heads_out], [stack, heads_in]) and rank == 3:
+        readings.remove(stack)  # nothing showed a stack, and an attention kernel usually has a head axis
     return readings
 
 
@@ -140,7 +140,7 @@ def _outputs_first(leaf: Leaf, family: Family) -> list[str]:
 def _higher_rank(leaf: Leaf, family: Family) -> list[str]:
     if "kernel" in leaf.last or leaf.last == "w":
         return _outputs_last(leaf, family)
-    if len(leaf.shape) == 4:
+    if len(leaf.shape) == 4 and "." not in leaf.name:
         # A small square window at one end, and none at the other, settles a convolution under any name.
         first, last = (a == b and a <= 7 for a, b in (leaf.shape[:2], leaf.shape[2:]))
         if first and not last and min(leaf.shape[2:]) > 1 and leaf.shape[3] > 7:
@@ -179,7 +179,8 @@ def _matrices(matrices: Sequence[Leaf], family: Family) -> dict[str, list[str]]:
             shown = {"io" if rows < columns else "oi" for rows, columns in widening}
         elif not shown and not any("." in leaf.name for leaf in members):  # dotted names are PyTorch's
             shown = _chained(members)
-        usual = {"io"} if word == "w" else {"oi"} if re.search(r"weight(?!s)", word) else {"io", "oi"}
+        haiku = all(leaf.last == "w" for leaf in members)
+        usual = {"io"} if haiku else {"oi"} if re.search(r"weight(?!s)", word) else {"io", "oi"}
         for leaf in members:
             if len(readings[leaf.name]) == 2:
                 readings[leaf.name] = sorted(shown or usual)

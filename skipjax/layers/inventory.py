@@ -171,7 +171,7 @@ def find_layers(tree: Any, layout: Layout | None = None) -> Inventory:
     skipped = {leaf.name: entry for leaf in leaves if (entry := _classify(leaf, family, layout))}
     # Embeddings come first, so an output head tied to one counts as that embedding, whether or not a file repeats it.
     trainable = [leaf for leaf in leaves if leaf.name not in skipped or skipped[leaf.name].trainable]
-    ties = find_ties(sorted(trainable, key=lambda leaf: leaf.name not in skipped), family)
+    ties = {} if layout.untied else find_ties(sorted(trainable, key=lambda leaf: leaf.name not in skipped), family)
     for leaf in trainable:
         if leaf.name in ties:
             skipped[leaf.name] = Skipped(leaf.name, leaf.shape, f"tied to {ties[leaf.name]}", False, ties[leaf.name])

@@ -31,6 +31,7 @@ class Layout:
         groups: the number of groups of a convolution.
         order: the layers from input to output. Those that match one pattern stay in natural order, and neighbouring
             patterns that hold a `#` repeat for each number.
+        untied: count every array, even one that shares memory with another or, in a file, has the same values.
     """
 
     include: Sequence[str] = ()
@@ -39,6 +40,7 @@ class Layout:
     split: Mapping[str, int] = field(default_factory=dict)
     groups: Mapping[str, int] = field(default_factory=dict)
     order: Sequence[str] = ()
+    untied: bool = False
 
     def __post_init__(self) -> None:
         for setting in ("include", "exclude", "order"):
@@ -56,7 +58,7 @@ class Layout:
 
     def __hash__(self) -> int:
         tables = (frozenset(table.items()) for table in (self.axes, self.split, self.groups))
-        return hash((self.include, self.exclude, self.order, *tables))
+        return hash((self.include, self.exclude, self.order, self.untied, *tables))
 
 
 def match(pattern: str, name: str) -> re.Match[str] | None:

@@ -10,7 +10,9 @@ from skipjax.layers.leaves import Leaf
 _OPTIMISER = re.compile(r"opt|optim|opt_?states?|(.*_)?optimi[sz]ers?(_.*)?|(lr_)?schedulers?(_.*)?")
 _AVERAGED = re.compile(r"(.*_)?ema(_.*)?")
 _STATISTIC = re.compile(r"(running_|moving_)?(mean|var|variance|std)|num_batches_tracked")
-_BUFFER = re.compile(r"(.*_)?(mask|masks|masked_bias|inv_freq|freqs|freqs_cis|cached|coords_table|anchors)|tril|pe")
+_BUFFER = re.compile(
+    r"(.*_)?(mask|masks|masked_bias|final_logits_bias|inv_freq|freqs|freqs_cis|cached|coords_table|anchors)|tril|pe"
+)
 _EMBEDDING = re.compile(r"embed(?!.*(_out|proj|linear|dense))|(^|_)emb($|_)|^(wte|wpe|shared)$|relative_attention_bias")
 _TABLE = re.compile(r"embed|(^|_)(emb|pos|cls)($|_)|tokens?$|_table$|^(wte|wpe)$")
 _BIAS = re.compile(r"b_?\d*|b_[a-z]+|(.*_)?bias(es)?(_.*|\d*)")

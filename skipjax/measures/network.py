@@ -74,7 +74,9 @@ class Network:
         return self._memo[function]
 
     def check(self) -> None:
-        """Refuse a wrong layout, pairing or init before any long computation."""
+        """Refuse a wrong layout, pairing, cap or init before any long computation."""
+        if self.cap is not None and host.holds(self.cap) and not self.cap > 0:
+            raise SkipjaxError(f"the cap {self.cap} is not positive; give one such as 50000, or none")
         _ = self.plan, self.init is None or self.initial_arrays
 
     @cached_property

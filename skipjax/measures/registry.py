@@ -1,7 +1,6 @@
 """Measures by name, the user's own included."""
 
 import inspect
-import pkgutil
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,6 +8,7 @@ import jax
 import numpy as np
 
 from skipjax.errors import SkipjaxError, suggest
+from skipjax.imports import import_object
 from skipjax.layers import Layout
 from skipjax.layers.leaves import load, widen
 from skipjax.measures.catalogue import CATALOGUE, Measure
@@ -74,12 +74,7 @@ def resolve(name: Name) -> Measure:
         return CATALOGUE[name]
     if ":" not in name:
         raise SkipjaxError(f"unknown measure {name!r}; {suggest(name, CATALOGUE)}")
-    try:
-        function = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise SkipjaxError(
-            f"cannot import the measure {name!r} ({error}); write module:function, with the module's folder on PYTHONPATH"
-        ) from error
+    function = import_object(name)
     if not callable(function):
         raise SkipjaxError(f"the measure {name!r} is not a function; write module:function")
     return _own(name, function)

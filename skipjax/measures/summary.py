@@ -62,6 +62,8 @@ def _warnings(network: Network, measures: dict[str, float], layers: list[dict[st
         ],
     }
     warnings = [text.format(_some(names)) for text, names in findings.items() if names]
+    if tied := [entry.name for entry in network.inventory.skipped if entry.tied_to]:
+        warnings.append(f"counted once, as repeats of other arrays: {_some(tied)}; --untied counts them apart")
     if measures["shrinkage"] < 1:
         warnings.append(
             f"no Gaussian has this R, so gwc_term and cross_term use its off-diagonal entries x {measures['shrinkage']:.4g}"

@@ -1,0 +1,118 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from skipjax.measures import summary
+
+CASES = Path(__file__).parents[1] / "measures" / "cases"
+CNN = CASES / "small_cnn.npz"
+EXPECTED = json.loads((CASES / "expected.json").read_text())
+
+
+def as_json(cli, *arguments):
+    outcome = cli("measure", *arguments, "--json")
+    assert outcome.code == 0, outcome.err
+    return json.loads(outcome.out)
+
+
+def saved(path, **changes):
+    arrays = {name.removeprefix("final/"): array for name, array in np.load(CNN).items() if name.startswith("final/")}
+    np.savez(path, **arrays | changes)
+    return path
+
+
+def test_json_has_the_measures_the_layers_and_what_was_skipped(cli, tmp_path):
+    final = saved(tmp_path / "final.npz", step=np.array(3))
+    result = as_json(
+        cli, final, "--init", f"{CNN}::init", "--pairing", "flow", "--measure", "log_pon", "--image-size", 4
+    )
+    expected = dict(EXPECTED["small_cnn"]["flow"])
+    np.testing.assert_allclose(result["R"], expected.pop("R"), rtol=1e-5)
+    assert {name: result["measures"][name] for name in expected} == pytest.approx(expected, rel=1e-4)
+    assert result["measures"]["log_pon"] > result["measures"]["log_psn"]
+    first = result["layers"][0]
+    assert (first["name"], first["units"], first["fan_in"], round(first["chance"], 4)) == ("layer_0", 4, 18, 0.2734)
+    assert [(entry["name"], entry["reason"]) for entry in result["skipped"]] == [("step", "not floating point")]
+    assert "x 0.9476" in result["warnings"][0]
+    assert result["sampled"] is None
+
+
+def test_the_table_and_the_figures(cli, tmp_path):
+    path = saved(tmp_path / "a.npz", **{"[red]$\\x$/kernel": np.eye(2), "layer_0/bias": np.ones(4)})
+    outcome = cli("measure", path, "--skipped", "--plot", tmp_path / "figures", "--measure", "power_law_alpha")
+    rows = [line.split() for line in outcome.out.splitlines()]
+    assert ["layer_0", "ttio", "4", "18", "0.2059", "0.2734"] in [row[:6] for row in rows]
+    assert ["layer_0/bias", "(4,)", "bias"] in rows
+    assert "[red]$\\x$" in outcome.out
+    assert {file.name: file.read_bytes()[1:4] for file in (tmp_path / "figures").iterdir()} == {
+        "R.png": b"PNG",
+        "filters.png": b"PNG",
+    }
+
+
+def test_several_checkpoints_give_one_table(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sources = [saved(Path("=a.npz")), f"{CNN}::init"]
+    outcome = cli("measure", *sources, "--init", sources[1], "--csv", "table.csv")
+    assert ["pb", "2.08146", "0"] in [line.split() for line in outcome.out.splitlines()]
+    rows = list(csv.DictReader(Path("table.csv").read_text().splitlines()))
+    assert [(row["checkpoint"], round(float(row["pb"]), 4)) for row in rows] == [("'=a.npz", 2.0815), (sources[1], 0)]
+    assert [entry["checkpoint"] for entry in as_json(cli, *sources)["checkpoints"]] == list(map(str, sources))
+
+
+def test_a_nan_weight_is_flagged(cli, tmp_path):
+    path = saved(tmp_path / "a.npz", **{"layer_4/kernel": np.full((4, 3), np.nan), "layer_0/bias": np.full(4, np.inf)})
+    outcome = cli("measure", path, "--json")
+    assert "NaN or infinite values in layer_4, layer_0/bias" in outcome.err
+    assert [name for name, value in json.loads(outcome.out)["measures"].items() if value is not None] == ["parameters"]
+
+
+def test_a_costly_model_is_sampled_and_says_so(cli, monkeypatch):
+    monkeypatch.setattr(summary, "EXACT_UP_TO", 1)
+    monkeypatch.setattr(summary, "SAMPLE", 16)
+    source, exact = f"{CASES}/trained_mlp.npz::final", EXPECTED["trained_mlp"]["inputs"]
+    result = as_json(cli, source)
+    assert result["warnings"] == ["R is estimated from 16 draws of 16 units per layer (seed 0)"]
+    for name in ("wc", "gwc_term"):
+        assert (
+            0
+            < abs(result["measures"][name] - exact[name])
+            < 4 * result["sampled"]["standard_errors"][name]
+            < exact[name] / 5
+        )
+    assert as_json(cli, source, "--exact")["sampled"] is None
+
+
+def test_layout_flags(cli):
+    flags = ["--include", "final", "--exclude", "*_0", "--axes", "*_4=oi", "--split", "*_3=2", "--groups", "*_1=2"]
+    layers = as_json(cli, CNN, *flags, "--order", "*_4", "--order", "*")["layers"]
+    assert [(layer["name"][-4:], layer["units"]) for layer in layers] == [
+        ("er_4", 4),
+        ("er_1", 4),
+        ("er_2", 4),
+        ("3[0]", 2),
+        ("3[1]", 2),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--init", f"{CASES}/trained_mlp.npz::init"], "in init"),
+        (["--init", CNN, "--init", CNN], "2 --init for 1"),
+        (["--axes", "layer_0"], "write PATTERN=AXES"),
+        (["--split", "layer_0=two"], "write PATTERN=COUNT"),
+        (["--measure", "margin"], "runs the network"),
+        (["--pairing", "flwo"], "did you mean 'flow'"),
+        (["--sample", 8, "--exact"], "contradict"),
+        (["--cap", -1], "cap"),
+        (["--csv", "weights.npz"], "ending in .csv"),
+    ],
+)
+def test_bad_input_gets_one_line(cli, arguments, message):
+    outcome = cli("measure", f"{CNN}::final", *arguments)
+    assert (outcome.code, outcome.out, outcome.err.count("\n")) == (1, "", 1)
+    assert message in outcome.err
