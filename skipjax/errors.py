@@ -15,3 +15,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     choices = list(known)
     nearest = difflib.get_close_matches(name, choices, n=1)
     return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote in one of ours."""
+    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"

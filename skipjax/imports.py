@@ -18,7 +18,7 @@ def import_object(path: str) -> Any:
         return getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, SyntaxError, TypeError, ValueError) as error:
         raise SkipjaxError(
-            f"cannot import {path!r} ({error}); write it as 'module:name', with the module installed or beside the study"
+            f"cannot import {path!r} ({error}); write 'module:name', with the module installed or beside the study"
         ) from None
 
 

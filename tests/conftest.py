@@ -1,4 +1,6 @@
+import os
 import sys
+import tempfile
 from typing import NamedTuple
 
 import pytest
@@ -8,6 +10,18 @@ from skipjax.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Tests and the processes that they start share compiled programs, and leave the user's cache alone."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        cache = tempfile.TemporaryDirectory()
+        config.add_cleanup(cache.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
+        os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**32)
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+    # On a GPU, each process would otherwise take most of the memory for itself.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 class Outcome(NamedTuple):

@@ -1,24 +1,26 @@
-"""The command line: arguments, progress and messages."""
+"""The command line: arguments, progress and messages. Each command imports what it needs only when it runs."""
 
-import importlib.util
 import sys
+from typing import Annotated
 
 import typer
 
-from skipjax.cli.output import warn
+from skipjax import __version__
+from skipjax.cli import certify, measure, rank, report, status, sweep
+from skipjax.cli.output import say, warn
 from skipjax.errors import SkipjaxError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _command in (sweep.sweep, report.report, status.status, measure.measure, rank.rank, certify.certify):
+    app.command()(_command)
 
 
-@app.callback()
-def _skipjax() -> None:
+@app.callback(invoke_without_command=True)
+def _skipjax(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
     """Skip connections, weight correlation and generalisation."""
-
-
-for _name in ("sweep", "report", "status", "measure", "rank", "certify"):
-    if importlib.util.find_spec(f"skipjax.cli.{_name}"):
-        app.command()(getattr(importlib.import_module(f"skipjax.cli.{_name}"), _name))
+    if version:
+        say(f"skipjax {__version__}")
+        raise typer.Exit
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from skipjax.report.contents import Report
 
 _LOGGED_STEPS = 10
+_CACHE_BYTES = 2**30
 
 
 def use_compilation_cache() -> None:
@@ -23,6 +24,7 @@ def use_compilation_cache() -> None:
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("skipjax") / "compiled"))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 

@@ -45,7 +45,8 @@ def sweep(
         if slurm:
             jobs = submit(ArrayJob(settings, out.absolute(), command, use_compilation_cache))
             say(
-                f"Submitted {len(jobs)} jobs as {jobs[0].partition('_')[0]}. Follow them with: skipjax status {shlex.quote(str(out))}"
+                f"Submitted {len(jobs)} jobs as {jobs[0].partition('_')[0]}. "
+                f"Follow them with: skipjax status {shlex.quote(str(out))}"
             )
             return
         # A polite kill saves the batches in progress, as Ctrl-C does.

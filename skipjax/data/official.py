@@ -77,7 +77,7 @@ def _read_idx_set(name: str, files: list[Path], origin: str, users_folder: Path 
     cut_down = users_folder is not None and (len(arrays[0]), len(arrays[2])) != _IDX_COUNTS
     for archive, file, same in zip(archives, files, official, strict=True):
         if not same and not cut_down:
-            raise damaged(archive, file, f"its content is not {name}'s")
+            raise damaged(archive, file, f"its content is not {name}'s, which data.name asks for")
     for index in (0, 2):
         if len(arrays[index]) != len(arrays[index + 1]) or arrays[index + 1].max(initial=0) > 9:
             raise damaged(archives[index + 1], files[index + 1], "it does not give each image a label from 0 to 9")

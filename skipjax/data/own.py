@@ -9,7 +9,7 @@ from PIL import Image
 
 from skipjax.data.dataset import Split
 from skipjax.data.images import decode, hold_out, refuse_if_huge, resize, stack
-from skipjax.errors import SkipjaxError
+from skipjax.errors import SkipjaxError, first_line
 
 MAX_CLASSES = 100_000
 _ARRAYS = ("x_train", "y_train", "x_test", "y_test")
@@ -118,9 +118,8 @@ def read_tfds(name: str, folder: Path | None, side: int | None) -> tuple[Split, 
         sources = [builder.as_data_source(split=split) for split in ["train", *held[:1]]]
     except Exception as error:
         # tensorflow-datasets raises many kinds, from its own code and from each set's builder.
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise SkipjaxError(
-            f"cannot read tfds:{name} ({cause}); name an image classification set, and prepare it with "
+            f"cannot read tfds:{name} ({first_line(error)}); name an image classification set, and prepare it with "
             f"`tfds build {name} --file_format=array_record` under data.path or $TFDS_DATA_DIR"
         ) from None
 

@@ -15,7 +15,7 @@ _VECTOR_LANES = 16
 _TINY_IMAGE_PIXELS = 64
 
 
-def convolve(x: Array, kernel: Array, stride: int = 1) -> Array:
+def plain_convolution(x: Array, kernel: Array, stride: int = 1) -> Array:
     """Convolve NHWC images with an HWIO kernel of odd size, padded by half its size on every side."""
     pad = kernel.shape[0] // 2
     return lax.conv_general_dilated(
@@ -23,15 +23,16 @@ def convolve(x: Array, kernel: Array, stride: int = 1) -> Array:
     )
 
 
-def convolve_for_training(x: Array, kernel: Array, stride: int = 1) -> Array:
-    """The same function as `convolve`. On CPU it has fast reverse-mode gradients and no forward mode."""
+def convolve(x: Array, kernel: Array, stride: int = 1, train: bool = False) -> Array:
+    """The same function as `plain_convolution`. With `train`, on CPU, it has fast gradients and no forward mode."""
     if jax.default_backend() != "cpu":
-        return convolve(x, kernel, stride)
+        return plain_convolution(x, kernel, stride)
     if stride > 1 or kernel.shape[0] != 3:
         return _by_patches(x, kernel, stride)
     batch, height, width, channels = x.shape
     pixels = int(np.gcd(width, max(1, _VECTOR_LANES // kernel.shape[3])))
-    folded = _convolve3x3(x.reshape(batch, height, width // pixels, pixels * channels), _fold(kernel, pixels))
+    apply = _convolve3x3 if train else _forward
+    folded = apply(x.reshape(batch, height, width // pixels, pixels * channels), _fold(kernel, pixels))
     return folded.reshape(batch, height, width, -1)
 
 
@@ -64,7 +65,7 @@ def _forward(x: Array, kernel: Array) -> Array:
     """XLA's kernel is several times slower on tiny images than one product and a sum over its three rows."""
     batch, height, width, channels = x.shape
     if height * width > _TINY_IMAGE_PIXELS:
-        return convolve(x, kernel)
+        return plain_convolution(x, kernel)
     by_row = _row_neighbours(x) @ kernel.transpose(1, 2, 0, 3).reshape(3 * channels, -1)
     tall = jnp.pad(by_row.reshape(batch, height, width, 3, -1), ((0, 0), (1, 1), (0, 0), (0, 0), (0, 0)))
     return tall[:, :-2, :, 0] + tall[:, 1:-1, :, 1] + tall[:, 2:, :, 2]

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import Initializer
 
-from skipjax.models.convolution import convolve, convolve_for_training
+from skipjax.models.convolution import convolve
 from skipjax.models.dense import multiply_for_training
 
 Init = Literal["uniform", "he"]
@@ -51,14 +51,13 @@ class Parts:
 
     def conv(self, x: Array, units: int, size: int = 3, stride: int = 1, bias: bool = True) -> Array:
         kernel_init, bias_init = _initializers(self._init, size * size * x.shape[-1])
-        apply = convolve_for_training if self._train else convolve
         return nn.Conv(
             units,
             (size, size),
             use_bias=bias,
             kernel_init=kernel_init,
             bias_init=bias_init,
-            conv_general_dilated=lambda images, kernel, *_, **__: apply(images, kernel, stride),
+            conv_general_dilated=lambda images, kernel, *_, **__: convolve(images, kernel, stride, self._train),
             name=next(self._layers),
         )(x)
 

@@ -30,7 +30,7 @@ class Report:
     """The findings of a study's finished runs."""
 
     def __init__(self, results: Results) -> None:
-        self._results, self._manifest = results, results._manifest
+        self.results, self._manifest = results, results._manifest
         self._cells = by_cell(results)
         self._trained = [cell for cell in self._cells if cell.runs]
         self._runs, self._names = ok_runs(results), measure_names(results)
@@ -46,13 +46,14 @@ class Report:
         for cell in self._trained:
             gap, accuracy = cell.metric("gap"), 1 - cell.metric("test_error").value
             facts.append(
-                f"{cell.label} has test accuracy {accuracy:.1%} and loss gap {interval(gap.value, gap.low, gap.high, '.3f')}"
+                f"{cell.label} has test accuracy {accuracy:.1%} "
+                f"and loss gap {interval(gap.value, gap.low, gap.high, '.3f')}"
             )
         return f"{'; '.join(facts)}. Ranking measures takes at least {FEWEST_CELLS} configurations."
 
     @cached_property
     def warnings(self) -> list[str]:
-        runs, shrinkage = self._results._runs, self._runs["shrinkage"]
+        runs, shrinkage = self.results._runs, self._runs["shrinkage"]
         planned = len(self._manifest["cells"]) * len(self._manifest["seeds"])
         diverged = [run for run in runs if not run.ok]
         guessing = [
@@ -64,7 +65,7 @@ class Report:
         found = [
             len(runs) < planned
             and f"Only {len(runs)} of {planned} runs are finished; run the sweep again for the rest.",
-            *(f"Run {name} is damaged ({why}) and is left out." for name, why in self._results._damaged.items()),
+            *(f"Run {name} is damaged ({why}) and is left out." for name, why in self.results._damaged.items()),
             diverged and f"{len(diverged)} of {len(runs)} runs diverged and are left out: {_named(diverged)}.",
             guessing and f"{len(guessing)} runs stayed at chance, so their small gaps mean little: {_named(guessing)}.",
             (shrinkage < 1).any()
@@ -78,9 +79,9 @@ class Report:
     def _ranking_sections(self, ranking: Ranking) -> list[Section]:
         text = (
             "A measure predicts the gap when it rises with it: tau is 1 if it puts every pair in the right order, 0 if "
-            "it is no better than a coin, and -1 if it has them all backwards. Two yardsticks stand beside the measures: "
-            "simply counting the skips, and predicting the gap in half of the seeds from the other half, which shows "
-            "how much of the order is more than seed noise."
+            "it is no better than a coin, and -1 if it has them all backwards. Two yardsticks stand beside the "
+            "measures: simply counting the skips, and predicting the gap in half of the seeds from the other half, "
+            "which shows how much of the order is more than seed noise."
         )
         blocks: list[str | Table | Plot] = [text, ranking.table("ranking")]
         if not ranking.measures:
@@ -106,7 +107,7 @@ class Report:
         return Section("Training", plots)
 
     def _filter_maps(self, cell: CellRuns) -> dict[str, np.ndarray]:
-        weights = self._results.weights(cell.runs[0].name)
+        weights = self.results.weights(cell.runs[0].name)
         layers = measures.find_layers(weights).layers
         return {
             layer.name: np.asarray(measures.filter_correlations(layer.kernel(weights)))
@@ -122,7 +123,7 @@ class Report:
         )
 
     def _provenance(self) -> Section:
-        segments = [segment for run in self._results._runs for segment in run.result["execution"]]
+        segments = [segment for run in self.results._runs for segment in run.result["execution"]]
         described = {
             "command": [self._manifest["command"]],
             "data": [cell["data"] for cell in self._manifest["cells"]],
@@ -160,12 +161,12 @@ class Report:
             sections.append(self._training_section())
         if self._trained and self._manifest["study"]["filter_heatmaps"]:
             sections.append(self._filter_section())
-        analysed = [run for run in self._results._runs if "posterior" in run.result]
-        return [*sections, *posterior.sections(analysed, self._results._store), self._provenance()]
+        analysed = [run for run in self.results._runs if "posterior" in run.result]
+        return [*sections, *posterior.sections(analysed, self.results._store), self._provenance()]
 
     def write(self, export_to: Path | None = None) -> None:
         """Write results.csv and report.html in the study's folder and, if asked, each table and figure elsewhere."""
-        root, table = self._results._store.root, to_csv(self._results.table).encode()
+        root, table = self.results._store.root, to_csv(self.results.table).encode()
         write_bytes(root / "results.csv", table)
         page = render(f"skipjax: {self._manifest['name']}", self.finding, self.sections, self.warnings)
         write_bytes(root / "report.html", page.encode())

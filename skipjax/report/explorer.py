@@ -37,9 +37,9 @@ def _curves(cell: CellRuns) -> dict[str, Any]:
 def section(cells: list[CellRuns], keys: dict[str, str]) -> Section:
     """`keys` are the measures to give a column, with the keys of their stored values."""
     matrices = [{pairing: found for pairing in _PAIRINGS if (found := cell.correlation(pairing))} for cell in cells]
-    excesses = np.concatenate(
-        [[0.01], *((R / chance - 1).ravel() for entry in matrices for R, chance in entry.values())]
-    )
+    # The entries between layers set the scale: the first layer's own correlation would drown them.
+    between = [(R / chance - 1)[np.triu_indices(len(R), 1)] for entry in matrices for R, chance in entry.values()]
+    excesses = np.concatenate([[0.01], *between])
     reach = max(0.01, float(np.nanquantile(np.abs(excesses), 0.95)))
 
     def row(cell: CellRuns, correlations: dict[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, Any]:

@@ -86,7 +86,7 @@ def curves_figure(cells: list[CellRuns]) -> Figure:
         Line2D([], [], linestyle="--", color="0.3" if few else COLOURS[1]),
     ]
     loss.legend(keys, ["test", "train"], fontsize=8, frameon=False)
-    if 1 < len(cells) and few:
+    if len(cells) > 1 and few:
         labels = [literal(cell.label) for cell in cells]
         figure.legend(correlation.lines, labels, loc="outside lower center", ncols=3, fontsize=8, frameon=False)
     return figure

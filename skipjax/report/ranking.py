@@ -79,7 +79,10 @@ class Ranking:
         if math.isfinite(self.halves.value):
             tau = interval(self.halves.value, self.halves.low, self.halves.high)
             rows.append([SEED_HALVES, tau, *[""] * 5, str(self.halves.n)])
-        caption = f"Against the {GAP_NAMES[self.gap]}, over means of seeds. Brackets: 95% bootstrap intervals over {self.unit}."
+        caption = (
+            f"Against the {GAP_NAMES[self.gap]}, over means of seeds. "
+            f"Brackets: 95% bootstrap intervals over {self.unit}."
+        )
         if self.undefined:
             caption += " Not ranked: " + "; ".join(f"{name} ({why})" for name, why in self.undefined.items()) + "."
         return Table(name, ["measure", "Kendall tau", "p", "Spearman", "p", "dCor", "p", "n"], rows, caption)

@@ -1,5 +1,6 @@
 """Files that are whole or absent, and that show when they are damaged."""
 
+import errno
 import hashlib
 import json
 import math
@@ -18,6 +19,10 @@ TEMPORARY = ".partial"
 
 class DamagedError(Exception):
     """A stored file is missing or is not what was written."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def digest(value: Any) -> str:

@@ -75,7 +75,7 @@ class Store:
         return (self.run_folder(run) / "result.json").exists()
 
     def write_run(self, run: str, result: Mapping[str, Any], arrays: Mapping[str, Mapping[str, Any]]) -> None:
-        """Store each tree of `arrays` as NAME.safetensors, then the result, whose presence marks the run as finished."""
+        """Store each tree of `arrays` as NAME.safetensors, then the result, which marks the run as finished."""
         folder = self.run_folder(run)
         with self.lock(f"runs-{run[:2]}"):
             if self.has(run):
@@ -111,4 +111,6 @@ class Store:
             return {}
 
     def write_measures(self, run: str, measures: Mapping[str, Any]) -> None:
+        for leftover in self.run_folder(run).glob(f"*{files.TEMPORARY}"):
+            leftover.unlink()
         files.write_record(self.run_folder(run) / "measures.json", measures)

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 
 import jax
 
@@ -9,7 +10,6 @@ from skipjax.store.batches import Batch, stored_batches
 from skipjax.store.folder import Store
 from skipjax.sweep.jobs import Jobs
 from skipjax.training.placement import Profile, workers
-from skipjax.training.steps import Task
 
 
 def current_request(jobs: Jobs) -> str:
@@ -33,7 +33,7 @@ def standing_batches(store: Store, jobs: Jobs) -> list[Batch]:
     return sorted(standing, key=lambda batch: position[batch.runs[0]])
 
 
-def plan(store: Store, jobs: Jobs, profiles: dict[Task, Profile], processes: int) -> list[Batch]:
+def plan(store: Store, jobs: Jobs, cost_of: Callable[[str], Profile], processes: int) -> list[Batch]:
     """Batches for every unfinished run: the standing ones, then new ones. Call it with the store locked."""
     execution, batches = jobs.study.execution, standing_batches(store, jobs)
     covered = {run for batch in batches for run in batch.runs}
@@ -42,7 +42,7 @@ def plan(store: Store, jobs: Jobs, profiles: dict[Task, Profile], processes: int
         if run not in covered and not store.has(run):
             groups[job.shared if execution.graph == "data" else job.task].append(run)
     for runs in groups.values():
-        cost = profiles[jobs.runs[runs[0]][0].shared]
+        cost = cost_of(runs[0])
         size = execution.runs_per_batch
         if size is None:
             most = cost.runs_per_device() * jax.local_device_count()

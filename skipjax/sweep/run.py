@@ -1,11 +1,11 @@
 """Running a study from start to report."""
 
-import errno
 from collections.abc import Callable
 from pathlib import Path
 
 from skipjax.errors import SkipjaxError
 from skipjax.report.contents import Report
+from skipjax.store.files import is_disk_full
 from skipjax.store.results import Results
 from skipjax.sweep.session import Session
 from skipjax.sweep.study import Study
@@ -18,12 +18,14 @@ def complete(session: Session, on_progress: Callable[[float], None], processes: 
     try:
         session.work(on_progress, processes)
         with session.store.lock():
+            # Another version of the study may have run here in the meantime.
+            session.store.write_manifest(session.manifest)
             report = Report(Results(session.store.root))
             if not session.unfinished():
                 report.write()
         return report
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if not is_disk_full(error):
             raise
         raise SkipjaxError(
             f"cannot write to {session.store.root} ({error.strerror}); free some space and run the same command again, "
@@ -38,5 +40,4 @@ def sweep(study: Study | str | Path, out: str | Path, *, on_progress: Callable[[
     Warnings, such as of a damaged run, go to the logger "skipjax".
     """
     session = Session(study if isinstance(study, Study) else Study.from_toml(study), out, FROM_PYTHON)
-    complete(session, on_progress or (lambda _: None))
-    return Results(out)
+    return complete(session, on_progress or (lambda _: None)).results

@@ -1,17 +1,16 @@
 """One process's work on a study. Any number of processes may share a folder: each batch has a lock."""
 
-import errno
 import logging
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 from filelock import Timeout
 
-from skipjax.errors import SkipjaxError
+from skipjax.errors import SkipjaxError, first_line
 from skipjax.store.batches import Batch
-from skipjax.store.files import DamagedError
+from skipjax.store.files import DamagedError, is_disk_full
 from skipjax.store.folder import Store
 from skipjax.sweep import posterior
 from skipjax.sweep.jobs import Jobs
@@ -30,17 +29,18 @@ class Session:
     """Checks a study, opens its folder, and trains and measures what is missing."""
 
     def __init__(self, study: Study, out: str | Path, command: str) -> None:
-        Store.check(out)
+        existing = Store(out) if Store.check(out) else None
         self.jobs = Jobs(study)
+        self.manifest = self.jobs.manifest(command)
         self._profiles: dict[Task, Profile] = {}
-        self._profile(run for run in self.jobs.runs if not (Path(out) / "runs" / run / "result.json").exists())
+        for run in self.jobs.runs:
+            if not (existing and existing.has(run)):
+                self._cost(run)
         self.store = Store(out, create=True)
         with self.store.lock():
             self._refuse_another_study()
             self._set_damaged_aside()
-            self._profile(self.unfinished())
-            self.store.write_manifest(self.jobs.manifest(command))
-        self.trained = 0
+            self.store.write_manifest(self.manifest)
         self._fractions: dict[str, float] = {}
         self._failures: list[Exception] = []
         self._worker = Worker(self.store, self.jobs, logger.warning, self._advanced)
@@ -48,12 +48,14 @@ class Session:
     def unfinished(self) -> list[str]:
         return [run for run in self.jobs.runs if not self.store.has(run)]
 
-    def _profile(self, runs: Iterable[str]) -> None:
-        for job in dict.fromkeys(self.jobs.runs[run][0] for run in runs):
-            if job.shared not in self._profiles:
-                if job.cell.setup.posterior is not None:
-                    posterior.check(job.cell.setup.posterior, job.task)
-                self._profiles[job.shared] = profile(job.shared)
+    def _cost(self, run: str) -> Profile:
+        """Finding this traces the run's model, and so refuses one that cannot be trained."""
+        job = self.jobs.runs[run][0]
+        if job.shared not in self._profiles:
+            if job.cell.setup.posterior is not None:
+                posterior.check(job.cell.setup.posterior, job.task)
+            self._profiles[job.shared] = profile(job.shared)
+        return self._profiles[job.shared]
 
     def _refuse_another_study(self) -> None:
         try:
@@ -78,62 +80,60 @@ class Session:
     def _advanced(self, runs: list[str], fraction: float) -> None:
         self._fractions.update(dict.fromkeys(runs, fraction))
 
+    def _share_done(self, weights: dict[str, float]) -> float:
+        return sum(self._fractions.get(run, 0) * weight for run, weight in weights.items()) / sum(weights.values())
+
+    def _in_parallel(
+        self, function: Callable[[Any], Any], items: list[Any], threads: int, tick: Callable[[], None]
+    ) -> None:
+        """The main thread only watches, so that Ctrl-C reaches it and the others can save their batches."""
+        pool = ThreadPoolExecutor(threads)
+        try:
+            pending = {pool.submit(function, item) for item in items}
+            while pending:
+                finished, pending = wait(pending, _SECONDS_BETWEEN_TRIES, FIRST_EXCEPTION)
+                for future in finished:
+                    future.result()
+                tick()
+        except BaseException:
+            self._worker.stop.set()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+
     def work(self, on_progress: Callable[[float], None], processes: int = 1) -> None:
         """Do all that is missing, calling `on_progress` with the share done.
 
         Alone (`processes` is 1) this waits for batches that another process holds. One of several leaves them be.
         """
-        execution = self.jobs.study.execution
-        weights = {run: self._weight(run) for run in self.unfinished()}
-        self._fractions = dict.fromkeys(weights, 0.0)
-
-        def report() -> None:
-            if weights:
-                on_progress(
-                    sum(self._fractions[run] * weight for run, weight in weights.items()) / sum(weights.values())
-                )
-
-        def in_parallel(function: Callable[[Any], Any], items: list[Any], threads: int) -> None:
-            pool = ThreadPoolExecutor(threads)
-            try:
-                pending = [pool.submit(function, item) for item in items]
-                while pending:
-                    try:
-                        pending.pop(pending.index(next(as_completed(pending, 0.25)))).result()
-                    except TimeoutError:
-                        pass
-                    report()
-            except BaseException:
-                self._worker.stop.set()
-                raise
-            finally:
-                pool.shutdown(cancel_futures=True)
-
-        while self.unfinished() and not self._failures:
-            with self.store.lock():
-                batches = plan(self.store, self.jobs, self._profiles, processes)
-            largest = max((len(batch.runs) * self._cost(batch.runs[0]).bytes_per_run for batch in batches), default=1)
-            threads = execution.workers or workers(largest)
-            in_parallel(self._claim, batches, threads)
-            if processes > 1:
-                break
-            in_parallel(self._await, batches, 1)
-        unmeasured = [
-            run
-            for run in filter(self.store.has, self.jobs.runs)
-            if not is_measured(self.store, run, self.jobs.measures)
-        ]
-        weights = dict.fromkeys(unmeasured, 1.0)
-        self._fractions = dict.fromkeys(weights, 0.0)
-        in_parallel(self._measure, unmeasured, execution.workers or workers(1))
+        self._train_all(on_progress, processes)
+        stored = filter(self.store.has, self.jobs.runs)
+        weights = {run: 1.0 for run in stored if not is_measured(self.store, run, self.jobs.measures)}
+        self._fractions.clear()
+        threads = self.jobs.study.execution.workers or workers(1)
+        self._in_parallel(self._measure, list(weights), threads, lambda: on_progress(self._share_done(weights)))
         if self._failures:
             raise SkipjaxError(
-                f"{len(self.unfinished())} runs are unfinished after a failure ({_cause(self._failures[0])}); "
+                f"{len(self.unfinished())} runs are unfinished after a failure ({first_line(self._failures[0])}); "
                 "mend that and run the same command again, which keeps the finished runs"
             ) from self._failures[0]
 
-    def _cost(self, run: str) -> Profile:
-        return self._profiles[self.jobs.runs[run][0].shared]
+    def _train_all(self, on_progress: Callable[[float], None], processes: int) -> None:
+        weights = {run: self._weight(run) for run in self.unfinished()}
+
+        def tick() -> None:
+            on_progress(self._share_done(weights))
+
+        while weights and self.unfinished() and not self._failures:
+            for cost in set(map(self._cost, self.unfinished())):
+                cost.refuse_if_too_large()
+            with self.store.lock():
+                batches = plan(self.store, self.jobs, self._cost, processes)
+            largest = max((len(batch.runs) * self._cost(batch.runs[0]).bytes_per_run for batch in batches), default=1)
+            self._in_parallel(self._claim, batches, self.jobs.study.execution.workers or workers(largest), tick)
+            if processes > 1:
+                return
+            self._in_parallel(self._await, batches, 1, tick)
 
     def _weight(self, run: str) -> float:
         task = self.jobs.runs[run][0].task
@@ -161,20 +161,18 @@ class Session:
 
     def _train(self, batch: Batch) -> list[Batch]:
         """Returns the batches that replace this one if it did not fit in memory."""
-        missing = sum(not self.store.has(run) for run in batch.runs)
-        if not missing or self._worker.stop.is_set() or not batch.folder(self.store).exists():
+        if all(map(self.store.has, batch.runs)) or self._worker.stop.is_set() or not batch.folder(self.store).exists():
             return []
         try:
             batch.record_failure(self.store, None)
             self._worker.train(batch)
-            self.trained += missing
             return []
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if is_disk_full(error):
                 raise
             if not is_out_of_memory(error) or len(batch.runs) == 1:
                 self._failures.append(error)
-                batch.record_failure(self.store, _cause(error))
+                batch.record_failure(self.store, first_line(error))
                 return []
         return self._worker.halve(batch)
 
@@ -189,10 +187,6 @@ class Session:
             except Exception as error:
                 # A user's own measure can raise anything.
                 raise SkipjaxError(
-                    f"measuring run {run} failed ({_cause(error)}); mend or remove that measure: the trained runs are kept"
+                    f"measuring run {run} failed ({first_line(error)}); mend or remove that measure; the runs are kept"
                 ) from error
         self._advanced([run], 1.0)
-
-
-def _cause(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

@@ -107,6 +107,7 @@ def train(model: nn.Module, data: Dataset, recipe: Recipe, seeds: Sequence[int])
         raise SkipjaxError(f"a seed is out of range; use whole numbers from 0 to {MAX_SEED}")
     task = Task(model, data, recipe)
     cost = profile(task)
+    cost.refuse_if_too_large()
     trainer, size = Trainer(task, scan=cost.scan), cost.runs_per_device()
     finished = []
     for first in range(0, len(seeds), size):

@@ -14,7 +14,7 @@ import psutil
 from jax.extend.core import jaxprs_in_params
 
 from skipjax.data.dataset import Split
-from skipjax.errors import SkipjaxError
+from skipjax.errors import SkipjaxError, first_line
 from skipjax.layers import find_layers
 from skipjax.training.steps import Task
 
@@ -37,6 +37,14 @@ class Profile:
     def bytes_per_run(self) -> int:
         """Weights, gradients, two moments and a copy; activations and their cotangents."""
         return 5 * self.weight_bytes + 2 * self.activation_bytes
+
+    def refuse_if_too_large(self) -> None:
+        least, free = 3 * self.weight_bytes + self.activation_bytes // 2, free_memory()
+        if least > free:
+            raise SkipjaxError(
+                f"one run needs at least {least / 2**30:,.1f} GiB and {free / 2**30:,.1f} GiB is free; "
+                "lower model.width or training.batch_size"
+            )
 
     def runs_per_device(self) -> int:
         """As many as fit in an accelerator. On CPU, as many dense networks as stay in cache, or one convolutional."""
@@ -91,15 +99,17 @@ def profile(task: Task) -> Profile:
         )
     except Exception as error:
         # A user's module can raise anything.
-        cause = str(error).strip().partition("\n")[0]
         raise SkipjaxError(
             f"{type(task.model).__name__} cannot train on examples of shape {batch.x.shape[1:]} "
-            f"({type(error).__name__}: {cause}); use a model that maps a batch of them to a logit for each class"
+            f"({first_line(error)}); use a model that maps a batch of them to a logit for each class"
         ) from error
-    find_layers(state.variables)
+    convolutional = any(layer.taps > 1 for layer in find_layers(state.variables).layers)
     layouts = list(_convolutions(traced.jaxpr))
     # Inside a loop XLA's CPU backend has no fast kernel for the transposed convolutions that autodiff makes.
     slow_in_loop = any(layout.lhs_spec != _NHWC or layout.rhs_spec != (3, 2, 0, 1) for layout in layouts)
     return Profile(
-        _bytes(state.params), _bytes(saved), bool(layouts), jax.default_backend() != "cpu" or not slow_in_loop
+        _bytes(state.params),
+        _bytes(saved),
+        convolutional or bool(layouts),
+        jax.default_backend() != "cpu" or not slow_in_loop,
     )

@@ -69,8 +69,8 @@ class Task:
 
     def start(self, seed: Array, gates: Array | None) -> State:
         example = jnp.zeros((1, *self.data.train.x.shape[1:]), jnp.float32)
-        stats = dict(self.model.init(_key(seed, INIT), example, **call_arguments(self.model, False)))
-        params = stats.pop("params")
+        stats = dict(nn.meta.unbox(self.model.init(_key(seed, INIT), example, **call_arguments(self.model, False))))
+        params = jax.tree.map(lambda weight: weight.astype(jnp.float32), stats.pop("params"))
         return State(params, stats, self.recipe.direction().init(params), seed, gates)
 
     def logits(self, variables: Any, x: Array, gates: Array | None = None) -> Array:

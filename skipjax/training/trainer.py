@@ -1,7 +1,7 @@
 """A task's functions, jitted, vmapped over runs and spread over devices."""
 
 import functools
-import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,10 +44,10 @@ class Trainer:
         self._score = self.over_runs(lambda split, state: task.score(state, split))
         self._correlations = self.over_runs(lambda _, state: _layer_correlations(state.variables))
         self._advancer = functools.cache(self._compile_advance)
-        self._order = functools.lru_cache(maxsize=2 * (os.cpu_count() or 1))(self._shuffle)
+        self._last = threading.local()
 
     def over_runs(self, function: Callable[..., Any], donate: bool = False) -> Callable[..., Any]:
-        """Compile function(shared arrays, *one run's arrays) for a batch of runs, perhaps donating the first of those."""
+        """Compile function(shared arrays, *one run's arrays) for a batch of runs. `donate` uses up the first."""
 
         def on_device(shared: Any, runs: Any) -> Any:
             if len(jax.tree.leaves(runs)[0]) > 1:
@@ -114,6 +114,12 @@ class Trainer:
         self._order(seeds, step // per_epoch)
         return state, carry
 
+    def _order(self, seeds: tuple[int, ...], epoch: int) -> Array:
+        """Each thread keeps the shuffle of the epoch that its batch is in."""
+        if getattr(self._last, "drawn_for", None) != (seeds, epoch):
+            self._last.drawn_for, self._last.order = (seeds, epoch), self._shuffle(seeds, epoch)
+        return self._last.order
+
     def _shuffle(self, seeds: tuple[int, ...], epoch: int) -> Array:
         """Example numbers, as (runs, steps, batch). NumPy shuffles far faster than a sort on the device."""
         task = self.task
@@ -130,7 +136,7 @@ class Trainer:
 
             def one_step(step: Array, carried: tuple[State, Any]) -> tuple[State, Any]:
                 rows = order[step % len(order)]
-                batch = Split(*(jnp.take(array, rows, axis=0, mode="clip") for array in train))
+                batch = jax.tree.map(lambda array: jnp.take(array, rows, axis=0, mode="clip"), train)
                 moved = self.task.step(carried[0], batch, step)
                 return moved, observer(carried[1], moved.params, step)
 

@@ -1,0 +1,122 @@
+import csv
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from skipjax.report import descent, export
+from skipjax.report.contents import Report
+from skipjax.report.page import Table
+from skipjax.store.results import Run
+from skipjax.sweep import Study, sweep
+
+HOSTILE = '=1+1 </script><img src=x onerror="window.hit=1"> $\\oops$ [bold]|_%'
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    study = {
+        "name": HOSTILE,
+        "topologies": ["0,0,0", "1,0,0(3)", "1>3,2>4", "3,2,1"],
+        "seeds": 2,
+        "data": {
+            "name": "fashion-mnist-sample",
+            "train_size": 200,
+            "test_size": 100,
+            "resize": 8,
+            "validation_size": 50,
+        },
+        "model": {"width": 8},
+        "training": {"batch_size": 50, "epochs": 6, "tail_epochs": 0},
+        "pairing": "flow",
+        "variants": [{"name": HOSTILE}, {"name": "penalised", "topologies": "3,2,1", "training.decorrelation": 1e-3}],
+    }
+    return sweep(Study.from_dict(study), tmp_path_factory.mktemp("report"))
+
+
+def test_the_ranking_is_scipys_on_the_seed_means(results):
+    means = results.table.groupby(["variant", "topology"]).mean(numeric_only=True)
+    ranking = Report(results).ranking
+    assert ranking.measures["pbgc"].kendall == pytest.approx(stats.kendalltau(means.pbgc, means.gap).statistic)
+    assert ranking.measures["wc"].spearman == pytest.approx(stats.spearmanr(means.wc, means.gap).statistic)
+    assert ranking.skips.kendall == pytest.approx(stats.kendalltau(means.skips, means.gap).statistic)
+    first, second = (results.table[results.table.seed == seed].gap for seed in (0, 1))
+    assert ranking.halves.value == pytest.approx(stats.kendalltau(first, second).statistic)
+    assert "parameters" in ranking.undefined
+
+
+def test_the_page_is_offline_and_names_stay_text(results):
+    page = (results._store.root / "report.html").read_text(encoding="utf-8")
+    assert not re.search(r'(src|href)="(?!data:|#)', page)
+    assert "<img src=x" not in page
+    assert "fashion-mnist-sample" in page
+    with (results._store.root / "results.csv").open(newline="", encoding="utf-8") as file:
+        assert next(csv.DictReader(file))["variant"] == f"'{HOSTILE}"
+
+
+def test_the_penalty_is_compared_seed_by_seed(results):
+    table = results.table[results.table.topology == "3,2,1"]
+    plain, penalised = (table[table.variant == name].wc.to_numpy() for name in (HOSTILE, "penalised"))
+    (section,) = descent.sections(Report(results)._cells)
+    (row,) = [row for row in section.blocks[0].rows if row[1:3] == ["end", "correlation"]]
+    low, high = stats.ttest_rel(penalised, plain).confidence_interval()
+    assert row[5] == f"{(penalised - plain).mean():+.3f} [{low:+.3f}, {high:+.3f}]"
+    assert (penalised < plain).all()
+
+
+def test_matched_training_loss_interpolates_at_the_first_crossing():
+    history = {"train_loss": [2, 1, 0.5, 0.9], "test_loss": [2, 3, 5, 7], "test_error": [1] * 4, "rho": [[0, 2]] * 4}
+    found = descent.at_train_loss(Run("", {}, {"history": history}, {}), 0.75)
+    assert found == {"train_loss": 0.75, "test_loss": 4, "test_error": 1, "rho": 1}
+
+
+def test_export_writes_every_format(cli, results, tmp_path):
+    assert cli("report", results._store.root, "--export", tmp_path).code == 0
+    assert (tmp_path / "ranking.pdf").read_bytes().startswith(b"%PDF")
+    assert "$\\oops$" in (tmp_path / "curves.svg").read_text(encoding="utf-8")
+    assert pd.read_csv(tmp_path / "cells.csv").configuration[0] == f"'{HOSTILE} 0,0,0"
+    assert {path.suffix for path in tmp_path.glob("ranking.*")} == {".csv", ".md", ".tex", ".svg", ".pdf", ".png"}
+
+
+def test_names_stay_text_in_each_export():
+    table = Table("t", ["a_b", "n"], [["[x](y) <b>|\n\\input{z} 5%", "-1"]])
+    assert export.to_markdown(table).splitlines()[2] == r"| [x\](y) \<b\>\| \\input{z} 5% | -1 |"
+    assert export.to_latex(table).splitlines()[4] == (
+        r"{[}x{]}(y) \textless{}b\textgreater{}\textbar{} \textbackslash{}input\{z\} 5\% & -1 \\"
+    )
+    frame = pd.DataFrame({"@name": ["=A1", "-0.5", "-2+3", None], "value": [-1.0, np.nan, 2, 3]})
+    assert export.to_csv(frame) == "'@name,value\n'=A1,-1.0\n-0.5,\n'-2+3,2.0\n,3.0\n"
+
+
+@pytest.mark.slow
+def test_in_chromium_at_phone_width(results):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium on the PATH")
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+        page, faults, requests = browser.new_page(viewport={"width": 375, "height": 700}), [], []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((results._store.root / "report.html").as_uri())
+        assert page.inner_text("h1") == f"skipjax: {HOSTILE}"
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+
+        page.click("#cells >> text=loss gap")
+        gaps = page.eval_on_selector_all("#cells td:nth-child(5)", "cells => cells.map(cell => +cell.dataset.value)")
+        expected = results.table.groupby(["variant", "topology"]).gap.mean().sort_values()
+        np.testing.assert_allclose(gaps, expected)
+
+        page.check("#cells input[value='1']")
+        assert [title.strip() for title in page.locator("#chosen h3").all_inner_texts()] == [
+            "penalised 3,2,1",
+            f"{HOSTILE} 1,0,0(3)",
+        ]
+        assert page.locator("#chosen figure").count() == 10
+        assert (faults, page.evaluate("window.hit")) == ([], None)
+        assert len([url for url in requests if not url.startswith("data:")]) == 1
+        browser.close()
