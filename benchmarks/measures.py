@@ -1,26 +1,27 @@
 """The measures on ResNet-50 against PyTorch and WeightWatcher, peak memory on GPT-2, and the regulariser's cost.
 
-Run with `python -m benchmarks.measures` on Linux. It needs `pip install 'skipjax[hub,torch]' weightwatcher`, and
+Run with `python -m benchmarks measures` on Linux. It needs `pip install 'skipjax[hub,torch]' weightwatcher`, and
 downloads two public models (650 MB) on its first run.
 """
 
 import itertools
 import json
-import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import jax
 import numpy as np
 import optax
 
+from benchmarks.timing import race
 from skipjax import measures
 from skipjax.checkpoints import open_checkpoint
 from skipjax.regularizers import add_decorrelation
 
-REPEATS = 3
+STEPS = 30
 WEIGHTWATCHER = Path(__file__).parent / "peers" / "weightwatcher_script.py"
 # The child reports its own peak, because its ru_maxrss would start from this process's size.
 WITH_PEAK = """
@@ -32,20 +33,20 @@ sys.argv.pop(0)
 """
 
 
-def _once(function):
-    start = time.perf_counter()
-    value = jax.block_until_ready(function())
-    return value, time.perf_counter() - start
+def _race(calls, check, repeats, per=1):
+    """`race`, whose uncounted first round is kept: its results are checked, and its times include compilation."""
+    first = {}
 
+    def call(name):
+        began = time.perf_counter()
+        value = jax.block_until_ready(calls[name]())
+        if name not in first:
+            first[name] = value, time.perf_counter() - began
+            if len(first) == len(calls):
+                check({name: value for name, (value, _) in first.items()})
 
-def _spread(seconds):
-    return {"median_s": statistics.median(seconds), "min_s": min(seconds), "max_s": max(seconds), "runs": len(seconds)}
-
-
-def _take_turns(functions, repeats=REPEATS):
-    """Time the functions in rotation, so that a change in the machine's load falls on all alike."""
-    rounds = [{name: _once(function)[1] for name, function in functions.items()} for _ in range(repeats)]
-    return {name: _spread([times[name] for times in rounds]) for name in functions}
+    times = race({name: partial(call, name) for name in calls}, repeats, per)
+    return {name: times[name] | {"first_call_seconds": first[name][1]} for name in calls}
 
 
 def warm(checkpoint):
@@ -65,15 +66,15 @@ def warm(checkpoint):
         "skipjax": lambda: measures.evaluate(final, init),
         "skipjax_under_jit": lambda: jitted(final, init),
     }
-    first = {name: _once(function) for name, function in functions.items()}
-    for values, _ in first.values():
-        assert values.keys() == first["pytorch"][0].keys()
-        for name, expected in first["pytorch"][0].items():
-            np.testing.assert_allclose(values[name], expected, rtol=1e-4, err_msg=name)
-    results = _take_turns(functions)
-    for name, result in results.items():
-        result |= {"first_call_s": first[name][1], "speedup": results["pytorch"]["median_s"] / result["median_s"]}
-    return results
+
+    def check(results):
+        for values in results.values():
+            assert values.keys() == results["pytorch"].keys()
+            for name, expected in results["pytorch"].items():
+                np.testing.assert_allclose(values[name], expected, rtol=1e-4, err_msg=name)
+
+    times = _race(functions, check, 3)
+    return {name: entry | {"speedup": times["pytorch"]["seconds"] / entry["seconds"]} for name, entry in times.items()}
 
 
 def _command(*arguments):
@@ -90,22 +91,28 @@ def whole_command(path):
         "skipjax": ("skipjax", "measure", path, "--json"),
         "skipjax_with_alpha": ("skipjax", "measure", path, "--json", "--measure", "power_law_alpha"),
     }
-    first = {name: _command(*command) for name, command in commands.items()}
-    theirs = first["weightwatcher"][0]["alpha"]
-    ours = {f"{layer['name']}.weight": layer["power_law_alpha"] for layer in first["skipjax_with_alpha"][0]["layers"]}
-    differences = np.array([abs(ours[name] / alpha - 1) for name, alpha in theirs.items()])
-    assert np.median(differences) < 1e-3, differences
-    results = _take_turns({name: lambda command=command: _command(*command) for name, command in commands.items()}, 2)
-    results = {name: result | {"peak_gb": first[name][1]} for name, result in results.items()}
-    return results | {"layers": len(differences), "layers_with_alpha_within_1_percent": int((differences < 0.01).sum())}
+    found = {}
+
+    def check(results):
+        theirs = results["weightwatcher"][0]["alpha"]
+        ours = {f"{row['name']}.weight": row["power_law_alpha"] for row in results["skipjax_with_alpha"][0]["layers"]}
+        assert ours.keys() == theirs.keys()
+        found["largest_alpha_difference"] = max(abs(ours[name] / alpha - 1) for name, alpha in theirs.items())
+        assert found["largest_alpha_difference"] < 1e-3
+        found["peak_gb"] = {name: peak for name, (_, peak) in results.items()}
+
+    return _race({name: partial(_command, *command) for name, command in commands.items()}, check, 3) | found
 
 
 def large_model(path):
+    """One run each, exact and sampled."""
     results = {}
     for name, flags in {"exact": (), "sampled": ("--sample", 64)}.items():
-        (output, peak), seconds = _once(lambda flags=flags: _command("skipjax", "measure", path, "--json", *flags))
-        results[name] = {"seconds": seconds, "peak_gb": peak, "gwc_term": output["measures"]["gwc_term"]}
-    return results | {"standard_error": output["sampled"]["standard_errors"]["gwc_term"]}
+        began = time.perf_counter()
+        output, peak = _command("skipjax", "measure", path, "--json", *flags)
+        results[name] = {"seconds": time.perf_counter() - began, "peak_gb": peak}
+        results[name] |= {key: output["measures"][key] for key in ("wc", "gwc_term")}
+    return results | {"standard_errors": output["sampled"]["standard_errors"]}
 
 
 def regulariser_step():
@@ -119,23 +126,26 @@ def regulariser_step():
             z = jax.nn.relu(z @ layer["kernel"])
         return optax.softmax_cross_entropy_with_integer_labels(z @ params[-1]["kernel"], y).mean()
 
-    def steps(regulariser, count=40):
+    def steps(regulariser):
         optimiser = optax.chain(regulariser, optax.sgd(0.01, momentum=0.9))
 
         def step(carry, _):
             updates, state = optimiser.update(jax.grad(loss)(carry[0], x), carry[1], carry[0])
             return (optax.apply_updates(carry[0], updates), state), None
 
-        run = jax.jit(lambda params: jax.lax.scan(step, (params, optimiser.init(params)), length=count)[0])
-        _, first = _once(lambda: run(params))
-        return _spread([_once(lambda: run(params))[1] / count for _ in range(5)]) | {"first_call_s": first}
+        run = jax.jit(lambda params: jax.lax.scan(step, (params, optimiser.init(params)), length=STEPS)[0])
+        return partial(run, jax.device_put(params))
 
-    return {
-        "none": steps(optax.identity()),
-        "every_step": steps(add_decorrelation(1e-5)),
-        "every_10": steps(add_decorrelation(1e-5, every=10)),
-        "cross_layer": steps(add_decorrelation(1e-5, cross_layer=True)),
+    def check(results):
+        assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(results))
+
+    regularisers = {
+        "none": optax.identity(),
+        "every_step": add_decorrelation(1e-5),
+        "every_10": add_decorrelation(1e-5, every=10),
+        "cross_layer": add_decorrelation(1e-5, cross_layer=True),
     }
+    return _race({name: steps(regulariser) for name, regulariser in regularisers.items()}, check, 5, per=STEPS)
 
 
 def run():
@@ -146,7 +156,3 @@ def run():
         "gpt2_command": large_model(open_checkpoint("hf://openai-community/gpt2").path),
         "regulariser_step": regulariser_step(),
     }
-
-
-if __name__ == "__main__":
-    print(json.dumps(run(), indent=2))

@@ -43,9 +43,10 @@ def _chosen(params: Any, mask: Mask) -> list[bool]:
     """The mask's entry for each leaf of `params`."""
     mask = True if mask is None else mask
     # An Equinox mask is a module, and so is callable without being a function of the parameters.
-    is_function = callable(mask) and jax.tree_util.treedef_is_leaf(jax.tree.structure(mask))
+    is_leaf = jax.tree_util.treedef_is_leaf(jax.tree.structure(mask))
+    flags = mask(params) if callable(mask) and is_leaf else mask
     try:
-        return jax.tree.leaves(jax.tree.broadcast(mask(params) if is_function else mask, params))
+        return jax.tree.leaves(jax.tree.broadcast(flags, params))
     except ValueError as error:
         raise SkipjaxError("the mask does not fit the parameters; give a tree of booleans shaped like them") from error
 
@@ -126,7 +127,8 @@ def add_decorrelation(
             raise SkipjaxError("add_decorrelation needs the parameters; call update(grads, state, params)")
         due = state.count % every == 0
         scale = jnp.where(due, every * (strength(state.count) if callable(strength) else strength), 0)
-        leaves, structure = jax.tree.flatten(params)
+        leaves = jax.tree.leaves(params)
+        structure: Any = jax.tree.structure(params)
         kernels = {layer._position: leaves[layer._position] for layer in find_layers(params, layout).layers}
 
         def penalty(kernels: dict[int, jax.Array]) -> jax.Array:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -31,14 +33,13 @@ def added(transformation, params, steps=1):
 @pytest.mark.parametrize(("options", "term"), [({}, "wc_term"), ({"cross_layer": True}, "gwc_term")])
 def test_the_step_is_the_slope_of_the_penalty_and_the_penalty_is_the_measure(options, term):
     params = network()
-    assert decorrelation_penalty(params, **options) == pytest.approx(
-        3 * float(measures.evaluate(params)[term]), rel=1e-5
-    )
+    penalty = jax.jit(partial(decorrelation_penalty, **options))
+    assert penalty(params) == pytest.approx(3 * float(measures.evaluate(params)[term]), rel=1e-5)
     (step,) = added(add_decorrelation(0.5, **options), params)
     change = jax.tree.map(lambda array: np.random.default_rng(array.size).standard_normal(array.shape), params)
     with jax.enable_x64():
         moved = (jax.tree.map(lambda a, b, h=h: a + h * b, params, change) for h in (1e-6, -1e-6))
-        ahead, behind = (float(decorrelation_penalty(point, **options)) for point in moved)
+        ahead, behind = (float(penalty(point)) for point in moved)
     assert optax.tree.vdot(step, change) == pytest.approx(0.5 * (ahead - behind) / 2e-6, rel=1e-3)
     assert not any(layer["bias"].any() for layer in step.values())
 

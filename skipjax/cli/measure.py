@@ -155,7 +155,7 @@ def measure(
     }
     if any(":" in name for name in extra or ()):
         sys.path.append(str(Path.cwd()))
-    starts = [open_checkpoint(source).tree for source in init or ()] or [None]
+    starts: list[Any] = [open_checkpoint(source).tree for source in init or ()] or [None]
     opened, networks = [open_checkpoint(source) for source in checkpoints], []
     for position, (source, checkpoint) in enumerate(zip(checkpoints, opened, strict=True)):
         network = Network(checkpoint.tree, starts[position % len(starts)], layout=layout, **settings)
@@ -167,7 +167,7 @@ def measure(
     if plot:
         plot.mkdir(parents=True, exist_ok=True)
 
-    summaries = []
+    summaries: list[dict[str, Any]] = []
     for source, checkpoint, network in zip(checkpoints, opened, networks, strict=True):
         with err.status(f"Measuring {len(network.inventory.layers)} layers"):
             summaries.append({"checkpoint": source, "path": str(checkpoint.path)} | summarise(network, extra or ()))

@@ -27,7 +27,7 @@ class Stored(abc.ABC):
 
 @dataclass(frozen=True)
 class Leaf:
-    """One array. `position` is its place in `jax.tree.leaves`, and `owners` are the objects around it, outermost first."""
+    """One array. `position` is its place in `jax.tree.leaves`, and `owners` the objects around it, outermost first."""
 
     position: int
     name: str

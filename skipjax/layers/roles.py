@@ -110,7 +110,7 @@ class Family:
         if _REPARAMETRISED.fullmatch(leaf.last):
             raise SkipjaxError(
                 f"{leaf.name!r} is one factor of a pruned or normalised weight, not the weight itself; remove the "
-                "parametrisation before saving, or give its axes to measure the factor as it is"
+                f"parametrisation before saving or, to measure the factor as it is, {axes_advice(leaf, 'torch')}"
             )
         if _KERNEL.fullmatch(leaf.last) or len(leaf.parts) == 1:
             return None

@@ -70,12 +70,13 @@ def comparisons(inventory: Inventory, pairing: str | None) -> list[Comparison]:
     if not inventory.ordered:
         raise SkipjaxError(
             "the flow pairing needs the layers' order, and their names do not settle it; give it with "
-            f"Layout(order=[...]) or --order ('*' accepts the natural order, from {layers[0].name!r} to {layers[-1].name!r})"
+            f"Layout(order=[...]) or --order ('*' takes them by name, {layers[0].name!r} to {layers[-1].name!r})"
         )
     for width in sorted({layer.units for layer in layers} & {layer.channels for layer in layers}):
         writers = [_flowing(at, layer, directions.written) for at, layer in enumerate(layers) if layer.units == width]
         readers = [_flowing(at, layer, directions.read) for at, layer in enumerate(layers) if layer.channels == width]
-        found.append(Comparison(writers, readers))
+        if writers[0].layer < readers[-1].layer:
+            found.append(Comparison(writers, readers))
     return found
 
 

@@ -4,11 +4,13 @@ Vectors are held as (batch, count, dimension). Two vectors meet only at the same
 convolution's input channel.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from skipjax.layers.leaves import widen
@@ -95,31 +97,59 @@ def to_tiles(vectors: Sequence[jax.Array], size: int) -> jax.Array:
     return unit(joined.reshape(len(joined), -1, size, joined.shape[2]).swapaxes(0, 1))
 
 
-def cosine_totals(first: jax.Array, second: jax.Array) -> jax.Array:
-    """For each of `second`'s unit vectors, the sum of |cos| with all of `first`'s: (batch, count)."""
-
-    def one(pair: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return _abs(jnp.matmul(pair[0], pair[1].T, precision=HIGHEST)).sum(0)
-
+def _over_batch(one: Callable[[jax.Array, jax.Array], Any], first: jax.Array, second: jax.Array) -> Any:
+    """`one` at each batch index, for as many at once as fit a block."""
     together = block_size() // (first.shape[1] * second.shape[1])
     if len(first) <= max(together, 1):
-        return jax.vmap(one)((first, second))
+        return jax.vmap(one)(first, second)
     # Recomputing in the backward pass keeps a gradient within the same memory.
-    return lax.map(jax.checkpoint(one), (first, second), batch_size=together if together > 1 else None)
+    step = jax.checkpoint(lambda pair: one(*pair))
+    return lax.map(step, (first, second), batch_size=together if together > 1 else None)
 
 
-@partial(jax.jit, inline=True)
-def tile_sums(first: jax.Array, second: jax.Array, pairs: jax.Array) -> jax.Array:
+def cosine_totals(first: jax.Array, second: jax.Array) -> jax.Array:
+    """For each of `second`'s unit vectors, the sum of |cos| with all of `first`'s: (batch, count)."""
+    return _over_batch(lambda a, b: _abs(jnp.matmul(a, b.T, precision=HIGHEST)).sum(0), first, second)
+
+
+@jax.custom_jvp
+def _self_sum(tile: jax.Array) -> jax.Array:
+    return (cosine_totals(tile, tile) - jnp.square(tile).sum(-1)).sum()
+
+
+@_self_sum.defjvp
+def _self_sum_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    """The slope is 2 sign(G) U and the sum is <U, slope> / 2: two products, where autodiff would take three or four."""
+
+    def pull(a: jax.Array, b: jax.Array) -> jax.Array:
+        signs = jnp.where(jnp.eye(len(a), dtype=bool), 0, jnp.sign(jnp.matmul(a, b.T, precision=HIGHEST)))
+        return jnp.matmul(signs, b, precision=HIGHEST)
+
+    (tile,), (change,) = primals, tangents
+    pulls = _over_batch(pull, tile, tile)
+    return (pulls * tile).sum(-1).sum(), 2 * (pulls * change).sum()
+
+
+def tile_sums(first: jax.Array, second: jax.Array, pairs: np.ndarray) -> jax.Array:
     """The sum of |cos| for each row of `pairs`: a tile of `first`, a tile of `second`, and whether they are one tile.
 
     In a tile that meets itself, no vector is paired with itself.
     """
+    return _lone_sum(first) if pairs.tolist() == [[0, 0, 1]] else _pair_sums(first, second, pairs)
 
+
+@jax.jit
+def _lone_sum(tiles: jax.Array) -> jax.Array:
+    return _self_sum(tiles[0])[None]
+
+
+@jax.jit
+def _pair_sums(first: jax.Array, second: jax.Array, pairs: jax.Array) -> jax.Array:
     def one(row: jax.Array) -> jax.Array:
         tile = second[row[1]]
         return (cosine_totals(first[row[0]], tile) - row[2].astype(tile.dtype) * jnp.square(tile).sum(-1)).sum()
 
-    return one(pairs[0])[None] if len(pairs) == 1 else lax.map(jax.checkpoint(one), pairs)
+    return lax.map(jax.checkpoint(one), pairs)
 
 
 @jax.jit

@@ -110,7 +110,7 @@ def _top_eigenvalue(matrix: np.ndarray) -> float:
     side = matrix.shape[1]
     if side <= _DIRECT_UP_TO:
         return np.linalg.eigvalsh(matrix.T @ matrix)[-1]
-    rest = np.random.default_rng(0).standard_normal(side).astype(matrix.dtype)
+    rest: Any = np.random.default_rng(0).standard_normal((side,)).astype(matrix.dtype)
     basis, diagonal, lengths = np.empty((0, side), matrix.dtype), [], [np.linalg.norm(rest)]
     while True:
         basis = np.vstack([basis, rest / lengths[-1]])

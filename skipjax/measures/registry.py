@@ -51,7 +51,7 @@ def _own(name: str, function: Callable[..., Any]) -> Measure:
             argument.VAR_KEYWORD,
         ):
             raise SkipjaxError(
-                f"the measure {name!r} takes an unknown argument {argument.name!r}; {suggest(argument.name, _ARGUMENTS)}"
+                f"the measure {name!r} has an unknown argument {argument.name!r}; {suggest(argument.name, _ARGUMENTS)}"
             )
 
     def call(network: Network) -> Any:

@@ -65,8 +65,9 @@ def _warnings(network: Network, measures: dict[str, float], layers: list[dict[st
     if tied := [entry.name for entry in network.inventory.skipped if entry.tied_to]:
         warnings.append(f"counted once, as repeats of other arrays: {_some(tied)}; --untied counts them apart")
     if measures["shrinkage"] < 1:
+        factor = measures["shrinkage"]
         warnings.append(
-            f"no Gaussian has this R, so gwc_term and cross_term use its off-diagonal entries x {measures['shrinkage']:.4g}"
+            f"no Gaussian has this R, so gwc_term and cross_term use its cross-layer entries x {factor:.4g}"
         )
     if network.sample is not None:
         warnings.append(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +13,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
 # Names come from users' files, and a $ in one must not start a formula.
-_PLAIN = {"parse_math": False}
+_PLAIN: dict[str, Any] = {"parse_math": False}
 _MOST_LABELS, _MOST_NUMBERS, _MOST_PANELS = 80, 8, 60
 
 
@@ -31,7 +32,7 @@ def draw_correlation(
     size = len(values)
     places = range(0, size, math.ceil(size / _MOST_LABELS))
     labels = [names[place] if names else str(place + 1) for place in places]
-    style = {"fontsize": 8 if size <= 30 else 6, **_PLAIN}
+    style: dict[str, Any] = {"fontsize": 8 if size <= 30 else 6, **_PLAIN}
     axes.set_xticks(places, labels, rotation=90 if names else 0, **style)
     axes.set_yticks(places, labels, **style)
     axes.tick_params(length=0)
@@ -43,7 +44,7 @@ def draw_correlation(
 
 
 def correlation_figure(R: ArrayLike, chance: ArrayLike, names: Sequence[str], *, title: str = "") -> Figure:
-    """R beside its ratio to chance. Layers of different shapes have different chance levels, so the ratio compares them."""
+    """R beside its ratio to chance. The ratio can be compared between layers of different shapes."""
     side = min(3 + 0.12 * len(names), 9) + 0.05 * max(map(len, names))
     figure = Figure(figsize=(2 * side + 1.5, side + 0.6), layout="compressed")
     left, right = figure.subplots(1, 2)
@@ -66,7 +67,7 @@ def correlation_figure(R: ArrayLike, chance: ArrayLike, names: Sequence[str], *,
 def filter_figure(networks: Mapping[str, Mapping[str, ArrayLike]]) -> Figure:
     """Each filter's correlation with its layer's other filters, for one network or several on one colour scale.
 
-    `networks` maps a title to {layer name: `filter_correlations(kernel)`}. Past 60 layers, evenly spaced ones are drawn.
+    `networks` maps a title to {layer name: `filter_correlations(kernel)`}. Past 60 layers, a selection is drawn.
     """
     maps = {title: {name: np.asarray(values) for name, values in layers.items()} for title, layers in networks.items()}
     drawn = {title: list(layers)[:: math.ceil(len(layers) / _MOST_PANELS)] for title, layers in maps.items()}

@@ -128,3 +128,9 @@ def test_bad_input_is_refused(random):
         measures.correlation_matrix({"hidden": {"kernel": random(2, 2)}, "head": {"kernel": random(2, 2)}}, "flow")
     with pytest.raises(SkipjaxError, match="2 or more"):
         measures.sampled_correlation_matrix(tree([random(2, 2)]), sample=1)
+
+
+def test_sampled_flow_passes_over_a_width_that_only_an_earlier_layer_reads(random):
+    params = tree([random(3, 4), random(4, 3)])
+    estimate = measures.sampled_correlation_matrix(params, "flow")
+    np.testing.assert_allclose(estimate.value, measures.correlation_matrix(params, "flow"), rtol=1e-5)

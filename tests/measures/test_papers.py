@@ -34,7 +34,7 @@ def test_values_equal_the_float64_ones(name, pairing):
 
 
 def test_jit_vmap_and_grad_agree_with_the_plain_call():
-    final, init = case("small_cnn")
+    final, init = ({name: tree[name] for name in ("layer_1", "layer_2", "layer_4")} for tree in case("small_cnn"))
     batch = jax.tree.map(lambda a, b: jnp.stack([a, b]), final, init)
 
     def score(params):
