@@ -30,7 +30,10 @@ class Settings(pydantic.BaseModel):
     def from_toml(cls, path: str | Path) -> Self:
         """Read and validate a TOML file."""
         try:
-            return cls.from_dict(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+            table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+            if not table:
+                raise SkipjaxError("the file sets nothing; write the study's settings in it")
+            return cls.from_dict(table)
         except OSError as error:
             raise SkipjaxError(f"cannot read {path} ({error.strerror}); give the path of a TOML file") from None
         except UnicodeDecodeError:

@@ -14,17 +14,18 @@ if TYPE_CHECKING:
     from skipjax.report.contents import Report
 
 _LOGGED_STEPS = 10
-_CACHE_BYTES = 2**30
 
 
 def use_compilation_cache() -> None:
-    """Keep compiled programs in the user's cache, unless JAX has been told of a place already."""
+    """Keep compiled programs in the user's cache, unless JAX has been told of a place already.
+
+    It has no size limit, because JAX's eviction fails for good once a process is killed while writing an entry.
+    """
     import jax
     import pooch
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("skipjax") / "compiled"))
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 

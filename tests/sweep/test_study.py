@@ -14,6 +14,7 @@ SAMPLE = '\n[data]\nname = "fashion-mnist-sample"\n'
     [
         ("seed = 3\nsedes = 1", "unknown key 'seed'"),
         ("[training]\nepoch = 3", "unknown key 'training.epoch'; did you mean 'epochs'?"),
+        ("", "sets nothing"),
         ("width = 3", "move it under [model]"),
         ("[model]\nseeds = 3", "move it above the first [table]"),
         ('model = "mlp"', "it should be a table"),
