@@ -34,6 +34,9 @@ class Family:
         self._collections = {
             leaf.parts[:depth] for leaf in leaves for depth, part in enumerate(leaf.parts[:-1]) if part == "params"
         }
+        # A PyTorch training checkpoint nests state dicts, whose keys have dots, beside loose values such as the loss.
+        nested = (leaf.name.rpartition("/") for leaf in leaves)
+        self._state_dicts = tuple({f"{prefix}/" for prefix, _, key in nested if prefix and "." in key})
         self._only_averages = all(_under(_AVERAGED, leaf) for leaf in leaves if len(leaf.shape) > 1)
 
     def siblings(self, leaf: Leaf) -> dict[str, Leaf]:
@@ -73,6 +76,12 @@ class Family:
                     "(dequantise them), or exclude it"
                 )
             return "not floating point"
+        if (
+            self._state_dicts
+            and len(leaf.shape) < 2
+            and not ("." in leaf.name or leaf.name.startswith(self._state_dicts))
+        ):
+            return "outside the state dict"
         return None if leaf.size else "empty"
 
     def plain(self, leaf: Leaf) -> str | None:

@@ -15,9 +15,10 @@ def _identity(leaf: Leaf) -> Hashable:
     if not isinstance(leaf.value, Stored):
         return memory(leaf.value)
     values = np.ascontiguousarray(leaf.value.read()).reshape(-1)
+    values = values.view(f"u{values.itemsize}")
     if (values[:64] == values[0]).all() and (values == values[0]).all():
         return leaf.position
-    return hashlib.sha256(values.view(np.uint8).data).digest()
+    return hashlib.sha256(values.data).digest()
 
 
 def find_ties(leaves: Sequence[Leaf], family: Family) -> dict[str, str]:

@@ -172,7 +172,10 @@ _add_with_data(
     lambda net: net.once(flatness.sigma_by_magnitude) ** -2,
 )
 _add_with_data(
-    "pacbayes_mag_orig", "pacbayes_orig, magnitude-aware", lambda net: flatness.pacbayes_by_magnitude(net, False)
+    "pacbayes_mag_orig",
+    "pacbayes_orig, magnitude-aware",
+    lambda net: flatness.pacbayes_by_magnitude(net, False),
+    init=True,
 )
 _add_with_data(
     "pacbayes_mag_init",

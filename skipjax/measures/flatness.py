@@ -106,11 +106,11 @@ def pacbayes(network: Network, squared_distance: jax.Array) -> float:
 
 
 def pacbayes_by_magnitude(network: Network, from_init: bool) -> float:
-    """sum log((eps^2 + (s^2 + 1) mean(u^2)) / (eps^2 + s^2 u_i^2)) / 4 + log(m / s) + 10, with u = w - prior."""
+    """sum log((eps^2 + (s^2 + 1) mean((w - prior)^2)) / (eps^2 + s^2 (w_i - w0_i)^2)) / 4 + log(m / s) + 10."""
     scale, count = network.once(sigma_by_magnitude), network.inventory.parameters
     mean_square = float(network.squared_move if from_init else network.squared_norm) / count
     total = count * math.log(EPSILON**2 + (scale**2 + 1) * mean_square)
     for name, array in network.arrays.items():
-        start = np.asarray(load(network.initial_arrays[name]), np.float64) if from_init else 0
+        start = np.asarray(load(network.initial_arrays[name]), np.float64)
         total -= np.log(EPSILON**2 + np.square(scale * (np.asarray(load(array), np.float64) - start))).sum()
     return float(total / 4 + _confidence(network, scale))

@@ -12,7 +12,7 @@ from skipjax.measures import catalogue, correlation, sampling
 from skipjax.measures.network import Network
 from skipjax.measures.registry import values_of
 
-# Exact R takes about four minutes on two cores at this many multiplications.
+# Exact R takes about three minutes on two cores at this many multiplications.
 EXACT_UP_TO = 1e13
 SAMPLE = 64
 

@@ -80,6 +80,7 @@ def test_quantised_weights_are_refused():
 
 def test_everything_else_is_listed_with_its_reason():
     expected = {
+        "loss": ((), "outside the state dict"),
         "model/attn.bias": ((1, 1, 4, 4), "mask or buffer"),
         "model/attn.attention_mask": ((4, 4), "mask or buffer"),
         "model/bn.running_var": ((3,), "running statistic"),

@@ -142,7 +142,7 @@ def test_flatness_and_sharpness_match_the_closed_forms_of_a_linear_classifier(mo
     assert values["sharpness_mag"] ** -0.5 == pytest.approx(np.sort(margins / (weights.sum(1) + 2e-3))[20], rel=0.005)
     for name, u in (("orig", weights), ("init", weights - start)):
         assert values[f"pacbayes_{name}"] == pytest.approx((u**2).sum() / 4 / sigma**2 + np.log(205 / sigma) + 10)
-        ratios = (1e-6 + (by_magnitude**2 + 1) * (u**2).mean()) / (1e-6 + (by_magnitude * u) ** 2)
+        ratios = (1e-6 + (by_magnitude**2 + 1) * (u**2).mean()) / (1e-6 + (by_magnitude * (weights - start)) ** 2)
         expected = np.log(ratios).sum() / 4 + np.log(205 / by_magnitude) + 10
         assert values[f"pacbayes_mag_{name}"] == pytest.approx(expected, rel=1e-5)
 
