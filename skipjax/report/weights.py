@@ -95,5 +95,5 @@ def filter_figure(networks: Mapping[str, Mapping[str, ArrayLike]]) -> Figure:
             axes.yaxis.set_major_locator(MaxNLocator(4, integer=True) if len(filters) > 1 else NullLocator())
             axes.set_xlabel("unit" if place + columns >= len(names) else "", fontsize=8)
             axes.set_ylabel("input channel" if place % columns == 0 and len(filters) > 1 else "", fontsize=8)
-        part.colorbar(image, ax=panels, extend="both", label="mean |cos| with the other units", aspect=15 * count)
+        part.colorbar(image, ax=panels, extend="both", label="mean |cos|", aspect=15 * count)
     return figure

@@ -22,13 +22,16 @@ def rho(kernel):
     return np.mean([np.abs(channel @ channel.T)[off].mean() for channel in vectors]) if units > 1 else 0.0
 
 
-def matrix(kernels, pairing="inputs"):
+def matrix(kernels, pairing="inputs", chosen=None):
+    """R. Given a mask, its other defined entries off the diagonal are left as NaN."""
     R = np.diag([rho(kernel) for kernel in kernels])
     for row, early in enumerate(kernels):
         a = incoming(early)
         for column, late in enumerate(kernels[row + 1 :], row + 1):
             if pairing == "inputs" and (early[..., 0].size, early.shape[-2]) == (late[..., 0].size, late.shape[-2]):
-                value = np.mean([np.abs(x @ y.T).mean() for x, y in zip(a, incoming(late), strict=True)])
+                value = np.nan
+                if chosen is None or chosen[row, column]:
+                    value = np.mean([np.abs(x @ y.T).mean() for x, y in zip(a, incoming(late), strict=True)])
             elif pairing == "flow" and early.shape[-1] == late.shape[-2]:
                 writes = directions(np.float64(early).reshape(-1, early.shape[-1]))
                 reads = directions(np.moveaxis(np.float64(late), -2, -1).reshape(-1, late.shape[-2]))
@@ -39,8 +42,12 @@ def matrix(kernels, pairing="inputs"):
     return R
 
 
-def scores(kernels):
-    R, depth = matrix(kernels), len(kernels)
+def spectral(w):
+    return np.linalg.eigvalsh(w @ w.T if len(w) < w.shape[1] else w.T @ w)[-1] ** 0.5
+
+
+def scores(kernels, R):
+    depth = len(kernels)
     n, c, d = np.array([(k.shape[-1], k.shape[-2], k[..., 0].size) for k in kernels], float).T
     rhos = np.diag(R)
     M = np.diag(1 - rhos) + R * np.sqrt(np.outer(n, n))
@@ -55,10 +62,10 @@ def scores(kernels):
     )
     within = -((n - 1) * np.log1p(-rhos) + np.log1p((n - 1) * rhos))
     flat = (np.float64(kernel).reshape(-1, kernel.shape[-1]) for kernel in kernels)
-    log_pfn, log_psn = np.log([(np.linalg.norm(w), np.linalg.norm(w, 2)) for w in flat]).sum(0)
+    log_pfn, log_psn = np.log([(np.linalg.norm(w), spectral(w)) for w in flat]).sum(0)
     values = {"log_pfn": log_pfn, "log_psn": log_psn, "wc": rhos.mean(), "wc_term": (c * within).mean()}
     values |= {"gwc_term": -logdet / depth, "cross_term": -logdet / depth - (d * within).mean()}
-    return R, values | {"shrinkage": shrinkage}
+    return values | {"shrinkage": shrinkage}
 
 
 @pytest.fixture
