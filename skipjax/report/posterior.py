@@ -31,6 +31,7 @@ def _spread(values: Iterable[Any], spec: str) -> str:
 def _diagnostics(cells: Cells) -> Table:
     columns = {
         "snapshots": ("snapshots", ".0f"),
+        "components": ("components", ".0f"),
         "mean ESS": ("mean_ess", ".1f"),
         "min ESS": ("min_ess", ".1f"),
         "left after thinning": ("thinned", ".0f"),
@@ -38,7 +39,7 @@ def _diagnostics(cells: Cells) -> Table:
         "mean Anderson-Darling": ("anderson_darling", ".3f"),
     }
     rows = [
-        [label, f"{records[0]['weights']:,}", str(len(records)), str(records[0]["diagnostics"]["components"])]
+        [label, f"{records[0]['weights']:,}", str(len(records)), _mean((r["test_error"] for r in records), ".1%")]
         + [_mean((record["diagnostics"][key] for record in records), spec) for key, spec in columns.values()]
         for label, records in cells
     ]
@@ -49,7 +50,7 @@ def _diagnostics(cells: Cells) -> Table:
     )
     if any(record["sketched"] for _, records in cells for record in records):
         caption += " Large networks' components are those of a random sketch of the weights."
-    return Table("posterior-diagnostics", ["network", "weights", "runs", "components", *columns], rows, caption)
+    return Table("posterior-diagnostics", ["network", "weights", "runs", "test error", *columns], rows, caption)
 
 
 def _streamed(cells: Cells) -> Table:
@@ -207,7 +208,9 @@ def _fit(cells: Cells, sources: list[str]) -> Table:
 
 def _cells(runs: list[Run]) -> Cells:
     groups = (list(group) for _, group in itertools.groupby(runs, lambda run: run.cell["id"]))
-    return [(group[0].cell["label"], [run.result["posterior"] for run in group]) for group in groups]
+    return [
+        (group[0].cell["label"], [run.result["metrics"] | run.result["posterior"] for run in group]) for group in groups
+    ]
 
 
 def sections(runs: list[Run], store: Store) -> list[Section]:
