@@ -1,3 +1,4 @@
+import importlib
 import re
 from pathlib import Path
 
@@ -40,3 +41,10 @@ def test_links_lead_somewhere(page):
 def test_ci_runs_the_readmes_test_command():
     (command,) = [line for block in blocks(ROOT / "README.md", "sh") for line in block.splitlines() if "pytest" in line]
     assert command in (ROOT / ".ci/run").read_text().splitlines()
+
+
+def test_the_api_page_lists_exactly_the_public_names():
+    rows = re.findall(r"^\| `(skipjax\.\w+)` \| (.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert len(rows) == 14
+    for module, names in rows:
+        assert re.findall(r"`(\w+)`", names) == importlib.import_module(module).__all__

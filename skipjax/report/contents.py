@@ -32,12 +32,16 @@ class Report:
     def __init__(self, results: Results) -> None:
         self.results, self._manifest = results, results._manifest
         self._cells = by_cell(results)
+        self._descent = descent.sections(self._cells)
         self._trained = [cell for cell in self._cells if cell.runs]
         self._runs, self._names = ok_runs(results), measure_names(results)
         self.ranking = Ranking.of(self._runs, self._names) if len(self._trained) >= FEWEST_CELLS else None
 
     @property
     def finding(self) -> str:
+        return " ".join([*map(descent.finding, self._descent), self._gap_finding()])
+
+    def _gap_finding(self) -> str:
         if self.ranking:
             return self.ranking.finding()
         if not self._trained:
@@ -151,7 +155,7 @@ class Report:
 
     @cached_property
     def sections(self) -> list[Section]:
-        sections = descent.sections(self._cells)
+        sections = list(self._descent)
         if self.ranking:
             sections += self._ranking_sections(self.ranking)
         if self._cells:

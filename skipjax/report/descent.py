@@ -1,6 +1,7 @@
 """Training with the decorrelation penalty against training without, seed by seed."""
 
 import json
+from typing import cast
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from skipjax.store.results import Run
 
 STRENGTH = "training.decorrelation"
 _PENALTY_KEYS = (STRENGTH, "training.decorrelation_every", "training.cross_layer", "variant")
+_MOST_IN_A_SENTENCE = 3
 _QUANTITIES = {"test_error": ".2%", "test_loss": ".3f", "rho": ".3f", "train_loss": ".3f"}
 
 
@@ -90,3 +92,11 @@ def sections(cells: list[CellRuns]) -> list[Section]:
     else:
         blocks.append("The study has no validation split, so every strength is shown and none is chosen.")
     return [Section("Weight-correlation descent", blocks)]
+
+
+def finding(section: Section) -> str:
+    """The change in test error, for the first few comparisons."""
+    rows = cast(Table, section.blocks[0]).rows
+    changes = [f"{row[5]} with {row[0]}" for row in rows if list(row[1:3]) == ["end", "test error"]]
+    more = ", and more below" if len(changes) > _MOST_IN_A_SENTENCE else ""
+    return f"Weight-correlation descent changes test error by {'; '.join(changes[:_MOST_IN_A_SENTENCE])}{more}."

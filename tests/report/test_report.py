@@ -65,6 +65,8 @@ def test_the_penalty_is_compared_seed_by_seed(results):
     low, high = stats.ttest_rel(penalised, plain).confidence_interval()
     assert row[5] == f"{(penalised - plain).mean():+.3f} [{low:+.3f}, {high:+.3f}]"
     assert (penalised < plain).all()
+    errors = table.groupby("variant").test_error.mean()
+    assert f"changes test error by {errors['penalised'] - errors[HOSTILE]:+.2%}" in Report(results).finding
 
 
 def test_matched_training_loss_interpolates_at_the_first_crossing():

@@ -88,6 +88,7 @@ def test_ctrl_c_saves_the_batch_and_the_next_run_starts_from_there(tmp_path, lon
     assert "Run the same command again" in finish(process, 130)
     (checkpoint,) = checkpoints(out)
     step = json.loads(checkpoint.read_text())["step"]
+    interrupted = json.loads(checkpoint.with_name("batch.json").read_text())["runs"][0]
     elsewhere = shutil.copytree(out, tmp_path / "elsewhere")
     finish(launch("sweep", study, "--out", out))
     assert stored(out) == undisturbed
@@ -99,7 +100,7 @@ def test_ctrl_c_saves_the_batch_and_the_next_run_starts_from_there(tmp_path, lon
         )
     )
     assert "resumes on other hardware" in printed
-    segments = Store(elsewhere).result(Results(elsewhere).table.run[0])["execution"]
+    segments = Store(elsewhere).result(interrupted)["execution"]
     assert [(segment["devices"], segment["from_step"]) for segment in segments] == [(1, 0), (3, step)]
 
 
@@ -178,7 +179,9 @@ def test_a_slurm_array_survives_pre_emption(tmp_path, long_study, launch, undist
     try:
         wait_for(lambda: checkpoints(out))
         # A job of the partition "urgent" that needs the whole node makes Slurm pre-empt the array and requeue it.
-        slurm("sbatch", "--wait", "--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=true")
+        # Without the store's lock the array cannot finish first.
+        with Store(out).lock():
+            slurm("sbatch", "--wait", "--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=true")
         assert "Restarts=1" in slurm("scontrol", "show", "job", array)
         assert not (out / "report.html").exists()
         slurm("scontrol", "update", f"JobId={array}", "StartTime=now")
