@@ -35,6 +35,11 @@ def test_training_steps_equal_pytorchs(settings):
 def test_the_accelerator_benchmark_runs_on_a_small_study():
     from benchmarks import gpu
 
-    data = {"name": "fashion-mnist-sample", "train_size": 256, "test_size": 100}
-    study = {"topologies": ["0,0,0", "3,2,1"], "seeds": 1, "data": data, "model": {"width": 8}, "training": {"epochs": 9}}
+    study = {
+        "topologies": ["0,0,0", "3,2,1"],
+        "seeds": 1,
+        "data": {"name": "fashion-mnist-sample", "train_size": 256, "test_size": 100},
+        "model": {"width": 8},
+        "training": {"epochs": 9},
+    }
     assert gpu.run(study, precisions=["float32"])["float32"]["test_accuracy"] > 0.15

@@ -23,8 +23,7 @@ def certify(
 
     spec = CertificateStudy.from_toml(study) if study else CertificateStudy.quick()
     if data:
-        source = spec.data.model_dump(exclude_unset=True) | {"path": str(data.absolute())}
-        spec = spec.model_copy(update={"data": spec.data.from_dict(source)})
+        spec = spec._with_data_at(data)
     folder = out or Path("certificates", study.stem if study else spec.name)
     use_compilation_cache()
     columns = TextColumn("{task.description}"), BarColumn(), TimeRemainingColumn()

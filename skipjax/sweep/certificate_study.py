@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from skipjax.bounds.certificate import MAX_DRAWS
 from skipjax.bounds.families import FAMILIES
@@ -12,6 +12,7 @@ from skipjax.data import DataSpec
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.models.spec import ModelSpec
 from skipjax.settings import Settings
+from skipjax.sweep.study_file import StudyFile
 from skipjax.training.loop import MAX_SEED
 from skipjax.training.recipe import Recipe
 
@@ -63,7 +64,7 @@ class MonteCarloSpec(Settings):
     batch_size: int = Field(128, ge=1, le=100_000)
 
 
-class CertificateStudy(Settings):
+class CertificateStudy(StudyFile):
     """One certificate for each topology and posterior family. They all hold together. See `docs/certificates.md`."""
 
     name: str = "certificate"
@@ -77,7 +78,6 @@ class CertificateStudy(Settings):
     training: Recipe = Recipe()
     posterior: FitSpec = FitSpec()
     monte_carlo: MonteCarloSpec = MonteCarloSpec()
-    _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     @field_validator("topologies", mode="before")
     @classmethod
@@ -96,13 +96,6 @@ class CertificateStudy(Settings):
     def rate(self) -> float:
         """Adam's rate for the posterior. A learnt prior is already close, and every move from it costs KL."""
         return self.posterior.rate or (1e-4 if self.prior.share else 0.02)
-
-    @classmethod
-    def from_toml(cls, path: str | Path) -> Self:
-        """Read a study. Its name defaults to the file's, and its paths and modules are looked for beside the file."""
-        study = super().from_toml(path)
-        study._folder = Path(path).absolute().parent
-        return study.model_copy(update={"name": study.name if "name" in study.model_fields_set else Path(path).stem})
 
     @classmethod
     def quick(cls) -> Self:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -151,14 +150,12 @@ def certify_study(
     `progress` is called with a stage's name, its steps done and its steps in all.
     """
     study, out = study if isinstance(study, CertificateStudy) else CertificateStudy.from_toml(study), Path(out)
-    if str(study._folder) not in sys.path:
-        sys.path.append(str(study._folder))
+    study._make_modules_importable()
     graphs, families = study.model.topologies(study.topologies), study.posterior.families
     count = len(graphs) * len(families)
     if count > MAX_CERTIFICATES:
         raise SkipjaxError(f"the study has {count:,} certificates, over the limit of {MAX_CERTIFICATES:,}; split it up")
-    path = study.data.path and str(study._folder / Path(study.data.path).expanduser())
-    data = study.data.model_copy(update={"path": path}).load()
+    data = study._load(study.data)
     own, unseen = divide(data, study.prior.share, study.seed)
     tasks = [Task(study.model.build(data.classes, graph), own, study.training) for graph in graphs]
     profile(tasks[0])

@@ -1,16 +1,14 @@
 """A study made ready to run: data loaded, models built, and an identity for every cell."""
 
 import functools
-import sys
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from skipjax import __version__
-from skipjax.data import Dataset, DataSpec
+from skipjax.data import Dataset
 from skipjax.imports import source_digest
 from skipjax.models.catalogue import FAMILIES
 from skipjax.store.files import digest
@@ -57,21 +55,16 @@ class Jobs:
 
     def __init__(self, study: Study) -> None:
         self.study = study
-        if str(study._folder) not in sys.path:
-            sys.path.append(str(study._folder))
+        study._make_modules_importable()
         cells = study._cells()
         self.measures = measure_keys(study)
-        self._load = functools.cache(self._load_data)
+        self._load = functools.cache(study._load)
         self._tasks: dict[tuple[Any, ...], Task] = {}
         jobs: dict[str, Job] = {}
         for job in map(self._job, cells):
             jobs.setdefault(job.id, job)
         self.jobs = list(jobs.values())
         self.runs = {run_name(job.id, seed): (job, seed) for job in self.jobs for seed in study.seeds}
-
-    def _load_data(self, spec: DataSpec) -> Dataset:
-        path = spec.path and str(self.study._folder / Path(spec.path).expanduser())
-        return spec.model_copy(update={"path": path}).load()
 
     def _job(self, cell: Cell) -> Job:
         setup, data = cell.setup, self._load(cell.setup.data)

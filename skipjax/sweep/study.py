@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, PrivateAttr, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from skipjax.data import DataSpec
 from skipjax.errors import SkipjaxError
 from skipjax.models.spec import Graph, ModelSpec
 from skipjax.settings import Settings
 from skipjax.sweep.posterior import PosteriorSpec
+from skipjax.sweep.study_file import StudyFile
 from skipjax.training.loop import MAX_SEED
 from skipjax.training.recipe import Recipe
 
@@ -98,10 +99,9 @@ def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
     return table
 
 
-class Study(Setup):
+class Study(Setup, StudyFile):
     """Every variant, under every combination in `vary`, with every topology and seed. See `docs/studies.md`."""
 
-    name: str = "study"
     seeds: list[int] = Field([0, 1, 2, 3], min_length=1)
     measures: list[str] = []
     measure_examples: PositiveInt = 1024
@@ -111,7 +111,6 @@ class Study(Setup):
     variants: list[dict[str, Any]] = []
     execution: Execution = Execution()
     slurm: Slurm = Slurm()
-    _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     @field_validator("seeds", mode="before")
     @classmethod
@@ -138,13 +137,6 @@ class Study(Setup):
                 raise SkipjaxError(f"{key} is set both in [vary] and in a variant; keep one of them")
         self._refuse_too_many(math.prod(map(len, _dotted(self.vary).values())) * max(1, len(self.variants)))
         return self
-
-    @classmethod
-    def from_toml(cls, path: str | Path) -> Self:
-        """Read a study. Its name defaults to the file's, and its paths and modules are looked for beside the file."""
-        study = super().from_toml(path)
-        study._folder = Path(path).absolute().parent
-        return study if "name" in study.model_fields_set else study.model_copy(update={"name": Path(path).stem})
 
     @classmethod
     def quick(cls) -> Self:
@@ -180,7 +172,3 @@ class Study(Setup):
 
     def _crossed(self) -> set[str]:
         return set(_dotted(self.vary))
-
-    def _with_data_at(self, path: Path) -> Self:
-        data = DataSpec.from_dict(self.data.model_dump(exclude_unset=True) | {"path": str(path.absolute())})
-        return self.model_copy(update={"data": data})
