@@ -109,7 +109,7 @@ def test_metrics_are_tail_means_of_scores_on_the_whole_splits(data, trainer):
     for name, split in data.splits.items():
         logits = trainer.task.logits(outcome.final, data.scale(split.x))
         assert history[f"{name}_loss"][-1] == pytest.approx(float(cross_entropy(logits, split.y)), rel=1e-5)
-        assert history[f"{name}_error"][-1] == np.mean(np.argmax(logits, axis=1) != split.y)
+        assert history[f"{name}_error"][-1] == np.mean(np.array(logits).argmax(axis=1) != split.y)
     gaps = (history["test_loss"] - history["train_loss"])[3:]
     assert (metrics["gap"], metrics["gap_std"]) == pytest.approx((gaps.mean(), gaps.std(ddof=1)))
     assert metrics["error_gap"] == metrics["test_error"] - metrics["train_error"]
