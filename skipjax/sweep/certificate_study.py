@@ -12,7 +12,7 @@ from skipjax.data import DataSpec
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.models.spec import ModelSpec
 from skipjax.settings import Settings
-from skipjax.sweep.study_file import StudyFile
+from skipjax.sweep.study_file import Names, StudyFile
 from skipjax.training.loop import MAX_SEED
 from skipjax.training.recipe import Recipe
 
@@ -68,7 +68,7 @@ class CertificateStudy(StudyFile):
     """One certificate for each topology and posterior family. They all hold together. See `docs/certificates.md`."""
 
     name: str = "certificate"
-    topologies: list[str] | None = Field(None, min_length=1)
+    topologies: Names | None = Field(None, min_length=1)
     seed: int = Field(0, ge=0, le=MAX_SEED)
     delta: float = Field(0.05, gt=0, lt=1)
     bound: str = "kl"
@@ -78,11 +78,6 @@ class CertificateStudy(StudyFile):
     training: Recipe = Recipe()
     posterior: FitSpec = FitSpec()
     monte_carlo: MonteCarloSpec = MonteCarloSpec()
-
-    @field_validator("topologies", mode="before")
-    @classmethod
-    def _as_list(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -14,7 +14,7 @@ from skipjax.errors import SkipjaxError
 from skipjax.models.spec import Graph, ModelSpec
 from skipjax.settings import Settings
 from skipjax.sweep.posterior import PosteriorSpec
-from skipjax.sweep.study_file import StudyFile
+from skipjax.sweep.study_file import Names, StudyFile
 from skipjax.training.loop import MAX_SEED
 from skipjax.training.recipe import Recipe
 
@@ -49,16 +49,11 @@ class Slurm(Settings):
 class Setup(Settings):
     """The settings that a study can vary."""
 
-    topologies: list[str] | None = Field(None, min_length=1)
+    topologies: Names | None = Field(None, min_length=1)
     data: DataSpec = DataSpec()
     model: ModelSpec = ModelSpec()
     training: Recipe = Recipe()
     posterior: PosteriorSpec | None = None
-
-    @field_validator("topologies", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
 
 
 @dataclass(frozen=True)
@@ -103,7 +98,7 @@ class Study(Setup, StudyFile):
     """Every variant, under every combination in `vary`, with every topology and seed. See `docs/studies.md`."""
 
     seeds: list[int] = Field([0, 1, 2, 3], min_length=1)
-    measures: list[str] = []
+    measures: Names = []
     measure_examples: PositiveInt = 1024
     pairing: Literal["inputs", "flow"] = "inputs"
     filter_heatmaps: bool = False
@@ -120,11 +115,6 @@ class Study(Setup, StudyFile):
         if not isinstance(value, list) or not all(type(seed) is int and 0 <= seed <= MAX_SEED for seed in value):
             raise SkipjaxError(f"give a count from 1 to {MAX_RUNS:,}, or a list of whole numbers from 0 to {MAX_SEED}")
         return list(dict.fromkeys(value))
-
-    @field_validator("measures", mode="before")
-    @classmethod
-    def _one_or_many_measures(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _check_vary(self) -> Self:

@@ -2,12 +2,15 @@
 
 import sys
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import PrivateAttr
+from pydantic import BeforeValidator, PrivateAttr
 
 from skipjax.data import Dataset, DataSpec
 from skipjax.settings import Settings
+
+# One name may stand for a list of one.
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
 class StudyFile(Settings):
