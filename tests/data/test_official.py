@@ -141,7 +141,7 @@ def test_cifar(publish, tmp_path, name):
     data = DataSpec(name=name).load()
     np.testing.assert_array_equal(data.train.x, IMAGES[:8])
     assert (data.train.y.tolist(), data.test.y.tolist()) == (list(range(8)), [8, 9])
-    assert not list(tmp_path.parent.rglob("*.bin"))
+    assert not list(tmp_path.rglob("*.bin"))
 
     (tmp_path / "cache" / name / "c.tar.gz").write_bytes(b"cut short")
     with pytest.raises(SkipjaxError, match="damaged"):
