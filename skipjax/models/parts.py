@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import Initializer
 
+from skipjax.models.batch_norm import BatchNorm
 from skipjax.models.convolution import convolve
 from skipjax.models.dense import multiply_for_training
 
@@ -62,7 +63,7 @@ class Parts:
         )(x)
 
     def batch_norm(self, x: Array) -> Array:
-        return nn.BatchNorm(use_running_average=not self._train, momentum=0.9, name=next(self._norms))(x)
+        return BatchNorm(name=next(self._norms))(x, self._train)
 
     def layer_norm(self, x: Array) -> Array:
         return nn.LayerNorm(name=next(self._norms))(x)
@@ -75,7 +76,8 @@ def flatten(x: Array) -> Array:
 def _corners(x: Array) -> list[Array]:
     batch, height, width, channels = x.shape
     windows = x[:, : height // 2 * 2, : width // 2 * 2].reshape(batch, height // 2, 2, width // 2, 2, channels)
-    return [windows[:, :, i, :, j] for i in range(2) for j in range(2)]
+    # The gradient of unstacking is one concatenation, where that of indexing is a padding for each corner.
+    return [corner for row in jnp.unstack(windows, axis=2) for corner in jnp.unstack(row, axis=3)]
 
 
 def max_pool(x: Array) -> Array:

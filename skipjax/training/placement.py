@@ -21,6 +21,7 @@ from skipjax.training.steps import Task
 _CPU_CACHE_BYTES = 2**20
 _CPU_MOST_RUNS = 8
 _MEMORY_SHARE = 0.6
+_NARROW_UNITS = 32
 _NHWC = (0, 3, 1, 2)
 
 
@@ -66,6 +67,13 @@ def workers(bytes_per_batch: int) -> int:
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, min(cores, int(_MEMORY_SHARE * free_memory() / bytes_per_batch)))
+
+
+def step_options(variables: Any) -> dict[str, Any] | None:
+    """Compiler options. A narrow convolution's products are too small to share between cores, and slow down if shared."""
+    widths = [layer.units for layer in find_layers(variables).layers if layer.taps > 1]
+    narrow = jax.default_backend() == "cpu" and 0 < max(widths, default=0) <= _NARROW_UNITS
+    return {"xla_cpu_multi_thread_eigen": False} if narrow else None
 
 
 def _convolutions(jaxpr: Any) -> Iterator[Any]:

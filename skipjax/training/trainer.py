@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from skipjax.data.dataset import Split
 from skipjax.layers import find_layers
 from skipjax.measures import weight_correlation
+from skipjax.training.placement import step_options
 from skipjax.training.steps import ORDER, State, Task
 
 Observer = Callable[[Any, Any, Array], Any]
@@ -46,8 +47,8 @@ class Trainer:
         self._advancer = functools.cache(self._compile_advance)
         self._last = threading.local()
 
-    def over_runs(self, function: Callable[..., Any], donate: bool = False) -> Callable[..., Any]:
-        """Compile function(shared arrays, *one run's arrays) for a batch of runs. `donate` uses up the first."""
+    def over_runs(self, function: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
+        """Compile function(shared arrays, *one run's arrays) for a batch of runs."""
 
         def on_device(shared: Any, runs: Any) -> Any:
             if len(jax.tree.leaves(runs)[0]) > 1:
@@ -62,7 +63,7 @@ class Trainer:
             mapped = jax.shard_map(
                 on_device, mesh=self._mesh, in_specs=(whole, split), out_specs=split, check_vma=False
             )
-        return jax.jit(lambda shared, *runs: mapped(shared, runs), donate_argnums=(1,) if donate else ())
+        return jax.jit(lambda shared, *runs: mapped(shared, runs), **jit_options)
 
     def place(self, runs: Any) -> Any:
         """Put arrays with a row for each run on the devices."""
@@ -142,4 +143,5 @@ class Trainer:
 
             return lax.fori_loop(first, first + count, one_step, run) if self.scan else one_step(first, run)
 
-        return self.over_runs(advance, donate=True)
+        options = step_options(self._start.eval_shape(np.uint32(0), None).variables)
+        return self.over_runs(advance, donate_argnums=1, compiler_options=options)

@@ -1,0 +1,29 @@
+"""Dividing a batch of images into blocks that stay in a CPU's cache."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+_BLOCKS_FOR_TWO_LOOPS = 8
+
+
+def image_blocks(x: Array, pixels: int) -> Array:
+    """NHWC images as (blocks, images, height, width, channels): equal blocks of at most `pixels`, or of one image."""
+    most = max(1, pixels // (x.shape[1] * x.shape[2]))
+    images = max(count for count in range(1, most + 1) if len(x) % count == 0)
+    return x.reshape(-1, images, *x.shape[1:])
+
+
+def map_blocks(function: Callable[[Array], Array], blocks: Array) -> Array:
+    """Apply `function` to each block, and join the images again.
+
+    A block is too small to share between cores, but XLA runs two independent loops at once.
+    """
+    if len(blocks) < _BLOCKS_FOR_TWO_LOOPS:
+        results = lax.map(function, blocks)
+    else:
+        middle = len(blocks) // 2
+        halves = jnp.arange(middle), jnp.arange(middle, len(blocks))
+        results = jnp.concatenate([lax.map(lambda index: function(jnp.asarray(blocks)[index]), half) for half in halves])
+    return results.reshape(-1, *results.shape[2:])
