@@ -13,17 +13,12 @@ from skipjax.data import Dataset, DataSpec
 from skipjax.data.dataset import Split
 from skipjax.models import ModelSpec
 from skipjax.training import Recipe
+from skipjax.training.loop import SECONDS_PER_CALL
 from skipjax.training.placement import profile, workers
 from skipjax.training.steps import Task
 from skipjax.training.trainer import Trainer
 
 CHECKED_STEPS = 2
-CONVOLUTIONAL = {
-    "cnn, width 256, batch 8": ({"name": "cnn"}, 8),
-    "cnn with batch norm, width 32, batch 64": ({"name": "cnn", "width": 32, "batch_norm": True}, 64),
-    "resnet18, width 64, batch 16": ({"name": "resnet18"}, 16),
-    "vgg11*, batch 128": ({"name": "vgg11*"}, 128),
-}
 
 
 class Ours:
@@ -57,7 +52,10 @@ def images(count):
 
 
 def compare(task, runs, steps, peers, repeats):
-    """Seconds for one step of one run. `peers` maps names to the options of a PyTorch `Peer`."""
+    """Seconds for one step of one run. `peers` maps names to the options of a PyTorch `Peer`.
+
+    With `steps` None, each call takes as many as the training loop would.
+    """
     from benchmarks.peers.torch_training import Peer
 
     ours = Ours(task, runs)
@@ -70,10 +68,14 @@ def compare(task, runs, steps, peers, repeats):
         peer.train(order[:, :CHECKED_STEPS])
         found = np.stack([peer.head(run) for run in range(runs)]) - before
         np.testing.assert_allclose(found, moves, atol=1e-2 * np.abs(moves).max())
+    if steps is None:
+        seconds = race({"step": lambda: ours.train(CHECKED_STEPS)}, 1, CHECKED_STEPS)["step"]["seconds"]
+        steps = max(1, min(task.steps_per_epoch, int(SECONDS_PER_CALL / seconds)))
     calls = {name: lambda peer=peer: peer.train(order[:, :steps]) for name, peer in theirs.items()}
     times = race({"skipjax": lambda: ours.train(steps)} | calls, repeats, runs * steps)
     speedups = {name: times[name]["seconds"] / times["skipjax"]["seconds"] for name in theirs}
-    return {"times": times, "speedup": speedups, "first_step_with_compilation_seconds": ours.first_step_seconds}
+    first = {"first_step_with_compilation_seconds": ours.first_step_seconds}
+    return {"times": times, "speedup": speedups, "steps_per_call": steps} | first
 
 
 def matmul_peak():
@@ -94,25 +96,6 @@ def mlp(width, runs, peak):
     return found | {"share_of_peak": operations / found["times"]["skipjax"]["seconds"] / peak}
 
 
-def convolutions():
-    import torch
-
-    peers = {"contiguous": {}, "channels_last": {"layout": torch.channels_last}}
-    found = {}
-    for name, (settings, batch) in CONVOLUTIONAL.items():
-        task = Task(ModelSpec(**settings).build(10), images(16 * batch), Recipe(batch_size=batch, rate=1e-3))
-        steps = 16 if "vgg" in name else 2
-        found[name] = {
-            f"{runs} at once": compare(task, runs, steps, peers, repeats=3) for runs in sorted({1, workers(1)})
-        }
-    return found
-
-
 def run():
     peak = matmul_peak()
-    return {
-        "matmul_peak": peak,
-        "width_256": mlp(256, 8, peak),
-        "width_32": mlp(32, 16, peak),
-        "convolutions": convolutions(),
-    }
+    return {"matmul_peak": peak, "width_256": mlp(256, 8, peak), "width_32": mlp(32, 16, peak)}

@@ -17,7 +17,7 @@ from skipjax.layers.leaves import widen
 from skipjax.measures import correlation
 from skipjax.measures.network import within_terms
 
-__all__ = ["DecorrelationState", "add_decorrelation", "decorrelation_penalty"]
+__all__ = ["add_decorrelation", "decorrelation_penalty"]
 
 # A vector's gradient grows as 1 / norm, so one below this share of its layer's root-mean-square norm, or below
 # the absolute floor, counts as zero.

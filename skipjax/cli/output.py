@@ -1,14 +1,15 @@
 """Terminal output on which users' text is never read as markup."""
 
 import json
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from skipjax.strict_json import plain
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -39,14 +40,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     out.print(table, crop=False)
 
 
-def _finite(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def print_json(value: Any) -> None:
     """Print strict JSON: a number that is not finite becomes null."""
-    print(json.dumps(_finite(value), indent=2))
+    print(json.dumps(plain(value), indent=2))

@@ -4,7 +4,8 @@ from skipjax.layers import Layout, find_layers
 from skipjax.measures.catalogue import Measure
 from skipjax.measures.correlation import chance_level, filter_correlations, weight_correlation
 from skipjax.measures.papers import Estimate, chance_matrix, correlation_matrix, evaluate, sampled_correlation_matrix
-from skipjax.measures.registry import available, compute, resolve
+from skipjax.measures.recovery import skip_evidence, skip_recovery
+from skipjax.measures.registry import available, compute
 from skipjax.measures.spectra import operator_norm, power_law_exponent, spectral_norm
 
 __all__ = [
@@ -21,8 +22,9 @@ __all__ = [
     "find_layers",
     "operator_norm",
     "power_law_exponent",
-    "resolve",
     "sampled_correlation_matrix",
+    "skip_evidence",
+    "skip_recovery",
     "spectral_norm",
     "weight_correlation",
 ]

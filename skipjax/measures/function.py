@@ -2,6 +2,7 @@
 
 The loss is softmax cross-entropy. `Function` is a pytree whose static part is the user's `apply` and the tree's
 structure, so every jitted step here compiles once for each `apply` and batch shape, however many runs it measures.
+The arguments that a `jax.tree_util.Partial` binds are data, so networks that differ only in those share the steps too.
 """
 
 import dataclasses
@@ -13,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
+from jax.tree_util import Partial
 
 from skipjax.errors import SkipjaxError
 from skipjax.layers.leaves import flatten, load, widen
@@ -32,7 +34,7 @@ class Function:
 
     weights: Weights
     fixed: Weights
-    apply: Callable[[Any, Any], jax.Array] = field(metadata={"static": True})
+    apply: Partial
     structure: Any = field(metadata={"static": True})
     slots: tuple[tuple[bool, Any], ...] = field(metadata={"static": True})
 
@@ -67,7 +69,8 @@ def function_of(network: Network) -> Function:
             weights[leaf.name] = widen(load(leaf.value))
         elif leaf.name not in ties:
             fixed[leaf.name] = jnp.asarray(load(leaf.value))
-    return Function(weights, fixed, network.apply, structure, tuple(slots))
+    apply = network.apply if isinstance(network.apply, Partial) else Partial(network.apply)
+    return Function(weights, fixed, apply, structure, tuple(slots))
 
 
 @jax.jit

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 _BLOCKS_FOR_TWO_LOOPS = 8
@@ -23,7 +24,6 @@ def map_blocks(function: Callable[[Array], Array], blocks: Array) -> Array:
     if len(blocks) < _BLOCKS_FOR_TWO_LOOPS:
         results = lax.map(function, blocks)
     else:
-        middle = len(blocks) // 2
-        halves = jnp.arange(middle), jnp.arange(middle, len(blocks))
-        results = jnp.concatenate([lax.map(lambda index: function(jnp.asarray(blocks)[index]), half) for half in halves])
+        halves, blocks = np.array_split(np.arange(len(blocks)), 2), jnp.asarray(blocks)
+        results = jnp.concatenate([lax.map(lambda index: function(blocks[index]), half) for half in halves])
     return results.reshape(-1, *results.shape[2:])

@@ -32,7 +32,7 @@ class ResNet(nn.Module):
     def _projects(self, stage: int, block: int) -> bool:
         return block == 0 and (stage > 0 or self.bottleneck > 0)
 
-    def as_gated(self) -> tuple[Self, np.ndarray]:
+    def _as_gated(self) -> tuple[Self, np.ndarray]:
         """A network shared by all masks with the same projections, and the `gates` that make it compute this one."""
         fullest = "-".join(
             "".join(digit if self._projects(stage, block) else "1" for block, digit in enumerate(group))
@@ -74,7 +74,7 @@ class ViT(nn.Module):
     classes: int = 10
     initializer: Init = "uniform"
 
-    def as_gated(self) -> tuple[Self, np.ndarray]:
+    def _as_gated(self) -> tuple[Self, np.ndarray]:
         """A network shared by all masks of this depth, and the `gates` that make it compute this one."""
         return self.clone(topology=Mask.full(self.topology.groups)), np.array(self.topology.kept, np.float32)
 

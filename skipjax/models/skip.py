@@ -19,7 +19,7 @@ class _SkipNetwork(nn.Module):
     batch_norm: bool = False
     initializer: Init = "uniform"
 
-    def as_gated(self) -> tuple[Self, np.ndarray]:
+    def _as_gated(self) -> tuple[Self, np.ndarray]:
         """A network shared by all topologies of these shapes, and the `gates` that make it compute this one."""
         depth = self.topology.depth
         fullest = Topology(tuple(itertools.combinations(range(1, depth), 2)), depth)

@@ -31,7 +31,7 @@ class ModelSpec(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.is_custom:
+        if self._is_custom:
             allowed = {"width", "depth", "args"}
         elif self.name in FAMILIES:
             allowed = set(FAMILIES[self.name].defaults)
@@ -39,26 +39,26 @@ class ModelSpec(Settings):
             raise SkipjaxError(f"unknown model {self.name!r}; {suggest(self.name, [*FAMILIES, 'module:Class'])}")
         for key in sorted(self._given().keys() - allowed):
             raise SkipjaxError(f"{self.name} has no setting {key!r}; remove it (it takes {', '.join(sorted(allowed))})")
-        if self.name == "vit" and self.options()["width"] % VIT_HEADS:
+        if self.name == "vit" and self._options()["width"] % VIT_HEADS:
             raise SkipjaxError(f"vit has {VIT_HEADS} heads; use a width that is a multiple of {VIT_HEADS}")
         return self
 
     @property
-    def is_custom(self) -> bool:
+    def _is_custom(self) -> bool:
         return ":" in self.name
 
     def _given(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True, exclude={"name"})
 
-    def options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         """Every setting that applies to this network, with the defaults filled in."""
-        return self._given() if self.is_custom else FAMILIES[self.name].defaults | self._given()
+        return self._given() if self._is_custom else FAMILIES[self.name].defaults | self._given()
 
     def _usual(self) -> Graph:
-        if self.is_custom:
+        if self._is_custom:
             return Topology((), self.depth or 5) if "topology" in accepted_arguments(self.name) else None
         usual = FAMILIES[self.name].usual
-        return usual(self.options().get("depth")) if usual else None
+        return usual(self._options().get("depth")) if usual else None
 
     def topologies(self, names: str | Sequence[str] | None = None) -> list[Graph]:
         """Read topology names, "named" or "all". With none given: no skips, or for a residual network all of them."""
@@ -92,9 +92,9 @@ class ModelSpec(Settings):
         graph, *others = self.topologies(None if topology is None else str(topology))
         if others:
             raise SkipjaxError(f"{topology!r} names several topologies; build one at a time")
-        options = self.options()
+        options = self._options()
         if graph is not None:
             options = {key: value for key, value in options.items() if key != "depth"} | {"topology": graph}
-        if self.is_custom:
+        if self._is_custom:
             return build_custom(self.name, classes, options.pop("args", {}) | options)
         return FAMILIES[self.name].build(classes=classes, initializer=options.pop("init"), **options)

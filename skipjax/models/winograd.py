@@ -79,4 +79,4 @@ def kernel_gradient(x: Array, kernel: Array, cotangent: Array) -> Array:
 
     zero = jnp.zeros((_SPAN**2, *kernel.shape[2:]), kernel.dtype)
     total, _ = lax.scan(add, zero, (_blocks(x, kernel), _blocks(cotangent, kernel)))
-    return (_G_TWICE.T @ total.reshape(_SPAN**2, -1)).reshape(kernel.shape)
+    return jnp.matmul(_G_TWICE.T, total.reshape(_SPAN**2, -1)).reshape(kernel.shape)

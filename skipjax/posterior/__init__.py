@@ -2,7 +2,7 @@
 
 from skipjax.posterior.correlated import CrossLayer, WithinLayer
 from skipjax.posterior.covariance import FullCorrelation, log_weight_volume, snapshot_correlation
-from skipjax.posterior.diagnostics import Diagnostics, effective_sample_size, gaussian_diagnostics
+from skipjax.posterior.diagnostics import Diagnostics, gaussian_diagnostics
 from skipjax.posterior.gaussian import Diagonal, Isotropic, LowRank, Posterior
 from skipjax.posterior.kronecker import Kronecker, KroneckerBlock
 from skipjax.posterior.laplace import gauss_newton, kronecker_factors, kronecker_laplace
@@ -21,7 +21,6 @@ __all__ = [
     "Posterior",
     "Snapshots",
     "WithinLayer",
-    "effective_sample_size",
     "gauss_newton",
     "gaussian_diagnostics",
     "kronecker_factors",

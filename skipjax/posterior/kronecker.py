@@ -27,10 +27,10 @@ class KroneckerBlock:
     scales: jax.Array
     arrays: tuple[int, ...] = field(metadata={"static": True})
 
-    def gather(self, leaves: list[jax.Array]) -> jax.Array:
+    def _gather(self, leaves: list[jax.Array]) -> jax.Array:
         return jnp.vstack([leaves[index].reshape(-1, len(self.units)) for index in self.arrays])
 
-    def scatter(self, matrix: jax.Array, leaves: list[jax.Array]) -> None:
+    def _scatter(self, matrix: jax.Array, leaves: list[jax.Array]) -> None:
         for index in self.arrays:
             rows = leaves[index].size // len(self.units)
             leaves[index], matrix = matrix[:rows].reshape(leaves[index].shape), matrix[rows:]
@@ -52,13 +52,13 @@ class Kronecker(Posterior):
         z, structure = jax.tree.flatten(standard_normal(key, self.mean))
         leaves = [s * e for s, e in zip(jax.tree.leaves(like(self.std, self.mean)), z, strict=True)]
         for block in self.blocks:
-            block.scatter(_sandwich(block.inputs, block.scales * block.gather(z), block.units), leaves)
+            block._scatter(_sandwich(block.inputs, block.scales * block._gather(z), block.units), leaves)
         return jax.tree.unflatten(structure, leaves)
 
     def variance(self) -> Tree:
         leaves, structure = jax.tree.flatten(Diagonal(self.mean, self.std).variance())
         for block in self.blocks:
-            block.scatter(block.variance(), leaves)
+            block._scatter(block.variance(), leaves)
         return jax.tree.unflatten(structure, leaves)
 
     def log_volume(self) -> jax.Array:

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from skipjax import measures
-from skipjax.report import descent, explorer, figures, posterior
+from skipjax.report import claims, descent, explorer, figures, posterior, recovery, trust
 from skipjax.report.cells import CellRuns, by_cell
 from skipjax.report.export import export, to_csv
 from skipjax.report.page import COLOURS, Plot, Section, Table, interval, render
-from skipjax.report.ranking import FEWEST_CELLS, Ranking, measure_names, ok_runs
+from skipjax.report.ranking import FEWEST_CELLS, Ranking, cell_means, measure_names, ok_runs
 from skipjax.report.weights import filter_figure
 from skipjax.store.files import write_bytes
 from skipjax.store.results import Results, Run
@@ -97,9 +97,17 @@ class Report:
             if count >= FEWEST_CELLS:
                 inside = self._runs.loc[[cell.entry["id"] for cell in self._trained if cell.entry["setup"] == setup]]
                 blocks += [f"Within {setup}:", Ranking.of(inside, self._names).table(f"ranking-within-{index + 1}")]
-        caption = "Blue: means over seeds, with their tau in brackets. Grey: single runs."
-        scatter = Plot("measures", figures.scatter_figure(ranking), caption)
-        return [Section("Ranking", blocks), Section("Measures against the gap", [scatter])]
+        return [Section("Ranking", blocks), *trust.sections(self._runs, self._names)]
+
+    def _measure_sections(self, ranking: Ranking) -> list[Section]:
+        means, labels = cell_means(self._runs, self._names), {cell.entry["id"]: cell.label for cell in self._trained}
+        scaled = "Means over seeds, each scaled to run from 0 to 1. A perfect measure would rise with the black line."
+        scattered = "Blue: means over seeds, with their tau in brackets. Grey: single runs."
+        plots = [
+            Plot("normalised", figures.normalised_figure(means, labels), scaled),
+            Plot("measures", figures.scatter_figure(ranking), scattered),
+        ]
+        return [Section("Measures against the gap", plots), *claims.sections(means, self._names)]
 
     def _training_section(self) -> Section:
         plots = [
@@ -161,6 +169,9 @@ class Report:
         if self._cells:
             shown = {name: self._manifest["measures"][name] for name in ("wc", "pbc", "pbgc", "cross_term")}
             sections.append(explorer.section(self._cells, shown))
+        sections += recovery.sections(self._trained)
+        if self.ranking and self.ranking.measures:
+            sections += self._measure_sections(self.ranking)
         if self._trained:
             sections.append(self._training_section())
         if self._trained and self._manifest["study"]["filter_heatmaps"]:

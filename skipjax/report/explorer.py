@@ -10,6 +10,7 @@ from PIL import Image
 
 from skipjax.report.cells import CellRuns
 from skipjax.report.page import COLOURS, Section, Table, Widget, interval, number
+from skipjax.strict_json import plain
 
 _PAIRINGS = ("inputs", "flow")
 _CURVES = ("epoch", "train_loss", "test_loss", "train_error", "test_error", "rho")
@@ -25,13 +26,9 @@ def _heatmap(excess: np.ndarray, reach: float) -> str:
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _rounded(values: np.ndarray) -> Any:
-    return np.where(np.isfinite(values), values.round(4), None).tolist()  # type: ignore[call-overload]
-
-
 def _curves(cell: CellRuns) -> dict[str, Any]:
     points = np.unique(np.geomspace(1, len(cell.curve("epoch")) - 1, _MOST_POINTS).round().astype(int))
-    return {name: _rounded(cell.curve(name)[points].T) for name in _CURVES}
+    return {name: plain(cell.curve(name)[points].T.round(4)) for name in _CURVES}
 
 
 def section(cells: list[CellRuns], keys: dict[str, str]) -> Section:
@@ -63,7 +60,7 @@ def section(cells: list[CellRuns], keys: dict[str, str]) -> Section:
             "details": {
                 "curves": _curves(cell) if cell.runs else None,
                 "matrices": {
-                    pairing: {"R": _rounded(R), "chance": _rounded(chance)}
+                    pairing: {"R": plain(R.round(4)), "chance": plain(chance.round(4))}
                     for pairing, (R, chance) in correlations.items()
                     if len(R) <= _MOST_NUMBERED_LAYERS
                 },

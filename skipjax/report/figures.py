@@ -1,8 +1,10 @@
 """The figures of a sweep."""
 
 import math
+import textwrap
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -11,9 +13,14 @@ from matplotlib.ticker import MaxNLocator
 
 from skipjax.report.cells import CellRuns
 from skipjax.report.page import COLOURS, literal
-from skipjax.report.ranking import GAP_NAMES, SEED_HALVES, SKIP_COUNT, Ranking
+from skipjax.report.ranking import GAP_NAMES, SEED_HALVES, SKIP_COUNT, Ranking, cell_means
 
 _LOG_SCALE_FROM_EPOCHS = 300
+_MOST_LABELLED_CELLS = 40
+_PAPERS_MEASURES = {
+    "the skip paper's measures": ("log_pfn", "log_psn", "pb", "pbc", "pbgc"),
+    "the weight-correlation paper's measures": ("log_pfn", "log_psn", "pb", "pbc", "wc", "sosp", "parameters"),
+}
 
 
 def _grid(panels: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
@@ -46,7 +53,7 @@ def ranking_figure(ranking: Ranking) -> Figure:
 
 def scatter_figure(ranking: Ranking) -> Figure:
     figure, panels = _grid(len(ranking.measures), 4, 2.6, 2.2)
-    means = ranking.runs[[*ranking.measures, ranking.gap]].groupby(level=0).mean()
+    means = cell_means(ranking.runs, list(ranking.measures))
     for axes, (name, entry) in zip(panels, ranking.measures.items(), strict=True):
         runs = ranking.runs
         axes.plot(runs[name], runs[ranking.gap], ".", color="0.75", markersize=3, rasterized=len(runs) > 1000)
@@ -57,6 +64,29 @@ def scatter_figure(ranking: Ranking) -> Figure:
         if 0 < 100 * runs[name].min() < runs[name].max():
             axes.set_xscale("log")
     figure.supylabel(GAP_NAMES[ranking.gap], fontsize=10)
+    return figure
+
+
+def normalised_figure(means: pd.DataFrame, labels: dict[str, str]) -> Figure:
+    """(x - min) / (max - min) for the loss gap and each paper's measures, over the cells in order of their gap."""
+    figure, panels = _grid(len(_PAPERS_MEASURES), 1, 9.5, 3.3)
+    scaled = ((means - means.min()) / (means.max() - means.min())).sort_values("gap")
+    every = dict.fromkeys(name for names in _PAPERS_MEASURES.values() for name in names)
+    # Black is the gap's.
+    styles = dict(zip(every, zip((*COLOURS[:6], COLOURS[7], COLOURS[0]), "osv^DPX*", strict=True), strict=True))
+    few = len(scaled) <= _MOST_LABELLED_CELLS
+    for axes, (title, names) in zip(panels, _PAPERS_MEASURES.items(), strict=True):
+        axes.plot(scaled["gap"].to_numpy(), color="black", linewidth=2.2, label="loss gap", zorder=3)
+        for name in (name for name in names if scaled[name].notna().any()):
+            colour, marker = styles[name]
+            axes.plot(scaled[name].to_numpy(), label=name, color=colour, marker=marker, ms=3 + few, lw=0.8 * few)
+        axes.set_title(title, fontsize=10)
+        axes.set_xticks([])
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8, frameon=False)
+    if few:
+        names = tuple(literal(textwrap.shorten(labels[cell], 40, placeholder="...")) for cell in scaled.index)
+        panels[-1].set_xticks(range(len(scaled)), names, rotation=60, ha="right", rotation_mode="anchor")
+    panels[-1].set_xlabel("from the smallest gap to the largest", fontsize=9)
     return figure
 
 

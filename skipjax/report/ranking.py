@@ -26,6 +26,10 @@ def measure_names(results: Results) -> list[str]:
     return [name for name in results._manifest["measures"] if name != "shrinkage"]
 
 
+def cell_means(runs: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    return runs[[*names, "skips", "train_loss", *GAP_NAMES]].groupby(level=0, sort=False).mean()
+
+
 @dataclass(frozen=True)
 class Ranking:
     """Measures against one gap, over the cells' means. `measures` is in falling order of Kendall's tau."""
@@ -40,7 +44,7 @@ class Ranking:
 
     @classmethod
     def of(cls, runs: pd.DataFrame, names: list[str], gap: str = "gap") -> "Ranking":
-        means = runs[[*names, "skips", gap]].groupby(level=0, sort=False).mean()
+        means = cell_means(runs, names)
         found = {name: associate(means[name], means[gap]) for name in names}
         defined = {name: entry for name, entry in found.items() if math.isfinite(entry.kendall)}
         by_seed = runs.pivot(columns="seed", values=gap).reindex(means.index).to_numpy()

@@ -77,7 +77,7 @@ def label_codes(labels: Labels, rows: int) -> np.ndarray:
     return np.array([seen.setdefault(label if label == label else None, len(seen)) for label in labels], dtype=int)
 
 
-def _complete(groups: Labels | None, *columns: ArrayLike) -> tuple[list[np.ndarray], np.ndarray, int]:
+def complete_rows(groups: Labels | None, *columns: ArrayLike) -> tuple[list[np.ndarray], np.ndarray, int]:
     """The rows that are finite throughout, their groups, and how many were dropped."""
     arrays = columns_of(*columns)
     keep = np.logical_and.reduce(np.isfinite(arrays))
@@ -85,7 +85,7 @@ def _complete(groups: Labels | None, *columns: ArrayLike) -> tuple[list[np.ndarr
     return [array[keep] for array in arrays], codes(labels[keep]), int((~keep).sum())
 
 
-def _why_undefined(gap: np.ndarray, *measures: np.ndarray) -> str:
+def why_undefined(gap: np.ndarray, *measures: np.ndarray) -> str:
     if len(gap) < FEWEST:
         return f"too few rows: {len(gap)} of the {FEWEST} needed"
     if any(values.min() == values.max() for values in measures):
@@ -93,10 +93,16 @@ def _why_undefined(gap: np.ndarray, *measures: np.ndarray) -> str:
     return "the gap is constant" if gap.min() == gap.max() else ""
 
 
-def _percentiles(draws: np.ndarray) -> tuple[float, float]:
+def percentiles(draws: np.ndarray) -> tuple[float, float]:
     draws = draws[np.isfinite(draws)]
     low, high = np.percentile(draws, [2.5, 97.5]) if len(draws) else (math.nan, math.nan)
     return float(low), float(high)
+
+
+def bootstrap_estimate(n: int, value: float, draws: np.ndarray) -> Estimate:
+    """A value with the percentile interval of its resamples, and their two-sided p against 0."""
+    tail = min(np.sum(draws <= 0), np.sum(draws >= 0))
+    return Estimate(n, value, *percentiles(draws), p=min(1.0, float(2 * (1 + tail) / (1 + np.isfinite(draws).sum()))))
 
 
 def _check_resamples(resamples: int) -> None:
@@ -105,7 +111,7 @@ def _check_resamples(resamples: int) -> None:
 
 
 def _p_values(x: np.ndarray, y: np.ndarray, resamples: int, seed: int) -> list[float]:
-    if _why_undefined(y, x):
+    if why_undefined(y, x):
         return [math.nan] * 3
     # The t approximation gives 0 for a perfect order, even of three rows, where 2 of the n! orders do as well.
     spearman = max(stats.spearmanr(x, y).pvalue, 2 * math.exp(-math.lgamma(len(x) + 1)))
@@ -121,10 +127,10 @@ def associate(
     groups and the p-values test the groups' means; the correlations are still those of the rows.
     """
     _check_resamples(resamples)
-    (x, y), labels, dropped = _complete(groups, values, gap)
+    (x, y), labels, dropped = complete_rows(groups, values, gap)
     repeats = np.unique(x, return_counts=True)[1]
     fields: dict[str, Any] = {"n": len(x), "dropped": dropped, "ties": int(repeats[repeats > 1].sum())}
-    if note := _why_undefined(y, x):
+    if note := why_undefined(y, x):
         return Association(**fields, note=note)
     names, pairs, sizes = ("kendall", "spearman", "dcor"), Pairs(x, y), np.bincount(labels)
     fields |= zip(names, pairs.statistics(np.ones((len(x), 1)))[:, 0].tolist(), strict=True)
@@ -134,10 +140,10 @@ def associate(
     means = [np.bincount(labels, column / sizes[labels]) for column in (x, y)]
     for name, draw, p in zip(names, draws, _p_values(means[0], means[1], resamples, seed), strict=True):
         fields[f"{name}_p"] = p
-        fields[f"{name}_low"], fields[f"{name}_high"] = _percentiles(draw)
+        fields[f"{name}_low"], fields[f"{name}_high"] = percentiles(draw)
     # Distance correlation is biased upward, and more so in a resample, so its percentiles alone could never reach 0.
     fields["dcor_low"] = max(0.0, min(fields["dcor_low"], 2 * fields["dcor"] - fields["dcor_high"], fields["dcor"]))
-    return Association(**fields, note=_why_undefined(means[1], means[0]) and "the groups' means are constant")
+    return Association(**fields, note=why_undefined(means[1], means[0]) and "the groups' means are constant")
 
 
 def paired_difference(
@@ -145,8 +151,8 @@ def paired_difference(
 ) -> Estimate:
     """tau(a, gap) - tau(b, gap) on the rows that have both, with a paired bootstrap's interval and two-sided p."""
     _check_resamples(resamples)
-    (first, second, y), labels, _ = _complete(groups, a, b, gap)
-    if note := _why_undefined(y, first, second):
+    (first, second, y), labels, _ = complete_rows(groups, a, b, gap)
+    if note := why_undefined(y, first, second):
         return Estimate(len(y), note=note)
     one, other = Pairs(first, y), Pairs(second, y)
     everything = np.ones((len(y), 1))
@@ -154,10 +160,7 @@ def paired_difference(
     if labels.max() + 1 < FEWEST:
         return Estimate(len(y), value, note="too few groups for an interval")
     draws = np.hstack([one.kendall(counts) - other.kendall(counts) for counts in draw_counts(labels, resamples, seed)])
-    tail = min(np.sum(draws <= 0), np.sum(draws >= 0))
-    return Estimate(
-        len(y), value, *_percentiles(draws), p=min(1.0, float(2 * (1 + tail) / (1 + np.isfinite(draws).sum())))
-    )
+    return bootstrap_estimate(len(y), value, draws)
 
 
 def _halves(seeds: int, seed: int) -> list[np.ndarray]:
@@ -192,7 +195,7 @@ def split_half(gaps: ArrayLike, *, seed: int = 0, resamples: int = 1000) -> Esti
     for half in _halves(table.shape[1], seed):
         x, y = _finite_mean(table[:, half]), _finite_mean(table[:, ~half])
         keep = np.isfinite(x + y)
-        if not _why_undefined(y[keep], x[keep]):
+        if not why_undefined(y[keep], x[keep]):
             splits.append((keep, Pairs(x[keep], y[keep])))
     if not splits:
         return Estimate(len(table), note="too few topologies" if len(table) < FEWEST else "constant")
@@ -201,7 +204,7 @@ def split_half(gaps: ArrayLike, *, seed: int = 0, resamples: int = 1000) -> Esti
         return _finite_mean(np.stack([pairs.kendall(counts[keep]) for keep, pairs in splits], axis=1))
 
     draws = np.hstack([mean_tau(counts) for counts in draw_counts(np.arange(len(table)), resamples, seed)])
-    return Estimate(len(table), float(mean_tau(np.ones((len(table), 1)))[0]), *_percentiles(draws))
+    return Estimate(len(table), float(mean_tau(np.ones((len(table), 1)))[0]), *percentiles(draws))
 
 
 def mean_interval(values: ArrayLike) -> Estimate:

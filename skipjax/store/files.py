@@ -3,7 +3,6 @@
 import errno
 import hashlib
 import json
-import math
 import os
 import uuid
 from collections.abc import Mapping
@@ -13,6 +12,8 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
+
+from skipjax.strict_json import plain
 
 TEMPORARY = ".partial"
 
@@ -44,20 +45,9 @@ def write_bytes(path: Path, content: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def _plain(value: Any) -> Any:
-    """Strict JSON: arrays become lists, and numbers that are not finite become null."""
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.tolist())
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
-    plain = _plain(record)
-    write_bytes(path, json.dumps(plain | {"sha256": digest(plain)}, default=str).encode())
+    content = plain(record)
+    write_bytes(path, json.dumps(content | {"sha256": digest(content)}, default=str).encode())
 
 
 def read_record(path: Path) -> dict[str, Any]:

@@ -41,7 +41,7 @@ _MARKER, _LOCK = "certificate-study.json", "certificate.lock"
 def _identity(study: CertificateStudy, data: Dataset) -> dict[str, Any]:
     """All that decides the certificates. Defaults are left out, so that a new setting disowns no folder."""
     settings = study.model_dump(mode="json", exclude_defaults=True, exclude={"name", "data"})
-    source = source_digest(study.model.name) if study.model.is_custom else None
+    source = source_digest(study.model.name) if study.model._is_custom else None
     return {"settings": settings, "examples": data.digest, "augment": data.augment, "source": source}
 
 

@@ -37,14 +37,14 @@ class Job:
 def _identity(cell: Cell, data: Dataset) -> dict[str, Any]:
     """All that decides a run's result but its seed. Defaults are left out, so that a new setting renames no run."""
     model, posterior = cell.setup.model, cell.setup.posterior
-    defaults = {} if model.is_custom else FAMILIES[model.name].defaults
-    options = {key: value for key, value in model.options().items() if value != defaults.get(key)}
+    defaults = {} if model._is_custom else FAMILIES[model.name].defaults
+    options = {key: value for key, value in model._options().items() if value != defaults.get(key)}
     training = cell.setup.training.model_dump(exclude_defaults=True)
     if "decorrelation" not in training:
         training = {key: value for key, value in training.items() if key not in ("decorrelation_every", "cross_layer")}
     return {
         "data": {"examples": data.digest, "classes": data.classes, "augment": data.augment},
-        "model": {"name": model.name, **options} | ({"source": source_digest(model.name)} if model.is_custom else {}),
+        "model": {"name": model.name, **options} | ({"source": source_digest(model.name)} if model._is_custom else {}),
         "topology": cell.topology,
         "training": training,
     } | ({} if posterior is None else {"posterior": posterior.model_dump(exclude_defaults=True)})
@@ -70,7 +70,7 @@ class Jobs:
         setup, data = cell.setup, self._load(cell.setup.data)
         model = setup.model.build(data.classes, cell.graph)
         task = Task(model, data, setup.training)
-        gated, gates = (model, None) if setup.model.is_custom or cell.graph is None else model.as_gated()
+        gated, gates = (model, None) if setup.model._is_custom or cell.graph is None else model._as_gated()
         wiring = cell.topology if gates is None else gated.topology
         key = (setup.model_dump_json(exclude={"topologies"}), wiring)
         shared = self._tasks.setdefault(key, task if gates is None else Task(gated, data, setup.training))

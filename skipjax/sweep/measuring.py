@@ -1,15 +1,15 @@
 """Measures of stored runs. Adding one to a study computes it from the weights, without training again."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
+from jax.tree_util import Partial
 
 from skipjax import __version__, measures
 from skipjax.imports import source_digest
 from skipjax.measures.catalogue import PAPERS
+from skipjax.measures.registry import resolve
 from skipjax.store.folder import Store
 from skipjax.sweep.study import Study
 from skipjax.training.steps import Task
@@ -22,7 +22,7 @@ def measure_keys(study: Study) -> dict[str, str]:
     extra = [name for entry in study.measures for name in (measures.available() if entry == "all" else [entry])]
     keys = {}
     for name in dict.fromkeys([*PAPERS, *extra]):
-        examples = [study.measure_examples] * measures.resolve(name).needs_data
+        examples = [study.measure_examples] * resolve(name).needs_data
         source = [source_digest(name)] if ":" in name else []
         keys[name] = "|".join(map(str, [name, study.pairing, *examples, *source]))
     return keys
@@ -38,11 +38,6 @@ def is_measured(store: Store, run: str, keys: dict[str, str]) -> bool:
     return _stored(store, run)["values"].keys() >= set(keys.values()) or store.result(run)["status"] != "ok"
 
 
-@functools.lru_cache(maxsize=16)
-def _apply(task: Task) -> Callable[[Any, Any], jax.Array]:
-    return lambda variables, x: task.logits(variables, x)
-
-
 @functools.lru_cache(maxsize=4)
 def _batches(task: Task, examples: int) -> list[tuple[np.ndarray, np.ndarray]]:
     train = task.data.train
@@ -51,19 +46,21 @@ def _batches(task: Task, examples: int) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(task.data.scale(train.x[block]), train.y[block]) for block in blocks]
 
 
-def measure_run(store: Store, run: str, task: Task, study: Study, keys: dict[str, str]) -> None:
-    """Compute and store whichever measures the run lacks."""
+def measure_run(
+    store: Store, run: str, task: Task, gates: np.ndarray | None, study: Study, keys: dict[str, str]
+) -> None:
+    """Compute and store whichever measures the run lacks. With its topology as `gates`, one compilation serves all."""
     if is_measured(store, run, keys):
         return
     stored = _stored(store, run)
     missing = [name for name, key in keys.items() if key not in stored["values"]]
     final, init = store.arrays(run, "final"), store.arrays(run, "init")
-    needs_data = any(measures.resolve(name).needs_data for name in missing)
+    needs_data = any(resolve(name).needs_data for name in missing)
     values = measures.compute(
         missing,
         final,
         init=init,
-        apply=_apply(task),
+        apply=Partial(task.logits, gates=gates),
         batches=_batches(task, study.measure_examples) if needs_data else None,
         pairing=study.pairing,
         seed=store.result(run)["seed"],

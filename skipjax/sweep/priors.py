@@ -69,7 +69,7 @@ def _trained(task: Task, seed: int, progress: Progress) -> dict[str, Any]:
     trainer = Trainer(task, scan=profile(task).scan)
     run = loop.Progress(trainer.start([seed]))
     for _ in loop.proceed(trainer, run):
-        progress("training the prior", run.step, task.recipe.total_epochs * task.steps_per_epoch)
+        progress("training the prior", run.step, task.recipe._total_epochs * task.steps_per_epoch)
     (outcome,) = loop.outcomes(trainer, run, 1)
     if outcome.status != "ok":
         raise SkipjaxError("the prior's training diverged; lower training.rate")

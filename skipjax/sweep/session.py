@@ -137,7 +137,7 @@ class Session:
 
     def _weight(self, run: str) -> float:
         task = self.jobs.runs[run][0].task
-        return task.recipe.total_epochs * task.steps_per_epoch * self._cost(run).bytes_per_run
+        return task.recipe._total_epochs * task.steps_per_epoch * self._cost(run).bytes_per_run
 
     def _await(self, batch: Batch) -> None:
         if batch.is_running(self.store):
@@ -181,7 +181,8 @@ class Session:
             return
         with self.store.lock(f"measures-{run[:2]}-{run[-1]}"):
             try:
-                measure_run(self.store, run, self.jobs.runs[run][0].task, self.jobs.study, self.jobs.measures)
+                job = self.jobs.runs[run][0]
+                measure_run(self.store, run, job.shared, job.gates, self.jobs.study, self.jobs.measures)
             except (OSError, SkipjaxError):
                 raise
             except Exception as error:

@@ -153,7 +153,7 @@ class Study(Setup, StudyFile):
                 setup = Setup.from_dict(_nested(base | change))
             except SkipjaxError as error:
                 raise SkipjaxError(f"in [vary] or [[variants]], {error}") from None
-            resolved = _dotted(setup.model_dump() | {"model": {"name": setup.model.name} | setup.model.options()})
+            resolved = _dotted(setup.model_dump() | {"model": {"name": setup.model.name} | setup.model._options()})
             graphs = setup.model.topologies(setup.topologies)
             self._refuse_too_many(len(cells) + len(graphs))
             settings = {key: resolved.get(key) for key in varied}

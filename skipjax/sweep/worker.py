@@ -85,7 +85,7 @@ class Worker:
     def train(self, batch: Batch) -> None:
         """Train a batch whose lock is held, and store those of its runs that are not stored yet."""
         trainer, progress, execution = self._begin(batch)
-        steps = trainer.task.recipe.total_epochs * trainer.task.steps_per_epoch
+        steps = trainer.task.recipe._total_epochs * trainer.task.steps_per_epoch
         saved_at = time.monotonic()
         for _ in proceed(trainer, progress):
             self._advanced(batch.runs, progress.step / steps)

@@ -18,7 +18,8 @@ from skipjax.training.steps import State, Task
 from skipjax.training.trainer import Trainer
 
 MAX_SEED = 2**32 - 1
-_SECONDS_PER_CALL = 0.5
+# Each call allocates its scratch memory anew, which on CPU costs a convolutional network as much as a step.
+SECONDS_PER_CALL = 1.0
 _BLOWN_UP = 10
 
 
@@ -50,7 +51,7 @@ def _log(trainer: Trainer, progress: Progress, epoch: int) -> None:
 
 
 def proceed(trainer: Trainer, progress: Progress) -> Iterator[None]:
-    """Train to the end, updating `progress` and yielding about twice a second, when it is safe to save.
+    """Train to the end, updating `progress` and yielding about once a second, when it is safe to save.
 
     How many steps go into a call does not change the results.
     """
@@ -58,13 +59,13 @@ def proceed(trainer: Trainer, progress: Progress) -> Iterator[None]:
     if not progress.history:
         _log(trainer, progress, 0)
     stride = 1
-    while progress.step < recipe.total_epochs * per_epoch and np.isfinite(progress.history["train_loss"][-1]).any():
+    while progress.step < recipe._total_epochs * per_epoch and np.isfinite(progress.history["train_loss"][-1]).any():
         count, began = min(stride, per_epoch - progress.step % per_epoch), time.monotonic()
         progress.state = jax.block_until_ready(trainer.advance(progress.state, progress.step, count))
         progress.step += count
-        stride = max(1, min(8 * stride, per_epoch, int(count * _SECONDS_PER_CALL / (time.monotonic() - began + 1e-6))))
+        stride = max(1, min(8 * stride, per_epoch, int(count * SECONDS_PER_CALL / (time.monotonic() - began + 1e-6))))
         epoch, into_epoch = divmod(progress.step, per_epoch)
-        if not into_epoch and recipe.logs(epoch):
+        if not into_epoch and recipe._logs(epoch):
             _log(trainer, progress, epoch)
         yield
 

@@ -70,7 +70,7 @@ def workers(bytes_per_batch: int) -> int:
 
 
 def step_options(variables: Any) -> dict[str, Any] | None:
-    """Compiler options. A narrow convolution's products are too small to share between cores, and slow down if shared."""
+    """Compiler options. A narrow convolution's products are so small that sharing them between cores slows them."""
     widths = [layer.units for layer in find_layers(variables).layers if layer.taps > 1]
     narrow = jax.default_backend() == "cpu" and 0 < max(widths, default=0) <= _NARROW_UNITS
     return {"xla_cpu_multi_thread_eigen": False} if narrow else None

@@ -27,20 +27,20 @@ class Recipe(Settings):
     log_every: PositiveInt = 10
 
     @property
-    def small_rate(self) -> float:
+    def _small_rate(self) -> float:
         """The rate of the tail: `tail_rate`, or else a hundredth of `rate`."""
         return self.tail_rate or self.rate / 100
 
     @property
-    def total_epochs(self) -> int:
+    def _total_epochs(self) -> int:
         return self.epochs + self.tail_epochs
 
-    def logs(self, epoch: int) -> bool:
+    def _logs(self, epoch: int) -> bool:
         """Whether to evaluate after this epoch: 0, 1, 2, 4, ... below `log_every`, its multiples, and the tail."""
         early = epoch < self.log_every and epoch.bit_count() <= 1
         return early or epoch % self.log_every == 0 or epoch >= self.epochs
 
-    def direction(self) -> optax.GradientTransformation:
+    def _direction(self) -> optax.GradientTransformation:
         """Gradients to the direction of descent, before the rate. Both penalties join the gradient, as in PyTorch."""
         steps = [optax.add_decayed_weights(self.weight_decay)]
         if self.decorrelation:

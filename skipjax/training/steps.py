@@ -71,7 +71,7 @@ class Task:
         example = jnp.zeros((1, *self.data.train.x.shape[1:]), jnp.float32)
         stats = dict(nn.meta.unbox(self.model.init(_key(seed, INIT), example, **call_arguments(self.model, False))))
         params = jax.tree.map(lambda weight: weight.astype(jnp.float32), stats.pop("params"))
-        return State(params, stats, self.recipe.direction().init(params), seed, gates)
+        return State(params, stats, self.recipe._direction().init(params), seed, gates)
 
     def logits(self, variables: Any, x: Array, gates: Array | None = None) -> Array:
         """The network in evaluation mode, on inputs that are already scaled."""
@@ -98,9 +98,9 @@ class Task:
 
     def step(self, state: State, batch: Split, step: Array) -> State:
         gradients, stats = jax.grad(self.loss, has_aux=True)(state.params, state, batch, step)
-        direction, optimizer = self.recipe.direction().update(gradients, state.optimizer, state.params)
+        direction, optimizer = self.recipe._direction().update(gradients, state.optimizer, state.params)
         in_tail = step // self.steps_per_epoch >= self.recipe.epochs
-        rate = jnp.where(in_tail, self.recipe.small_rate, self.recipe.rate)
+        rate = jnp.where(in_tail, self.recipe._small_rate, self.recipe.rate)
         params = jax.tree.map(lambda weight, move: weight - rate * move, state.params, direction)
         return state._replace(params=params, stats=stats, optimizer=optimizer)
 

@@ -10,6 +10,7 @@ from scipy import optimize, special, stats
 from skipjax import measures
 from skipjax.errors import SkipjaxError
 from skipjax.measures import compute, flatness, function
+from skipjax.measures.registry import resolve
 
 
 def skip_network(variables, x, xp=jnp):
@@ -179,7 +180,7 @@ def test_a_users_measure_is_one_function(tmp_path, monkeypatch):
 
     expected = {"own_measures:moved": np.abs(MOVES[1]).max(), "accuracy": 1}
     assert measured("own_measures:moved", accuracy) == pytest.approx(expected)
-    needs = [(found.needs_init, found.needs_data) for found in map(measures.resolve, ["own_measures:moved", accuracy])]
+    needs = [(found.needs_init, found.needs_data) for found in map(resolve, ["own_measures:moved", accuracy])]
     assert needs == [(True, False), (False, True)]
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
-from skipjax.posterior import effective_sample_size, gaussian_diagnostics
-from skipjax.posterior.diagnostics import anderson_darling, principal_scores
+from skipjax.posterior import gaussian_diagnostics
+from skipjax.posterior.diagnostics import anderson_darling, effective_sample_size, principal_scores
 
 SCALES = 1.3 ** np.arange(30)  # far enough apart that each principal component is one coordinate
 

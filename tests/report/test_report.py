@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from skipjax.report import descent, export
+from skipjax import measures
+from skipjax.report import descent, export, figures, trust
 from skipjax.report.contents import Report
 from skipjax.report.page import Table
 from skipjax.store.results import Run
@@ -46,6 +47,51 @@ def test_the_ranking_is_scipys_on_the_seed_means(results):
     first, second = (results.table[results.table.seed == seed].gap for seed in (0, 1))
     assert ranking.halves.value == pytest.approx(stats.kendalltau(first, second).statistic)
     assert "parameters" in ranking.undefined
+
+
+def table_named(results, name):
+    blocks = [block for section in Report(results).sections for block in section.blocks]
+    return {
+        row[0]: row[1:] for block in blocks if isinstance(block, Table) and block.name == name for row in block.rows
+    }
+
+
+def test_the_paired_tests_subtract_the_rivals_tau(results):
+    means = results.table.groupby(["variant", "topology"]).mean(numeric_only=True)
+    ours, rival = (stats.kendalltau(means[name], means.error_gap).statistic for name in ("pbgc", "log_psn"))
+    assert table_named(results, "claims")["tau of pbgc less tau of log_psn"][2].startswith(f"{ours - rival:+.2f}")
+
+
+def test_the_reports_recovery_is_that_of_the_stored_weights(results):
+    evidence = [measures.skip_evidence(results.weights(run)) for run in results.table.run]
+    expected = measures.skip_recovery(evidence, results.table.topology)
+    assert table_named(results, "skip-recovery")["all pairs"][0].startswith(f"{expected:.3f} [")
+
+
+def test_the_normalised_plot_runs_from_the_smallest_gap_to_the_largest():
+    means = pd.DataFrame(1.0, ["a", "b", "c"], list(measures.available())).assign(gap=[3, 1, 2], pbc=[10, 50, 20])
+    upper, lower = figures.normalised_figure(means, {"a": "A", "b": "B", "c": "$C"}).axes
+    assert {line.get_label(): list(line.get_ydata()) for line in upper.lines} == {
+        "loss gap": [0, 0.5, 1],
+        "pbc": [1, 0.25, 0],
+    }
+    assert [label.get_text() for label in lower.get_xticklabels()] == ["B", "\\$C", "A"]
+
+
+def test_trust_leaves_out_incomplete_cells_and_undefined_measures():
+    cell, seed = np.divmod(np.arange(40), 4)
+    runs = pd.DataFrame(
+        {"topology": cell.astype(str), "seed": seed, "skips": -cell, "gap": cell, "error_gap": -cell}, cell
+    )
+    runs = runs.assign(rising=cell + 0.1 * seed, falling=-cell, patchy=np.where(seed, cell, np.nan)).iloc[1:]
+    ((text, by_loss, by_error),) = (section.blocks for section in trust.sections(runs, ["patchy", "falling", "rising"]))
+    assert "the 9 configurations" in text and "the 2 measures" in text
+    assert by_loss.rows[1:3] == [
+        ["rising", "+1.00 [+1.00, +1.00]", "100.0%"],
+        ["skip count (yardstick)", "-1.00 [-1.00, -1.00]", ""],
+    ]
+    assert by_error.rows[1][0] == "falling"
+    assert trust.sections(runs[runs.seed == 1], ["rising"]) == []
 
 
 def test_the_page_is_offline_and_names_stay_text(results):

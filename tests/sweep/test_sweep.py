@@ -115,6 +115,19 @@ def test_new_measures_come_from_stored_weights(out, tmp_path, write_study, train
     assert trained == []
 
 
+def test_measures_that_run_the_network_run_each_topology(out, tmp_path, write_study):
+    names = ["margin", "path_norm", "fisher_rao"]
+    study = Study.from_toml(
+        write_study(tmp_path, top=f'topologies = ["1,0,0(3)", "3,2,1"]\nseeds = 1\nmeasures = {names}')
+    )
+    results, data = sweep(study, out), study.data.load()
+    batches = [(data.scale(data.train.x), data.train.y)]
+    for _, row in results.table.iterrows():
+        static = study.model.build(data.classes, row.topology)
+        expected = measures.compute(names, results.weights(row.run), apply=static.apply, batches=batches)
+        assert row[names].to_dict() == pytest.approx(expected, rel=1e-4)
+
+
 @pytest.mark.parametrize("file", ["final.safetensors", "result.json"])
 def test_a_damaged_run_is_named_and_redone_to_the_same_result(cli, finished, out, tmp_path, write_study, trained, file):
     run = Results(out).table.run[2]

@@ -79,7 +79,7 @@ def test_steps_equal_plain_optax_with_the_small_rate_in_the_tail(data, settings)
 
 def test_a_seed_trains_the_same_alone_in_a_batch_step_by_step_and_with_its_graph_as_data(data, trainer):
     batch = trainer.advance(trainer.start([0, 1, 2]), 0, 5).params
-    gated, gates = MODEL.as_gated()
+    gated, gates = MODEL._as_gated()
     stepwise, as_data = Trainer(trainer.task, scan=False), Trainer(Task(gated, data, RECIPE))
     assert_close(row(trainer.advance(trainer.start([1]), 0, 5).params, 0), row(batch, 1))
     assert_close(row(stepwise.advance(stepwise.start([1]), 0, 5).params, 0), row(batch, 1))

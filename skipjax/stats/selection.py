@@ -1,0 +1,68 @@
+"""Choosing a measure on one half of a study and scoring it on the other, so that the choice cannot flatter it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from skipjax.stats.association import Estimate, percentiles
+from skipjax.stats.resampling import Pairs
+
+SEED_SPLITS, GROUP_SPLITS = 8, 25
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Kendall's tau on the held-out halves: its mean, and the middle 95% of the splits.
+
+    `procedure` scores whichever measure each split chose, and `chosen` is the share of splits that chose each.
+    `seeds` predicts the held-out gaps from the same cells' gaps in the other seeds.
+    """
+
+    procedure: Estimate
+    chosen: dict[str, float]
+    measures: dict[str, Estimate]
+    yardstick: Estimate
+    seeds: Estimate
+
+
+def _over_splits(taus: np.ndarray) -> Estimate:
+    taus = taus[np.isfinite(taus)]
+    return Estimate(len(taus), float(taus.mean()), *percentiles(taus)) if len(taus) else Estimate(0, note="constant")
+
+
+def _taus(values: np.ndarray, gap: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Tau among the cells of each column of `members`."""
+    if not np.isfinite(values).all():
+        return np.full(members.shape[1], np.nan)
+    return Pairs(values, gap).kendall(members.astype(float))
+
+
+def held_out_selection(
+    measures: Mapping[str, np.ndarray], gaps: np.ndarray, groups: np.ndarray, yardstick: np.ndarray, seed: int = 0
+) -> Selection:
+    """Halve both the groups and the seeds at random. Choose the highest tau on one part, and score it on the other.
+
+    `measures` and `gaps` are finite, of shape (cells, seeds). `groups` numbers the cells' topologies from 0, and
+    `yardstick` has a value for each cell. The two parts share neither a topology nor a seed.
+    """
+    generator, seeds, count = np.random.default_rng(seed), gaps.shape[1], int(groups.max()) + 1
+    choosing, scoring, beside = [], [], []
+    for _ in range(SEED_SPLITS):
+        first = generator.permutation(seeds) < seeds // 2
+        members = np.stack([generator.permutation(count)[groups] < count // 2 for _ in range(GROUP_SPLITS)], axis=1)
+        known, held_out = gaps[:, first].mean(1), gaps[:, ~first].mean(1)
+        choosing.append([_taus(values[:, first].mean(1), known, members) for values in measures.values()])
+        scoring.append([_taus(values[:, ~first].mean(1), held_out, ~members) for values in measures.values()])
+        beside.append([_taus(values, held_out, ~members) for values in (yardstick, known)])
+    fitted, scores, (by_yardstick, by_seeds) = (np.hstack(part) for part in (choosing, scoring, beside))
+    splits = np.flatnonzero(np.isfinite(fitted).any(axis=0))
+    best, names = np.nanargmax(fitted[:, splits], axis=0), list(measures)
+    return Selection(
+        _over_splits(scores[best, splits]),
+        {names[index]: times / len(splits) for index, times in Counter(best.tolist()).most_common()},
+        dict(zip(names, map(_over_splits, scores), strict=True)),
+        _over_splits(by_yardstick),
+        _over_splits(by_seeds),
+    )
