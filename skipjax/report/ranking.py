@@ -48,13 +48,15 @@ class Ranking:
         found = {name: associate(means[name], means[gap]) for name in names}
         defined = {name: entry for name, entry in found.items() if math.isfinite(entry.kendall)}
         by_seed = runs.pivot(columns="seed", values=gap).reindex(means.index).to_numpy()
+        # A yardstick on only some of the cells could not be set beside the measures.
+        skips = means["skips"] if means["skips"].notna().all() else np.full(len(means), np.nan)
         return cls(
             gap,
             "topologies" if runs["topology"].nunique() == len(means) else "configurations",
             runs,
             dict(sorted(defined.items(), key=lambda item: -item[1].kendall)),
             {name: entry.note for name, entry in found.items() if name not in defined},
-            associate(means["skips"], means[gap]),
+            associate(skips, means[gap]),
             split_half(by_seed),
         )
 

@@ -11,6 +11,7 @@ from skipjax import measures
 from skipjax.report import descent, export, figures, trust
 from skipjax.report.contents import Report
 from skipjax.report.page import Table
+from skipjax.report.ranking import Ranking, ok_runs
 from skipjax.store.results import Run
 from skipjax.sweep import Study, sweep
 
@@ -47,6 +48,13 @@ def test_the_ranking_is_scipys_on_the_seed_means(results):
     first, second = (results.table[results.table.seed == seed].gap for seed in (0, 1))
     assert ranking.halves.value == pytest.approx(stats.kendalltau(first, second).statistic)
     assert "parameters" in ranking.undefined
+
+
+def test_skips_are_no_yardstick_if_some_networks_have_none_to_count(results):
+    runs = ok_runs(results)
+    assert "counting skips" in Ranking.of(runs, ["pbgc"]).finding()
+    runs = runs.assign(skips=runs.skips.where(runs.topology != "0,0,0"))
+    assert "counting skips" not in Ranking.of(runs, ["pbgc"]).finding()
 
 
 def table_named(results, name):
