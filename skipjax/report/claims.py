@@ -38,7 +38,7 @@ def _paired_tests(means: pd.DataFrame) -> Table:
 def _at_equal_training_loss(means: pd.DataFrame, names: list[str]) -> Table:
     found = {
         name: [partial_spearman(means[name], means[gap], means.train_loss) for gap in GAP_NAMES]
-        for name in names + ["skips"] * bool(means["skips"].notna().all())
+        for name in [*names, "skips"]
     }
     defined = [name for name, by_gap in found.items() if math.isfinite(by_gap[0].value)]
     rows = [[name, *map(_text, found[name])] for name in sorted(defined, key=lambda name: -found[name][0].value)]

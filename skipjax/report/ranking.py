@@ -27,7 +27,9 @@ def measure_names(results: Results) -> list[str]:
 
 
 def cell_means(runs: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    return runs[[*names, "skips", "train_loss", *GAP_NAMES]].groupby(level=0, sort=False).mean()
+    means = runs[[*names, "skips", "train_loss", *GAP_NAMES]].groupby(level=0, sort=False).mean()
+    # A yardstick on only some of the cells could not be set beside the measures.
+    return means if means["skips"].notna().all() else means.assign(skips=np.nan)
 
 
 @dataclass(frozen=True)
@@ -48,15 +50,13 @@ class Ranking:
         found = {name: associate(means[name], means[gap]) for name in names}
         defined = {name: entry for name, entry in found.items() if math.isfinite(entry.kendall)}
         by_seed = runs.pivot(columns="seed", values=gap).reindex(means.index).to_numpy()
-        # A yardstick on only some of the cells could not be set beside the measures.
-        skips = means["skips"] if means["skips"].notna().all() else np.full(len(means), np.nan)
         return cls(
             gap,
             "topologies" if runs["topology"].nunique() == len(means) else "configurations",
             runs,
             dict(sorted(defined.items(), key=lambda item: -item[1].kendall)),
             {name: entry.note for name, entry in found.items() if name not in defined},
-            associate(skips, means[gap]),
+            associate(means["skips"], means[gap]),
             split_half(by_seed),
         )
 
