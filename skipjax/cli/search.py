@@ -1,7 +1,5 @@
 """skipjax search"""
 
-import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,22 +28,15 @@ def search(
 ) -> None:
     """Search for the best skip graph within a budget, and test it against the baseline on fresh seeds."""
     from skipjax.data.dataset import describe_targets
-    from skipjax.execution.slurm import require_slurm
     from skipjax.store.folder import Store
     from skipjax.studies.searching import Search
     from skipjax.studies.study import SearchSpec, Study
-    from skipjax.studies.study_file import with_data_at
 
-    settings = Study.from_toml(study)
-    if data:
-        settings = with_data_at(settings, data)
+    settings, command = studies.prepared(Study.from_toml(study), data, slurm)
     if budget is not None:
         spec = SearchSpec.from_dict(settings.search.model_dump() | {"budget": budget})
         settings = settings.model_copy(update={"search": spec})
-    out, command = out or Path("runs") / study.stem, shlex.join(["skipjax", *sys.argv[1:]])
-    studies.use_compilation_cache()
-    if slurm:
-        require_slurm()
+    out = out or Path("runs") / study.stem
     with studies.showing_warnings():
         searching = Search(settings, out, command)
         plan = searching.plan

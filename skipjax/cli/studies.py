@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import signal
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -124,6 +125,17 @@ def carry_out(complete: Callable[[Callable[[float], None]], "Report"], out: Path
         signal.signal(signal.SIGTERM, earlier)
     print_findings(report)
     say(f"Wrote {out / 'results.csv'} and {out / 'report.html'}")
+
+
+def prepared(study: "Study", data: Path | None, slurm: bool) -> tuple["Study", str]:
+    """Get this process ready to run a study. Returns the study with its data at `data`, and the command as typed."""
+    from skipjax.execution.slurm import require_slurm
+    from skipjax.studies.study_file import with_data_at
+
+    use_compilation_cache()
+    if slurm:
+        require_slurm()
+    return with_data_at(study, data) if data else study, shlex.join(["skipjax", *sys.argv[1:]])
 
 
 def hand_to_slurm(work: Callable[["Study", Path, str], None], study: "Study", out: Path, command: str) -> None:

@@ -1,7 +1,5 @@
 """skipjax sweep"""
 
-import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -31,20 +29,12 @@ def sweep(
     slurm: studies.OnSlurm = False,
 ) -> None:
     """Train every topology over several seeds. Say which is best, and which measure predicts the generalisation gap."""
-    from skipjax.execution.slurm import require_slurm
     from skipjax.studies.grid import Grid
     from skipjax.studies.session import Session
     from skipjax.studies.study import Study
-    from skipjax.studies.study_file import with_data_at
 
-    settings = Study.from_toml(study) if study else Study.quick()
-    if data:
-        settings = with_data_at(settings, data)
+    settings, command = studies.prepared(Study.from_toml(study) if study else Study.quick(), data, slurm)
     out = out or Path("runs") / (study.stem if study else "quick")
-    command = shlex.join(["skipjax", *sys.argv[1:]])
-    studies.use_compilation_cache()
-    if slurm:
-        require_slurm()
     with studies.showing_warnings():
         session = Session(settings, out, command)
         session.begin(Grid(settings))

@@ -47,7 +47,7 @@ class Grid:
     """
 
     def __init__(self, study: Study, tasks: Tasks | None = None, within: Topology | Mask | None = None) -> None:
-        self.study, self._tasks = study, tasks or Tasks(study)
+        self.study, self._tasks = study, tasks or Tasks.of(study)
         self._load = self._tasks.load
         cells = cells_of(study, self._load)
         self._named = [name for entry in study.measures for name in (() if entry == "all" else [entry])]
@@ -55,10 +55,13 @@ class Grid:
             resolve(name, self._load)
         if len(kinds := dict.fromkeys(cell.setup.data.task for cell in cells)) > 1:
             raise SkipjaxError(f"the study mixes the tasks {' and '.join(kinds)}; write a study for each")
-        unions, kept = self._unions(cells), dict[str, tuple[Cell, Job]]()
+
+        def fits(cell: Cell) -> bool:
+            return within is not None and cell.architecture.shapes(within) == cell.architecture.shapes(cell.graph)
+
+        unions, kept = self._unions([cell for cell in cells if not fits(cell)]), dict[str, tuple[Cell, Job]]()
         for cell in cells:
-            fits = within is not None and cell.architecture.shapes(within) == cell.architecture.shapes(cell.graph)
-            job = self._job(cell, within if fits else unions.get((program_key(cell), cell.graph)))
+            job = self._job(cell, within if fits(cell) else unions.get((program_key(cell), cell.graph)))
             kept.setdefault(job.id, (cell, job))
         self.cells, self.jobs = [cell for cell, _ in kept.values()], [job for _, job in kept.values()]
         objective = self.jobs[0].static.objective

@@ -32,6 +32,7 @@ from skipjax.training.recipe import OPTIMIZERS, Recipe
 from skipjax.training.timeline import Timeline
 
 Candidates = list[Topology | Mask]
+Show = Callable[[float], None]
 MOST_TRIALS = 5000
 _MOST_FRESH_SEEDS, _FEWEST_FINALISTS = 10, 4
 _MOST_HELD_OUT = 10_000
@@ -101,15 +102,16 @@ class Search:
             raise SkipjaxError("a search compares graphs under one setup; remove [vary] and [[variants]]")
         self.session = Session(study, out, command)
         self._study = study = _with_validation(study)
-        self._tasks, self._seeing = Tasks(study, blind=True), Tasks(study)
-        cells = cells_of(study, self._tasks.load)
+        self._seeing = Tasks.of(study)
+        self._blind = self._seeing.blind()
+        cells = cells_of(study, self._seeing.load)
         usual = cells[0].architecture.topologies(None)[0].graph
         if not isinstance(usual, Topology | Mask):
             raise SkipjaxError(f"{study.model.name} has no skips to search; use a model that takes a topology")
         is_mask = isinstance(usual, Mask) and not cells[0].architecture.family.designs
         whole = usual if is_mask else Topology.parse("dense", as_topology(usual).depth)
         named = study.model_copy(update={"baseline": study.baseline or (usual.name if is_mask else "residual")})
-        baseline = next(cell for cell in cells_of(named, self._tasks.load) if cell.named_baseline)
+        baseline = next(cell for cell in cells_of(named, self._seeing.load) if cell.named_baseline)
         self._baseline = f"{'baseline' if baseline.topology == WINNER else baseline.topology} = {baseline.graph}"
         self._space = GraphSpace(whole, baseline.graph)
         listed = [cell for cell in cells if study.topologies and cell.graph != baseline.graph]
@@ -127,25 +129,36 @@ class Search:
     def _stage(self, topologies: list[str], seeds: list[int], **changes: Any) -> Study:
         return self._study.model_copy(update={"topologies": topologies, "seeds": seeds, **changes})
 
-    def _scores(self, graphs: Candidates, is_short: bool, show: Callable[[float], None], processes: int) -> list[float]:
-        """Each graph's mean validation score, or infinity if a run of it diverged."""
-        plan, stage, within = self.plan, f"full trials of the best {len(graphs)}", None
-        seeds, recipe, share = plan.full_seeds, self._study.training, 1.0
-        if is_short:
-            stage = f"short trials {self._tried + 1} to {self._tried + len(graphs)} of {plan.trials}"
-            seeds, recipe, share = seeds[:1], shortened(self._timeline, plan.short_steps), plan.short
-            within = self._space.whole if len(as_topology(self._space.whole).skips) <= _MOST_GATED else None
-            self._tried += len(graphs)
+    def _trials(
+        self, graphs: Candidates, seeds: list[int], recipe: Recipe, within: Topology | Mask | None = None
+    ) -> Grid:
         study = self._stage([graph.name for graph in graphs], seeds, training=recipe, baseline=None, posterior=None)
-        grid, cost = Grid(study, self._tasks, within), len(graphs) * len(seeds) * share
+        return Grid(study, self._blind, within)
+
+    def _scores(self, grid: Grid, stage: str, cost: float, show: Show, processes: int) -> list[float]:
+        """Each graph's mean validation score, or infinity if a run of it diverged."""
         self.session.begin(grid, stage)
-        results = self.session.train(lambda done: show((self._spent + done * cost) / plan.cost), processes)
+        results = self.session.train(lambda done: show((self._spent + done * cost) / self.plan.cost), processes)
         self._spent += cost
         # To these runs, the validation examples are the test set.
         scores = [
-            [results[run_name(job.id, seed)].metrics.get(f"test_{self.score}") for seed in seeds] for job in grid.jobs
+            [results[run_name(job.id, seed)].metrics.get(f"test_{self.score}") for seed in grid.study.seeds]
+            for job in grid.jobs
         ]
         return np.nan_to_num(np.array(scores, float).mean(axis=1), nan=math.inf).tolist()
+
+    def _short_trials(self, graphs: Candidates, show: Show, processes: int) -> list[float]:
+        plan, whole = self.plan, self._space.whole
+        stage = f"short trials {self._tried + 1} to {self._tried + len(graphs)} of {plan.trials}"
+        self._tried += len(graphs)
+        within = whole if len(as_topology(whole).skips) <= _MOST_GATED else None
+        grid = self._trials(graphs, plan.full_seeds[:1], shortened(self._timeline, plan.short_steps), within)
+        return self._scores(grid, stage, len(graphs) * plan.short, show, processes)
+
+    def _full_trials(self, graphs: Candidates, show: Show, processes: int) -> list[float]:
+        seeds = self.plan.full_seeds
+        grid = self._trials(graphs, seeds, self._study.training)
+        return self._scores(grid, f"full trials of the best {len(graphs)}", len(graphs) * len(seeds), show, processes)
 
     def complete(self, on_progress: Callable[[float], None], processes: int = 1) -> Report:
         """Do all that is missing, and write the results."""
@@ -157,8 +170,8 @@ class Search:
 
         found = logic.search(
             self._space,
-            lambda graphs: self._scores(graphs, True, show, processes),
-            lambda graphs: self._scores(graphs, False, show, processes),
+            lambda graphs: self._short_trials(graphs, show, processes),
+            lambda graphs: self._full_trials(graphs, show, processes),
             plan.trials,
             plan.finalists,
             self._study.search.seed,

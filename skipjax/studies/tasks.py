@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 from skipjax.data.dataset import Dataset
+from skipjax.data.spec import DataSpec
+from skipjax.imports import Loader
 from skipjax.live import Live
 from skipjax.models.catalogue import Inputs
 from skipjax.models.stack import Graph
@@ -32,33 +34,37 @@ def inputs_of(data: Dataset) -> Inputs:
     return Inputs(data.train.x.shape[1:], data.vocabulary)
 
 
+def _without_test(data: Dataset) -> Dataset:
+    assert data.validation is not None
+    description = f"{data.description}; scored on validation only"
+    return dataclasses.replace(data, test=data.validation, validation=None, description=description)
+
+
 class Tasks:
-    """Grids that share one of these share their data and compiled programs.
+    """Grids that share one of these share their data and compiled programs."""
 
-    With `blind`, the test examples are dropped, and the validation examples take their place and their name.
-    """
-
-    def __init__(self, study: Study, blind: bool = False) -> None:
-        self._study, self._blind = study, blind
-        self.load, self.traced = loader_for(study), functools.cache(traced_digest)
+    def __init__(self, load: Loader, read: Callable[[DataSpec], Dataset]) -> None:
+        self.load, self._read, self.traced = load, read, functools.cache(traced_digest)
         self._data: dict[Hashable, Dataset] = {}
         self._tasks: dict[Hashable, Task] = {}
 
-    def _dataset(self, cell: Cell) -> Dataset:
-        key = _key(cell.setup.data)
-        if key not in self._data:
-            data = load_data(self._study, cell.setup.data)
-            if self._blind:
-                assert data.validation is not None
-                description = f"{data.description}; scored on validation only"
-                data = dataclasses.replace(data, test=data.validation, validation=None, description=description)
-            self._data[key] = data
+    @classmethod
+    def of(cls, study: Study) -> "Tasks":
+        return cls(loader_for(study), functools.partial(load_data, study))
+
+    def blind(self) -> "Tasks":
+        """The same code and arrays, but the validation examples take the test examples' place and name."""
+        return Tasks(self.load, lambda spec: _without_test(self._dataset(spec)))
+
+    def _dataset(self, spec: DataSpec) -> Dataset:
+        if (key := _key(spec)) not in self._data:
+            self._data[key] = self._read(spec)
         return self._data[key]
 
     def task(self, cell: Cell, graph: Graph | None) -> Task:
         key = program_key(cell), graph
         if key not in self._tasks:
-            data = self._dataset(cell)
+            data = self._dataset(cell.setup.data)
             cell.architecture.refuse_inputs(inputs_of(data), data.task == "language")
             model = cell.architecture.build(data.classes, graph, inputs_of(data))
             self._tasks[key] = Task(model, data, cell.setup.training, self.load)
