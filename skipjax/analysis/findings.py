@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from skipjax import measures
+from skipjax.analysis.calibration import Calibration, calibration_in
 from skipjax.analysis.cells import by_cell
 from skipjax.analysis.choice import Verdict, verdicts_in
 from skipjax.analysis.claims import Claims, claims_in
 from skipjax.analysis.descent import Descent, descent_in
 from skipjax.analysis.effects import Effects, effects_in
-from skipjax.analysis.ranking import FEWEST_CELLS, Ranking, gaps_in, ok_runs
+from skipjax.analysis.ranking import FEWEST_CELLS, Ranking, gaps_in, ok_runs, predictors
 from skipjax.analysis.recovery import Recovery, recovery_in
 from skipjax.analysis.trust import Trust, trust_in
 from skipjax.store.folder import revision_in
@@ -48,7 +49,8 @@ class Findings:
         self.cells = by_cell(study.runs)
         self.trained = [cell for cell in self.cells if cell.runs]
         self._runs = ok_runs(study)
-        self._names = [name for name in study.manifest.measures if name != "shrinkage"]
+        self._sees = predictors(study.manifest)
+        self._names = list(self._sees)
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
@@ -66,19 +68,19 @@ class Findings:
     @cached_property
     def ranking(self) -> Ranking | None:
         """Against the loss gap. None if there are too few cells."""
-        return Ranking.of(self._runs, self._names) if len(self.trained) >= FEWEST_CELLS else None
+        return Ranking.of(self._runs, self._sees) if len(self.trained) >= FEWEST_CELLS else None
 
     @cached_property
     def other_rankings(self) -> list[Ranking]:
         """Against the gap in the task's metric."""
-        return [Ranking.of(self._runs, self._names, gap) for gap in gaps_in(self._runs)[1:]] if self.ranking else []
+        return [Ranking.of(self._runs, self._sees, gap) for gap in gaps_in(self._runs)[1:]] if self.ranking else []
 
     @cached_property
     def rankings_within(self) -> dict[str, Ranking]:
         """For each setup that has enough topologies, if there are only a few setups."""
         setups = Counter(cell.entry.setup for cell in self.trained)
         return {
-            setup: Ranking.of(self._runs[self._runs["setup"] == setup], self._names)
+            setup: Ranking.of(self._runs[self._runs["setup"] == setup], self._sees)
             for setup, count in setups.items()
             if count >= FEWEST_CELLS and 1 < len(setups) <= _MOST_SETUPS_RANKED_APART
         }
@@ -86,6 +88,10 @@ class Findings:
     @cached_property
     def trust(self) -> Trust | None:
         return trust_in(self._runs, self._names) if self.ranking else None
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        return calibration_in(self._runs)
 
     @cached_property
     def claims(self) -> Claims | None:

@@ -7,13 +7,36 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from skipjax.errors import SkipjaxError
+from skipjax.measures.catalogue import CATALOGUE, Measure
+from skipjax.measures.needs import HELD_OUT, TRAINING
 from skipjax.stats import Association, Estimate, associate, split_half
 from skipjax.stats.units import Units
+from skipjax.store.records import Manifest
 from skipjax.store.results import StoredStudy
 
 GAP_NAMES = {"gap": "loss gap", "error_gap": "error gap", "rmse_gap": "RMSE gap"}
+_SCORE_OF = {"gap": "loss", "error_gap": "error", "rmse_gap": "rmse"}
 FEWEST_CELLS = 4
+SKIP_COUNT, TRAINING_LOSS, VALIDATION_SET = "skip count", "minus the training loss", "validation set"
+OTHER_SEEDS, YARDSTICK = "other seeds", "yardstick"
 _LEVEL = 0.05
+
+
+def _is_predictor(name: str, sees: str) -> bool:
+    return sees != HELD_OUT and name != "shrinkage"
+
+
+def refuse_as_predictor(measure: Measure) -> None:
+    if not _is_predictor(measure.name, measure.sees):
+        raise SkipjaxError(f"{measure.name} is no predictor of the gap ({measure.summary}); name another measure")
+
+
+def predictors(manifest: Manifest) -> dict[str, str]:
+    """The measures that may be ranked, and what each sees. Format 1 did not record that for a user's own."""
+    known = {name: measure.sees for name, measure in CATALOGUE.items()} | manifest.sees
+    sees = {name: known.get(name, TRAINING) for name in manifest.measures}
+    return {name: group for name, group in sees.items() if _is_predictor(name, group)}
 
 
 def ok_runs(study: StoredStudy) -> pd.DataFrame:
@@ -26,6 +49,24 @@ def ok_runs(study: StoredStudy) -> pd.DataFrame:
 def gaps_in(runs: pd.DataFrame) -> list[str]:
     """The loss gap, and that of the task's metric if it has one."""
     return [gap for gap in GAP_NAMES if gap in runs]
+
+
+def yardsticks(runs: pd.DataFrame, gap: str) -> dict[str, pd.Series]:
+    """Each run's value by the simple predictors that stand beside the measures."""
+    found, score = {SKIP_COUNT: runs["skips"], TRAINING_LOSS: -runs["train_loss"]}, _SCORE_OF[gap]
+    if f"validation_{score}" in runs:
+        found[VALIDATION_SET] = runs[f"validation_{score}"] - runs[f"train_{score}"]
+    # One that covers only some of the runs could not be set beside the measures.
+    return {name: values for name, values in found.items() if values.notna().all()}
+
+
+def by_cell_mean(values: pd.Series) -> pd.Series:
+    return values.groupby(level=0, sort=False).mean()
+
+
+def other_seeds(runs: pd.DataFrame, means: pd.DataFrame, gap: str) -> Estimate:
+    """How well the gap in half of the seeds predicts that in the rest."""
+    return split_half(runs.pivot(columns="seed", values=gap).reindex(means.index).to_numpy(), **crossing(means))
 
 
 def crossing(cells: pd.DataFrame) -> dict[str, Any]:
@@ -58,25 +99,27 @@ class Ranking:
     means: pd.DataFrame
     measures: dict[str, Association]
     undefined: dict[str, str]
-    skips: Association
+    sees: dict[str, str]
+    yardsticks: dict[str, Association]
     halves: Estimate
     resampled: str
 
     @classmethod
-    def of(cls, runs: pd.DataFrame, names: list[str], gap: str = "gap") -> Self:
-        means = cell_means(runs, names)
+    def of(cls, runs: pd.DataFrame, sees: dict[str, str], gap: str = "gap") -> Self:
+        means = cell_means(runs, list(sees))
         labels = crossing(means)
-        found = {name: associate(means[name], means[gap], **labels) for name in names}
+        found = {name: associate(means[name], means[gap], **labels) for name in sees}
         defined = {name: entry for name, entry in found.items() if math.isfinite(entry.kendall)}
-        by_seed = runs.pivot(columns="seed", values=gap).reindex(means.index).to_numpy()
+        simple = {name: associate(by_cell_mean(v), means[gap], **labels) for name, v in yardsticks(runs, gap).items()}
         return cls(
             gap,
             runs,
             means,
             dict(sorted(defined.items(), key=lambda item: -item[1].kendall)),
             {name: entry.note for name, entry in found.items() if name not in defined},
-            associate(means["skips"], means[gap], **labels),
-            split_half(by_seed, **labels),
+            sees,
+            {name: entry for name, entry in simple.items() if math.isfinite(entry.kendall)},
+            other_seeds(runs, means, gap),
             resampled(means),
         )
 

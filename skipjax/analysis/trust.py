@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from skipjax.analysis.ranking import FEWEST_CELLS, gaps_in
+from skipjax.analysis.ranking import FEWEST_CELLS, gaps_in, yardsticks
 from skipjax.stats.selection import GROUP_SPLITS, SEED_SPLITS, Selection, held_out_selection
 from skipjax.stats.units import Units
 
@@ -40,9 +40,13 @@ def trust_in(runs: pd.DataFrame, names: list[str]) -> Trust | None:
     halved = halved or {"configurations": np.arange(len(cells))}
     groups, settings, *_ = *halved.values(), None
 
-    def by_seed(name: str) -> np.ndarray:
-        return runs.pivot(columns="seed", values=name).loc[cells.index].to_numpy()
+    def by_seed(values: pd.Series) -> np.ndarray:
+        return runs.assign(value=values).pivot(columns="seed", values="value").loc[cells.index].to_numpy()
 
-    values, skips = {name: by_seed(name) for name in candidates}, cells["skips"].to_numpy()
-    by_gap = {gap: held_out_selection(values, by_seed(gap), groups, skips, settings=settings) for gap in gaps_in(runs)}
+    def selection(gap: str) -> Selection:
+        simple = {name: by_seed(column) for name, column in yardsticks(runs, gap).items()}
+        return held_out_selection(values, by_seed(runs[gap]), groups, simple, settings=settings)
+
+    values = {name: by_seed(runs[name]) for name in candidates}
+    by_gap = {gap: selection(gap) for gap in gaps_in(runs)}
     return Trust(by_gap, list(halved), len(cells), len(candidates))

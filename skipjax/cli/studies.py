@@ -111,18 +111,24 @@ def say_data(description: str, targets: str) -> None:
     say(targets)
 
 
-def carry_out(complete: Callable[[Callable[[float], None]], "Report"], out: Path) -> None:
-    """Do a study's work under a progress bar, and print what it found."""
-    # A polite kill saves the batches in progress, as Ctrl-C does.
+@contextlib.contextmanager
+def resumable() -> Iterator[Callable[[float], None]]:
+    """Work under a progress bar. A polite kill saves the batches in progress, as Ctrl-C does."""
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with progress_bar() as show:
-            report = complete(show)
+            yield show
     except KeyboardInterrupt:
         warn("Interrupted. Run the same command again to resume.")
         raise typer.Exit(_INTERRUPTED) from None
     finally:
         signal.signal(signal.SIGTERM, earlier)
+
+
+def carry_out(complete: Callable[[Callable[[float], None]], "Report"], out: Path) -> None:
+    """Do a study's work, and print what it found."""
+    with resumable() as show:
+        report = complete(show)
     print_findings(report)
     say(f"Wrote {out / 'results.csv'} and {out / 'report.html'}")
 

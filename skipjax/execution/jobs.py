@@ -10,6 +10,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from skipjax.settings import Settings
 from skipjax.store.files import digest
+from skipjax.topology import Topology
 from skipjax.training.loop import Progress
 from skipjax.training.steps import Task
 from skipjax.training.timeline import Rates
@@ -42,6 +43,7 @@ class Job:
     gated: Task
     gates: np.ndarray | None
     rates: Rates
+    graph: Topology | None
     afterwards: Afterwards | None = None
 
     @functools.cached_property

@@ -1,21 +1,26 @@
 """Measures of stored runs. Adding one to a study computes it from the weights, without training again."""
 
 import functools
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from jax.tree_util import Partial
 
 from skipjax import measures
-from skipjax.execution.jobs import Job
+from skipjax.execution.examples import Examples
+from skipjax.execution.jobs import Job, Requests
 from skipjax.measures.catalogue import Measure
 from skipjax.measures.network import Network
 from skipjax.measures.registry import values_of
 from skipjax.store.folder import Store
 from skipjax.store.records import Correlation, Measured
-from skipjax.training.steps import Task
 
-_EXAMPLES_PER_BATCH = 256
+_LARGEST_COHORT = 4
+# Larger networks, convolutions and text keep a device busy by themselves, and vmap would only cost memory.
+_MOST_PARAMETERS_VMAPPED = 2**22
+_examples = functools.lru_cache(maxsize=4)(Examples)
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,22 @@ class Measuring:
     pairing: str
     examples: int
 
+    def needs(self, need: str) -> bool:
+        return any(need in measure.needs for measure in self.wanted.values())
+
+    def only(self, is_kept: Callable[[Measure], bool]) -> "Measuring":
+        kept = {key: measure for key, measure in self.wanted.items() if is_kept(measure)}
+        return Measuring(kept, self.pairing, self.examples)
+
+
+def cohorts(requests: Requests) -> list[list[str]]:
+    """The runs that are measured together, and are each other's peers: up to four seeds of one job."""
+    by_job: dict[str, list[str]] = {}
+    for run, request in requests.items():
+        by_job.setdefault(request.job.id, []).append(run)
+    parts = (np.array_split(runs, math.ceil(len(runs) / _LARGEST_COHORT)) for runs in by_job.values())
+    return [cohort.tolist() for part in parts for cohort in part]
+
 
 def _stored(store: Store, run: str) -> Measured:
     """R is kept while `wc`, the mean of its diagonal, keeps its revision."""
@@ -35,16 +56,6 @@ def _stored(store: Store, run: str) -> Measured:
 
 def is_measured(store: Store, run: str, measuring: Measuring) -> bool:
     return _stored(store, run).values.keys() >= measuring.wanted.keys() or store.result(run).status != "ok"
-
-
-@functools.lru_cache(maxsize=4)
-def _batches(task: Task, examples: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    train = task.data.train
-    rows = np.random.default_rng(0).permutation(len(train.y))[:examples]
-    # A row of text is as large as a whole batch of most other data.
-    size = task.batch_size if task.data.vocabulary else _EXAMPLES_PER_BATCH
-    blocks = [rows[first : first + size] for first in range(0, len(rows), size)]
-    return [(task.data.scale(train.x[block]), train.y[block]) for block in blocks]
 
 
 def _correlations(measured: Network) -> dict[str, Correlation]:
@@ -58,23 +69,37 @@ def _correlations(measured: Network) -> dict[str, Correlation]:
     }
 
 
-def measure_run(store: Store, run: str, job: Job, measuring: Measuring) -> None:
-    """Compute and store whichever measures the run lacks. With its topology as gates, one compilation serves many."""
-    if is_measured(store, run, measuring):
-        return
-    stored, task = _stored(store, run), job.gated
-    missing = {key: measure for key, measure in measuring.wanted.items() if key not in stored.values}
-    network = Network(
+def _network(store: Store, run: str, seed: int, job: Job, measuring: Measuring) -> Network:
+    """With its topology as gates, one compilation serves many runs."""
+    task, examples = job.gated, _examples(job.gated, measuring.examples)
+    return Network(
         store.arrays(run, "final"),
         store.arrays(run, "init"),
-        Partial(task.outputs, gates=job.gates),
-        _batches(task, measuring.examples) if any(measure.needs_data for measure in missing.values()) else None,
+        Partial(examples.apply, gates=job.gates),
+        examples.training if any(measure.needs_data for measure in measuring.wanted.values()) else None,
         measuring.pairing,
-        seed=store.result(run).seed,
+        seed=seed,
         image_size=task.data.train.x.shape[1],
         objective=task.objective,
+        graph=job.graph,
+        activations=Partial(examples.activations, gates=job.gates),
+        unlabelled=examples.unlabelled if measuring.needs("unlabelled") else None,
+        labelled=examples.labelled if measuring.needs("held out") else None,
     )
-    values = values_of(missing.values(), network)
+
+
+def _suits_vmap(network: Network, job: Job) -> bool:
+    dense = all(layer.taps == 1 for layer in network.inventory.layers) and not job.gated.data.vocabulary
+    return dense and network.inventory.parameters <= _MOST_PARAMETERS_VMAPPED
+
+
+def _measure(store: Store, run: str, network: Network, measuring: Measuring) -> None:
+    stored = _stored(store, run)
+    missing = {key: measure for key, measure in measuring.wanted.items() if key not in stored.values}
+    if not missing:
+        return
+    # The report counts the runs that lack a value, such as those of a design, which has no skip graph.
+    values = values_of(missing.values(), network, warn=lambda _: None)
     measured = Measured(
         values=stored.values | {key: values[measure.name] for key, measure in missing.items()},
         revision=stored.revision,
@@ -82,3 +107,22 @@ def measure_run(store: Store, run: str, job: Job, measuring: Measuring) -> None:
         correlation=stored.correlation or _correlations(network),
     )
     store.write_measures(run, measured)
+
+
+def measure_cohort(store: Store, runs: list[str], requests: Requests, measuring: Measuring) -> None:
+    """Compute and store whichever measures these stored runs lack."""
+    if all(is_measured(store, run, measuring) for run in runs):
+        return
+    job, trained = requests[runs[0]].job, [run for run in runs if store.result(run).status == "ok"]
+    networks = [_network(store, run, requests[run].seed, job, measuring) for run in trained]
+    for network in networks:
+        network.peers.extend(other for other in networks if other is not network)
+        network.cohort.extend(networks if _suits_vmap(networks[0], job) else ())
+    try:
+        for run, network in zip(trained, networks, strict=True):
+            _measure(store, run, network, measuring)
+    finally:
+        # They refer to each other, so their arrays would otherwise wait for the garbage collector.
+        for network in networks:
+            network.peers.clear()
+            network.cohort.clear()

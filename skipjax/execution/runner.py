@@ -1,7 +1,7 @@
 """Training and measuring whichever runs a store lacks. Any number of processes may share one: each batch has a lock."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -11,7 +11,7 @@ from filelock import Timeout
 from skipjax.errors import SkipjaxError, first_line
 from skipjax.execution.costs import cost_of
 from skipjax.execution.jobs import Execution, Job, Requests
-from skipjax.execution.measuring import Measuring, is_measured, measure_run
+from skipjax.execution.measuring import Measuring, cohorts, is_measured, measure_cohort
 from skipjax.execution.planning import plan
 from skipjax.execution.worker import Trainers, Worker, is_out_of_memory
 from skipjax.store.batches import Batch
@@ -68,6 +68,7 @@ class _Call:
     def __init__(self, runner: Runner, requests: Requests, measuring: Measuring) -> None:
         self._runner, self._store, self._execution = runner, runner.store, runner.execution
         self._requests, self._measuring = requests, measuring
+        self._cohorts = {run: tuple(cohort) for cohort in cohorts(requests) for run in cohort}
         self._fractions: dict[str, float] = {}
         self._failures: list[Exception] = []
         self._worker = Worker(
@@ -76,6 +77,9 @@ class _Call:
 
     def _unfinished(self) -> list[str]:
         return self._runner.unfinished(self._requests)
+
+    def _cohorts_of(self, runs: Iterable[str]) -> list[tuple[str, ...]]:
+        return list(dict.fromkeys(self._cohorts[run] for run in runs))
 
     def _cost(self, run: str) -> Profile:
         return checked(self._requests[run].job.gated)
@@ -110,7 +114,9 @@ class _Call:
         weights = {run: 1.0 for run in stored if not is_measured(self._store, run, self._measuring)}
         self._fractions.clear()
         threads = self._execution.workers or workers(1)
-        self._in_parallel(self._measure, list(weights), threads, lambda: on_progress(self._share_done(weights)))
+        self._in_parallel(
+            self._measure, self._cohorts_of(weights), threads, lambda: on_progress(self._share_done(weights))
+        )
         if self._failures:
             raise SkipjaxError(
                 f"{len(self._unfinished())} runs are unfinished after a failure ({first_line(self._failures[0])}); "
@@ -152,8 +158,8 @@ class _Call:
             return
         with held:
             smaller = self._train(batch)
-            for run in filter(self._store.has, batch.runs):
-                self._measure(run)
+            for cohort in self._cohorts_of(batch.runs):
+                self._measure(cohort)
         for part in smaller:
             self._claim(part)
 
@@ -182,17 +188,22 @@ class _Call:
         middle = len(batch.runs) // 2
         return self._worker.split(batch, (range(middle), range(middle, len(batch.runs))))
 
-    def _measure(self, run: str) -> None:
-        if self._worker.stop.is_set():
+    def _measure(self, cohort: tuple[str, ...]) -> None:
+        """Whoever stores a cohort's last run measures it. After a failure, the rest get what needs no peers."""
+        runs = list(filter(self._store.has, cohort))
+        whole = len(runs) == len(cohort)
+        if self._worker.stop.is_set() or not (whole or self._failures):
             return
-        with self._store.lock(f"measures-{run[:2]}-{run[-1]}"):
+        with self._store.lock(f"measures-{cohort[0][:2]}"):
             try:
-                measure_run(self._store, run, self._requests[run].job, self._measuring)
+                measuring = self._measuring.only(lambda measure: whole or "peers" not in measure.needs)
+                measure_cohort(self._store, runs, self._requests, measuring)
             except (OSError, SkipjaxError):
                 raise
             except Exception as error:
                 # A user's own measure can raise anything.
                 raise SkipjaxError(
-                    f"measuring run {run} failed ({first_line(error)}); mend or remove that measure; the runs are kept"
+                    f"measuring {', '.join(runs)} failed ({first_line(error)}); mend or remove that measure; "
+                    "the runs are kept"
                 ) from error
-        self._advanced([run], 1.0)
+        self._advanced(runs, 1.0)

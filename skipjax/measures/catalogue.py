@@ -10,17 +10,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from skipjax.measures import flatness, function, host, paths, spectra
+from skipjax.measures import (
+    calibration,
+    clusters,
+    flatness,
+    function,
+    host,
+    paths,
+    responses,
+    spectra,
+    unlabelled,
+    untrained,
+)
+from skipjax.measures.needs import GRAPH, HELD_OUT, TRAINING, UNLABELLED, WEIGHTS, Sees
 from skipjax.measures.network import Network
-from skipjax.objectives import Objective
 
 
 @dataclass(frozen=True)
 class Measure:
-    """A measure and what it needs besides the weights: `init`, or `apply` and `batches`.
+    """A measure and what it needs besides the weights: `init`, or `apply` and `batches`, and any further `needs`.
 
-    With `needs_logits`, the outputs have to score classes or tokens. With `needs_real_inputs`, the inputs may not be
-    tokens. `revision` is 0 until a release corrects the measure, and then rises, so that stored values are taken again.
+    `sees` is the most that it may look at: "graph", "weights", "training data", "unlabelled inputs" or "held-out
+    labels". A `slow` one makes dozens of passes over the examples. `revision` is 0 until a release corrects the
+    measure, and then rises, so that stored values are taken again.
     """
 
     name: str
@@ -29,8 +41,9 @@ class Measure:
     needs_data: bool
     _function: Callable[[Network], Any]
     revision: int = 0
-    needs_logits: bool = False
-    needs_real_inputs: bool = False
+    needs: frozenset[str] = frozenset()
+    sees: Sees = WEIGHTS
+    slow: bool = False
 
 
 CATALOGUE: dict[str, Measure] = {}
@@ -40,17 +53,18 @@ def value_of(measure: Measure, network: Network) -> Any:
     return measure._function(network)
 
 
-def why_inapplicable(measure: Measure, objective: Objective, tokens: bool) -> str:
-    """Why a measure has no meaning for this task or for inputs that are `tokens`. Empty if it has one."""
-    if measure.needs_logits and not objective.has_logits:
-        return f"{measure.name} needs a margin or an error rate, which the task {objective.task} does not have"
-    return f"{measure.name} needs real inputs, and these are tokens" if measure.needs_real_inputs and tokens else ""
-
-
 def _add(
-    name: str, summary: str, of: Callable[[Network], Any], *, init: bool = False, data: bool = False, **more: Any
+    name: str,
+    summary: str,
+    of: Callable[[Network], Any],
+    *needs: str,
+    init: bool = False,
+    sees: Sees = WEIGHTS,
+    revision: int = 0,
+    slow: bool = False,
 ) -> None:
-    CATALOGUE[name] = Measure(name, summary, init, data, of, **more)
+    needs_data = sees not in (GRAPH, WEIGHTS)
+    CATALOGUE[name] = Measure(name, summary, init, needs_data, of, revision, frozenset(needs), sees, slow)
 
 
 def _log_pfn(net: Network) -> jax.Array:
@@ -110,6 +124,20 @@ def _power_law_alpha(net: Network) -> float:
     return float(fitted.mean()) if len(fitted) and np.isfinite(net.norms.frobenius).all() else math.nan
 
 
+def _wc_excess(net: Network) -> Any:
+    """The mean of rho / chance - 1 over the layers that have two units or more."""
+    several = np.array([layer.units > 1 for layer in net.inventory.layers])
+    return (np.diag(net.R) / np.diag(net.chance))[several].mean() - 1 if several.any() else math.nan
+
+
+def _terms_by_chance(net: Network) -> dict[str, jax.Array]:
+    return net.terms_of(jnp.asarray(np.nan_to_num(net.chance), net.R.dtype))
+
+
+def _excess(term: str, net: Network) -> jax.Array:
+    return net.terms[term] - net.once(_terms_by_chance)[term]
+
+
 _add("log_pfn", "log product of Frobenius norms", _log_pfn)
 _add("log_psn", "log product of spectral norms", _log_psn)
 _add("parameters", "trainable values", _parameters)
@@ -157,8 +185,17 @@ FROM_NORMS = tuple(CATALOGUE)
 _add("log_pon", "log product of operator norms", _log_pon)
 _add("power_law_alpha", "mean power-law exponent of the spectra", _power_law_alpha)
 
-_add_with_data = functools.partial(_add, data=True)
-_add_with_logits = functools.partial(_add, data=True, needs_logits=True)
+_add("wc_excess", "weight correlation over its chance level, less 1", _wc_excess)
+for _term in ("wc_term", "gwc_term", "cross_term"):
+    _add(f"{_term}_excess", f"{_term} less its value at chance", functools.partial(_excess, _term))
+
+_add_with_data = functools.partial(_add, sees=TRAINING)
+
+
+def _add_with_logits(name: str, summary: str, of: Callable[[Network], Any], *needs: str, **more: Any) -> None:
+    _add_with_data(name, summary, of, "logits", *needs, **more)
+
+
 _add_with_logits("margin", "10th percentile of the margins", lambda net: net.once(function.margin))
 _add_with_logits("inverse_margin", "1 / margin^2", lambda net: np.exp(-2 * _log_margin(net)))
 _add_with_logits("log_pfn_over_margin", "log_pfn - log margin", lambda net: _log_pfn(net) - _log_margin(net))
@@ -178,42 +215,88 @@ _add_with_logits(
     lambda net: _log_spectral_bound(net, net.move_norms.frobenius),
     init=True,
 )
-_add_with_data("path_norm", "path norm", lambda net: net.once(paths.path_norm), revision=1, needs_real_inputs=True)
+_add_with_data("path_norm", "path norm", lambda net: net.once(paths.path_norm), "real inputs", revision=1)
 _add_with_logits(
     "path_norm_over_margin",
     "path_norm / margin",
     lambda net: net.once(paths.path_norm) * np.exp(-_log_margin(net)),
+    "real inputs",
     revision=1,
-    needs_real_inputs=True,
 )
 _add_with_data("fisher_rao", "Fisher-Rao norm", function.fisher_rao)
-_add_with_data("hessian_trace", "trace of the loss's Hessian", function.hessian_trace)
-_add_with_logits("pacbayes_flatness", "1 / sigma^2 of tolerated noise", lambda net: net.once(flatness.sigma) ** -2)
-_add_with_logits(
-    "pacbayes_orig", "PAC-Bayes score from the origin", lambda net: flatness.pacbayes(net, net.squared_norm)
-)
-_add_with_logits(
+_add_with_data("hessian_trace", "trace of the loss's Hessian", function.hessian_trace, slow=True)
+_add_search = functools.partial(_add_with_logits, slow=True)
+_add_search("pacbayes_flatness", "1 / sigma^2 of tolerated noise", lambda net: net.once(flatness.sigma) ** -2)
+_add_search("pacbayes_orig", "PAC-Bayes score from the origin", lambda net: flatness.pacbayes(net, net.squared_norm))
+_add_search(
     "pacbayes_init",
     "PAC-Bayes score from initialisation",
     lambda net: flatness.pacbayes(net, net.squared_move),
     init=True,
 )
-_add_with_logits(
+_add_search(
     "pacbayes_mag_flatness",
     "pacbayes_flatness, magnitude-aware",
     lambda net: net.once(flatness.sigma_by_magnitude) ** -2,
 )
-_add_with_logits(
+_add_search(
     "pacbayes_mag_orig",
     "pacbayes_orig, magnitude-aware",
     lambda net: flatness.pacbayes_by_magnitude(net, False),
     init=True,
 )
-_add_with_logits(
+_add_search(
     "pacbayes_mag_init",
     "pacbayes_init, magnitude-aware",
     lambda net: flatness.pacbayes_by_magnitude(net, True),
     init=True,
 )
-_add_with_logits("sharpness", "1 / alpha^2 of the tolerated worst case", lambda net: flatness.alpha(net) ** -2)
-_add_with_logits("sharpness_mag", "sharpness, magnitude-aware", lambda net: flatness.alpha_by_magnitude(net) ** -2)
+_add_search("sharpness", "1 / alpha^2 of the tolerated worst case", lambda net: flatness.alpha(net) ** -2)
+_add_search("sharpness_mag", "sharpness, magnitude-aware", lambda net: flatness.alpha_by_magnitude(net) ** -2)
+
+
+def _add_response(name: str, change: str, of: Callable[[Network], responses.Scores], *needs: str) -> None:
+    _add_with_data(f"{name}_response", f"rise in loss {change}", lambda net: of(net).loss, *needs)
+    _add_with_logits(f"{name}_error_response", f"rise in error {change}", lambda net: of(net).error, *needs)
+
+
+_add_response("shift", "when images move by a pixel", responses.shift, "images")
+_add_response("mixup", "midway between examples of a class", responses.mixup, "classes", "numbers")
+_add_response("noise", "under noise that is shaped like the class", responses.noise, "classes", "numbers")
+_add_with_data("dbi_mixup", "overlap of classes x mixup error", clusters.dbi_mixup, "classes", "numbers", "activations")
+
+_add("effective_depth", "mean layers on a path", lambda net: untrained.routes(net).mean_depth, "graph", sees=GRAPH)
+_add("path_count", "paths from input to output", lambda net: untrained.routes(net).number, "graph", sees=GRAPH)
+_add_untrained = functools.partial(_add_with_data, init=True)
+_add_untrained("naswot", "variety of activation patterns, untrained", untrained.naswot, "activations")
+_add_untrained("synflow", "log flow through the weights, untrained", untrained.synflow, "real inputs")
+_add_untrained("jacobian_covariance", "variety of input gradients, untrained", untrained.jacobian_covariance, "numbers")
+
+
+def _add_unlabelled(name: str, summary: str, of: Callable[[Network], Any], *needs: str) -> None:
+    _add(name, summary, of, "logits", "unlabelled", *needs, sees=UNLABELLED)
+
+
+_add_unlabelled("confidence_drop", "confidence on training inputs less that on new ones", unlabelled.confidence_drop)
+_add_unlabelled("local_inconsistency", "most that a small move changes predictions", unlabelled.local_inconsistency)
+_add_unlabelled(
+    "inconsistency",
+    "KL from other seeds' predictions",
+    lambda net: net.once(unlabelled.from_peers).inconsistency,
+    "peers",
+)
+_add_unlabelled(
+    "disagreement",
+    "share of classes unlike other seeds'",
+    lambda net: net.once(unlabelled.from_peers).disagreement,
+    "peers",
+)
+
+
+def _add_held_out(name: str, summary: str, of: Callable[[calibration.Calibrated], float]) -> None:
+    _add(name, summary, lambda net: of(net.once(calibration.calibrate)), "cross-entropy", "held out", sees=HELD_OUT)
+
+
+_add_held_out("temperature", "best divisor of the logits", lambda found: found.temperature)
+_add_held_out("calibrated_gap", "loss gap after dividing by the temperature", lambda found: found.gap)
+CALIBRATION = ("temperature", "calibrated_gap")

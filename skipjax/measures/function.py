@@ -7,7 +7,7 @@ The arguments that a `jax.tree_util.Partial` binds are data, so networks that di
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,7 +23,7 @@ from skipjax.measures.network import Network
 from skipjax.objectives import PADDING, Language, Objective, Regression, mistakes
 
 Weights = dict[str, jax.Array]
-Batch = tuple[Any, jax.Array]
+Batch = tuple[Any, Any]
 
 MARGIN_PERCENTILE = 10
 HESSIAN_PROBES = 32
@@ -37,6 +37,7 @@ class Function:
     weights: Weights
     fixed: Weights
     apply: Partial
+    activations: Partial | None
     structure: Any = field(metadata={"static": True})
     slots: tuple[tuple[bool, Any], ...] = field(metadata={"static": True})
     objective: Objective = field(metadata={"static": True})
@@ -44,11 +45,14 @@ class Function:
     def at(self, weights: Weights) -> "Function":
         return dataclasses.replace(self, weights=weights)
 
-    def __call__(self, x: Any) -> jax.Array:
+    @property
+    def variables(self) -> Any:
         arrays = self.weights | self.fixed
-        variables = self.structure.unflatten([arrays[slot] if named else slot for named, slot in self.slots])
+        return self.structure.unflatten([arrays[slot] if named else slot for named, slot in self.slots])
+
+    def __call__(self, x: Any) -> jax.Array:
         with jax.default_matmul_precision("highest"):
-            logits = self.apply(variables, x)
+            logits = self.apply(self.variables, x)
         if self.objective.has_logits and (getattr(logits, "ndim", 0) < 2 or logits.shape[-1] < 2):
             raise SkipjaxError(
                 f"apply returned {getattr(logits, 'shape', type(logits).__name__)}; "
@@ -58,6 +62,20 @@ class Function:
 
     def losses(self, x: Any, y: jax.Array) -> jax.Array:
         return self.objective.losses(self(x), y)
+
+
+def hidden_outputs(function: Function, x: Any) -> list[jax.Array]:
+    """The output of each layer but the last."""
+    assert function.activations is not None
+    with jax.default_matmul_precision("highest"):
+        outputs = function.activations(function.variables, x)
+    if not isinstance(outputs, list | tuple) or len(outputs) < 2:
+        raise SkipjaxError("activations has to return a list of each layer's output, of two layers or more")
+    return [widen(output) for output in outputs[:-1]]
+
+
+def _as_pytree(call: Callable[..., Any]) -> Partial:
+    return call if isinstance(call, Partial) else Partial(call)
 
 
 def function_of(network: Network) -> Function:
@@ -72,8 +90,8 @@ def function_of(network: Network) -> Function:
             weights[leaf.name] = widen(load(leaf.value))
         elif leaf.name not in ties:
             fixed[leaf.name] = jnp.asarray(load(leaf.value))
-    apply = network.apply if isinstance(network.apply, Partial) else Partial(network.apply)
-    return Function(weights, fixed, apply, structure, tuple(slots), network.objective)
+    activations = None if network.activations is None else _as_pytree(network.activations)
+    return Function(weights, fixed, _as_pytree(network.apply), activations, structure, tuple(slots), network.objective)
 
 
 @jax.jit
@@ -104,18 +122,33 @@ def _checked_targets(y: np.ndarray, shape: tuple[int, ...], objective: Objective
     return jnp.asarray(y)
 
 
-def batches_of(network: Network) -> list[Batch]:
+def on_device(x: Any) -> Any:
+    return jax.tree.map(lambda array: jnp.asarray(load(array)), x)
+
+
+def checked_batches(network: Network, batches: Iterable[Any]) -> Iterator[Batch]:
     """The batches on the device, with their targets checked."""
-    batches = []
-    for batch in network.batches if network.batches is not None else ():
+    empty = True
+    for batch in batches:
+        empty = False
         if not isinstance(batch, tuple | list) or len(batch) != 2:
             raise SkipjaxError("a batch is not a pair (inputs, labels); pass a list of pairs, such as [(x, y)]")
-        x = jax.tree.map(lambda array: jnp.asarray(load(array)), batch[0])
+        x = on_device(batch[0])
         shape = _logits.eval_shape(network.once(function_of), x).shape
-        batches.append((x, _checked_targets(np.asarray(batch[1]), shape, network.objective)))
-    if not batches:
-        raise SkipjaxError("there are no batches; pass a list of (inputs, labels) from the training set")
-    return batches
+        yield x, _checked_targets(np.asarray(batch[1]), shape, network.objective)
+    if empty:
+        raise SkipjaxError("there are no batches; pass a list of (inputs, labels)")
+
+
+def batches_of(network: Network) -> list[Batch]:
+    """The training batches. A cohort shares its first member's."""
+    if network.cohort and network is not network.cohort[0]:
+        return network.cohort[0].once(batches_of)
+    return list(checked_batches(network, network.batches or ()))
+
+
+def training(network: Network) -> list[Batch]:
+    return network.once(batches_of)
 
 
 def _counted(objective: Objective, batches: list[Batch]) -> np.ndarray:

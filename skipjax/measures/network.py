@@ -1,7 +1,7 @@
 """One network under measurement. What several measures share is computed once, when first asked for."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from skipjax.linalg.core import within_logdet
 from skipjax.measures import correlation, host, sampling
 from skipjax.measures.spectra import matrix_norms
 from skipjax.objectives import Classification, Objective
+from skipjax.topology import Topology
 
 
 class Norms(NamedTuple):
@@ -25,6 +26,14 @@ class Norms(NamedTuple):
 
     frobenius: jax.Array
     spectral: jax.Array
+
+
+class Labelled(NamedTuple):
+    """The batches of each split. Only a measure that explains the gap may read these."""
+
+    train: Iterable[tuple[Any, Any]]
+    test: Iterable[tuple[Any, Any]]
+    validation: Iterable[tuple[Any, Any]] | None
 
 
 def within_terms(rho: jax.Array, units: jax.Array, channels: jax.Array) -> jax.Array:
@@ -54,7 +63,11 @@ def _difference(array: Any, start: Any, dtype: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Weights, and whatever else is known of the network. `compute` describes the fields."""
+    """Weights, and whatever else is known of the network. `compute` describes most fields.
+
+    An `unlabelled` batch is its inputs, and which positions count or None if all do. `data_seed` draws the changes to
+    the examples. A `cohort` lists networks of one shape and the same data, this one among them, which are run together.
+    """
 
     variables: Any
     init: Any = None
@@ -67,13 +80,24 @@ class Network:
     cap: float | None = None
     image_size: int = 32
     objective: Objective = field(default_factory=Classification)
-    _memo: dict[Callable[..., Any], Any] = field(default_factory=dict, repr=False)
+    graph: Topology | None = None
+    activations: Callable[[Any, Any], Sequence[jax.Array]] | None = None
+    unlabelled: Sequence[tuple[Any, Any]] | None = None
+    labelled: Labelled | None = None
+    data_seed: int = 0
+    peers: list["Network"] = field(default_factory=list, repr=False)
+    cohort: list["Network"] = field(default_factory=list, repr=False)
+    _memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
-    def once(self, function: Callable[["Network"], Any]) -> Any:
-        """`function` of this network, computed on the first request only."""
-        if function not in self._memo:
-            self._memo[function] = function(self)
-        return self._memo[function]
+    def once(self, function: Callable[..., Any], *arguments: Hashable) -> Any:
+        """`function` of this network and the arguments, computed on the first request only."""
+        if (key := (function, *arguments)) not in self._memo:
+            self._memo[key] = function(self, *arguments)
+        return self._memo[key]
+
+    def with_weights(self, variables: Any) -> "Network":
+        """Another network of the same kind, by itself."""
+        return replace(self, variables=variables, peers=[], cohort=[])
 
     def check(self) -> None:
         """Refuse a wrong layout, pairing, cap or init before any long computation."""

@@ -5,6 +5,7 @@ import functools
 import math
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -41,15 +42,30 @@ def _squared(function: Function) -> Function:
     return dataclasses.replace(function, weights={}, fixed=squared)
 
 
-@functools.partial(jax.jit, static_argnames="dtype")
-def _path_sums(function: Function, x: Any, scale: float, dtype: Any) -> jax.Array:
-    """The squared network's total output with the input and every bias times `scale`, and times twice that."""
+def in_type(function: Function, x: Any, dtype: Any) -> tuple[Function, Any]:
+    """The network and its inputs, with every real array in `dtype`."""
 
     def cast(array: jax.Array) -> jax.Array:
         return array.astype(dtype) if jnp.issubdtype(array.dtype, jnp.floating) else array
 
     weights, fixed, x = jax.tree.map(cast, (function.weights, function.fixed, x))
-    squared = _squared(dataclasses.replace(function, weights=weights, fixed=fixed))
+    return dataclasses.replace(function, weights=weights, fixed=fixed), x
+
+
+def in_widest_type(compute: Callable[[Any], jax.Array]) -> np.ndarray:
+    try:
+        with jax.enable_x64():
+            return np.asarray(compute(jnp.float64))
+    except TypeError:
+        # The network has float32 arrays of its own, in operations that take one type only.
+        return np.asarray(compute(jnp.float32))
+
+
+@functools.partial(jax.jit, static_argnames="dtype")
+def _path_sums(function: Function, x: Any, scale: float, dtype: Any) -> jax.Array:
+    """The squared network's total output with the input and every bias times `scale`, and times twice that."""
+    function, x = in_type(function, x, dtype)
+    squared = _squared(function)
 
     def total(scale: jax.Array) -> jax.Array:
         arrays = {
@@ -62,15 +78,6 @@ def _path_sums(function: Function, x: Any, scale: float, dtype: Any) -> jax.Arra
     return jax.lax.map(total, scale * jnp.array([1.0, 2.0]))
 
 
-def _widest_path_sums(function: Function, x: Any, scale: float) -> np.ndarray:
-    try:
-        with jax.enable_x64():
-            return np.asarray(_path_sums(function, x, scale, jnp.float64))
-    except TypeError:
-        # The network has float32 arrays of its own, in operations that take one type only.
-        return np.asarray(_path_sums(function, x, scale, jnp.float32))
-
-
 def path_norm(network: Network) -> float:
     """sqrt(sum over paths of the product of their squared weights), where a skip is an edge of weight 1.
 
@@ -81,7 +88,7 @@ def path_norm(network: Network) -> float:
     function, x = network.once(function_of), network.once(batches_of)[0][0]
     # The sum is the norm's square, so it leaves a type's range long before the norm does. It grows as the scale does.
     for scale in _SCALES:
-        sums = _widest_path_sums(function, x, scale)
+        sums = in_widest_type(functools.partial(_path_sums, function, x, scale))
         once, doubled = map(float, sums)
         if math.isfinite(doubled) and abs(once) > np.finfo(sums.dtype).tiny * _CLEAR_OF_UNDERFLOW:
             homogeneous = once > 0 and math.isclose(doubled, 2 * once, rel_tol=1e-4)

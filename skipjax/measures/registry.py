@@ -1,7 +1,9 @@
 """Measures by name, the user's own included."""
 
 import inspect
-from collections.abc import Callable, Iterable
+import logging
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -11,10 +13,13 @@ from skipjax.errors import SkipjaxError, suggest
 from skipjax.imports import Loader, imported
 from skipjax.layers import Layout
 from skipjax.layers.leaves import load, widen
-from skipjax.measures.catalogue import CATALOGUE, Measure, value_of, why_inapplicable
-from skipjax.measures.network import Network
+from skipjax.measures import needs
+from skipjax.measures.catalogue import CATALOGUE, Measure, value_of
+from skipjax.measures.network import Labelled, Network
 from skipjax.objectives import objective_named
+from skipjax.topology import Mask, Topology, as_topology
 
+logger = logging.getLogger("skipjax")
 Name = str | Measure | Callable[..., Any]
 
 
@@ -34,7 +39,20 @@ _ARGUMENTS: dict[str, Callable[[Network], Any]] = {
     "apply": lambda network: network.apply,
     "batches": lambda network: network.batches,
     "key": lambda network: jax.random.key(network.seed),
+    "graph": lambda network: network.graph,
+    "activations": lambda network: network.activations,
+    "unlabelled": lambda network: [x for x, _ in network.unlabelled or ()],
+    "peers": lambda network: [jax.tree.map(load, peer.variables) for peer in network.peers],
 }
+_FURTHER = frozenset({"graph", "activations", "unlabelled", "peers"})
+
+
+def _sees(arguments: set[str]) -> needs.Sees:
+    if "unlabelled" in arguments:
+        return needs.UNLABELLED
+    if "batches" in arguments:
+        return needs.TRAINING
+    return needs.GRAPH if arguments - {"key"} == {"graph"} else needs.WEIGHTS
 
 
 def available() -> dict[str, Measure]:
@@ -43,10 +61,10 @@ def available() -> dict[str, Measure]:
 
 
 def _own(name: str, function: Callable[..., Any]) -> Measure:
-    wanted = []
+    wanted = set()
     for argument in inspect.signature(function).parameters.values():
         if argument.name in _ARGUMENTS:
-            wanted.append(argument.name)
+            wanted.add(argument.name)
         elif argument.default is argument.empty and argument.kind not in (
             argument.VAR_POSITIONAL,
             argument.VAR_KEYWORD,
@@ -62,9 +80,8 @@ def _own(name: str, function: Callable[..., Any]) -> Measure:
         return value
 
     summary = (inspect.getdoc(function) or "").partition("\n")[0]
-    return Measure(
-        name, summary, bool({"init", "init_kernels"} & {*wanted}), bool({"apply", "batches"} & {*wanted}), call
-    )
+    needs_init, needs_data = bool({"init", "init_kernels"} & wanted), bool({"apply", "batches"} & wanted)
+    return Measure(name, summary, needs_init, needs_data, call, needs=_FURTHER & wanted, sees=_sees(wanted))
 
 
 def resolve(name: Name, load_code: Loader = imported) -> Measure:
@@ -83,20 +100,42 @@ def resolve(name: Name, load_code: Loader = imported) -> Measure:
     return _own(name, function)
 
 
-def values_of(names: Iterable[Name], network: Network) -> dict[str, float]:
-    """Check that everything needed is there, then compute."""
+def _met_by(network: Network) -> set[str]:
+    first = next(iter(network.batches or ()), None)
+    given = {
+        "graph": network.graph,
+        "activations": network.activations,
+        "unlabelled": network.unlabelled,
+        "peers": network.peers or None,
+        "held out": network.labelled,
+    }
+    # Batches that are no pairs are refused once they are read.
+    inputs = needs.met_by_inputs(first[0]) if isinstance(first, tuple | list) and first else {"numbers", "images"}
+    return needs.OF_THE_TASK | inputs | {need for need, value in given.items() if value is not None}
+
+
+def values_of(
+    names: Iterable[Name], network: Network, warn: Callable[[str], None] = logger.warning
+) -> dict[str, float]:
+    """Refuse what the task rules out or what lacks `init` or data. A measure that lacks anything else is NaN."""
+    of_the_task = needs.met_by_task(network.objective, network.objective.task == "language")
     measures = list(dict.fromkeys(resolve(name) for name in dict.fromkeys(names)))
     for measure in measures:
         if measure.needs_init and network.init is None:
             raise SkipjaxError(f"{measure.name} needs the initial weights; pass init")
         if measure.needs_data and (network.apply is None or network.batches is None):
             raise SkipjaxError(f"{measure.name} runs the network; call skipjax.measures.compute with apply and batches")
-        if reason := why_inapplicable(measure, network.objective, network.objective.task == "language"):
+        if reason := needs.lacking(measure.name, measure.needs & needs.OF_THE_TASK, of_the_task):
             raise SkipjaxError(f"{reason}; leave it out")
         if sum(other.name == measure.name for other in measures) > 1:
             raise SkipjaxError(f"two measures are both named {measure.name!r}; give each function a name of its own")
     network.check()
-    return {measure.name: float(value_of(measure, network)) for measure in measures}
+    met, values = _met_by(network), {}
+    for measure in measures:
+        if reason := needs.lacking(measure.name, measure.needs, met):
+            warn(f"{reason}, so it is NaN")
+        values[measure.name] = math.nan if reason else float(value_of(measure, network))
+    return values
 
 
 def compute(
@@ -114,13 +153,19 @@ def compute(
     image_size: int = 32,
     task: str = "classification",
     loss: Callable[[jax.Array, jax.Array], Any] | None = None,
+    graph: Topology | Mask | None = None,
+    activations: Callable[[Any, Any], Sequence[jax.Array]] | None = None,
+    unlabelled: Iterable[Any] | None = None,
+    peers: Sequence[Any] = (),
+    test: Iterable[tuple[Any, Any]] | None = None,
+    validation: Iterable[tuple[Any, Any]] | None = None,
 ) -> dict[str, float]:
     """Any measures of one network, as floats. Call it outside `jit`: its steps are compiled once and reused.
 
     Args:
         names: built-in names, `"module:function"` paths or functions. A function asks for what it needs by the names
-            of its arguments: `variables` (or `params`), `kernels`, `init`, `init_kernels`, `R`, `apply`, `batches`
-            and `key`.
+            of its arguments: `variables` (or `params`), `kernels`, `init`, `init_kernels`, `R`, `apply`, `batches`,
+            `key`, `graph`, `activations`, `unlabelled` and `peers`.
         variables: any pytree of weights, with its batch statistics if `apply` needs them.
         init: the same tree at initialisation.
         apply: `apply(variables, x)` gives the outputs, in evaluation mode. Pass the same object on each call.
@@ -134,8 +179,40 @@ def compute(
         task: what the outputs mean: `"classification"`, `"language"` (a negative target is padding), `"regression"`
             (the loss is the mean squared error) or `"custom"`.
         loss: `loss(outputs, targets)` gives each example's loss, in place of the task's.
+        graph: the network's skip graph.
+        activations: `activations(variables, x)` lists each layer's output before its nonlinearity, first to last.
+        unlabelled: a list of batches of inputs that the network was not trained on.
+        peers: a list of the variables of the same network, trained from other seeds.
+        test: held-out batches with their labels, which only `temperature` and `calibrated_gap` see.
+        validation: other such batches, on which the temperature is fitted.
+
+    Returns:
+        Each measure's value by its name. One that needs any of the last six arguments and lacks it, or that needs
+        another kind of input, is NaN, and a warning to the logger "skipjax" says why.
     """
     names = [names] if isinstance(names, str | Measure) or callable(names) else names
-    batches = None if batches is None else list(batches)
-    settings = (pairing, layout, sample, seed, cap, image_size, objective_named(task, loss))
-    return values_of(names, Network(variables, init, apply, batches, *settings))
+    if hasattr(unlabelled, "shape") or not isinstance(peers, list | tuple):
+        raise SkipjaxError("`unlabelled` and `peers` are lists; write unlabelled=[x] and peers=[variables]")
+    if not isinstance(graph, Topology | Mask | None):
+        raise SkipjaxError(f"the graph {graph!r} is no Topology; make one with skipjax.topology.Topology.parse")
+    train, validation = (None if given is None else list(given) for given in (batches, validation))
+    network = Network(
+        variables,
+        init,
+        apply,
+        train,
+        pairing,
+        layout,
+        sample,
+        seed,
+        cap,
+        image_size,
+        objective_named(task, loss),
+        graph=None if graph is None else as_topology(graph),
+        activations=activations,
+        unlabelled=None if unlabelled is None else [(x, None) for x in unlabelled],
+        labelled=None if test is None else Labelled(train or [], list(test), validation),
+        data_seed=seed,
+    )
+    network.peers.extend(map(network.with_weights, peers))
+    return values_of(names, network)

@@ -11,7 +11,7 @@ from skipjax.analysis.choice import MOST_COSTED
 from skipjax.analysis.findings import Findings
 from skipjax.analysis.ranking import FEWEST_CELLS, Ranking
 from skipjax.errors import SkipjaxError
-from skipjax.report import choice, descent, effects, explorer, figures, posterior, scores
+from skipjax.report import calibration, choice, descent, effects, explorer, figures, posterior, scores
 from skipjax.report.export import export, to_csv
 from skipjax.report.page import COLOURS, Plot, Section, Table, render, with_interval
 from skipjax.report.ranking import claims_sections, ranking_finding, ranking_table, recovery_section, trust_section
@@ -33,6 +33,7 @@ class Report:
     def __init__(self, findings: Findings) -> None:
         self._findings, self._study, self._manifest = findings, findings.study, findings.manifest
         self._trained = findings.trained
+        self._labels = {cell.entry.id: cell.label for cell in findings.trained}
         self._scores = ["loss", *filter(None, [findings.manifest.metric])]
         self._chosen = [verdict for verdict in findings.verdicts if verdict.chosen]
 
@@ -56,7 +57,9 @@ class Report:
     @property
     def finding(self) -> str:
         penalty = self._findings.descent
-        return " ".join([*([descent.finding(penalty)] if penalty else []), self._gap_finding()])
+        split = self._findings.calibration
+        said = [penalty and descent.finding(penalty), self._gap_finding(), split and calibration.finding(split)]
+        return " ".join(sentence for sentence in said if sentence)
 
     @property
     def brief(self) -> list[Table]:
@@ -100,9 +103,10 @@ class Report:
     def _ranking_sections(self, ranking: Ranking) -> list[Section]:
         text = (
             "A measure predicts the gap when it rises with it: tau is 1 if it puts every pair in the right order, 0 if "
-            "it is no better than a coin, and -1 if it has them all backwards. Two yardsticks stand beside the "
-            "measures: simply counting the skips, and predicting the gap in half of the seeds from the other half, "
-            "which shows how much of the order is more than seed noise."
+            "it is no better than a coin, and -1 if it has them all backwards. Measures are grouped by the most "
+            "that they see; none sees a held-out label. Yardsticks stand beside them: counting the skips; minus the "
+            "training loss; the gap on the validation examples, if there are any; and predicting the gap in half of "
+            "the seeds from the other half, which shows how much of the order is more than seed noise."
         )
         blocks: list[str | Table | Plot] = [text, ranking_table(ranking, "ranking")]
         if not ranking.measures:
@@ -117,11 +121,11 @@ class Report:
         return [Section("Ranking", blocks), *([trust_section(trust)] if trust else [])]
 
     def _measure_sections(self, ranking: Ranking) -> list[Section]:
-        labels, claims = {cell.entry.id: cell.label for cell in self._trained}, self._findings.claims
+        claims = self._findings.claims
         scaled = "Means over seeds, each scaled to run from 0 to 1. A perfect measure would rise with the black line."
         scattered = "Blue: means over seeds, with their tau in brackets. Grey: single runs."
         plots = [
-            Plot("normalised", figures.normalised_figure(ranking.means, labels), scaled),
+            Plot("normalised", figures.normalised_figure(ranking.means, self._labels), scaled),
             Plot("measures", figures.scatter_figure(ranking), scattered),
         ]
         return [Section("Measures against the gap", plots), *(claims_sections(claims) if claims else [])]
@@ -187,6 +191,8 @@ class Report:
             sections.append(effects.section(findings.effects))
         if ranking:
             sections += self._ranking_sections(ranking)
+        if findings.calibration:
+            sections.append(calibration.section(findings.calibration, self._labels))
         if findings.cells:
             sections.append(explorer.section(findings, self._scores))
         if self._trained:

@@ -12,9 +12,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from skipjax.analysis.cells import CellRuns
-from skipjax.analysis.ranking import GAP_NAMES, Ranking
+from skipjax.analysis.ranking import GAP_NAMES, OTHER_SEEDS, YARDSTICK, Ranking
+from skipjax.measures.needs import PREDICTING
 from skipjax.report.page import COLOURS, literal
-from skipjax.report.ranking import SEED_HALVES, SKIP_COUNT, associations
+from skipjax.report.ranking import grouped
 from skipjax.report.scores import spoken
 
 _LOG_SCALE_FROM_EPOCHS = 300
@@ -37,18 +38,20 @@ def _grid(panels: int, columns: int, width: float, height: float) -> tuple[Figur
 
 
 def ranking_figure(ranking: Ranking) -> Figure:
-    taus = {
-        name: (entry.kendall, entry.kendall_low, entry.kendall_high) for name, entry in associations(ranking).items()
-    }
+    taus = [
+        (name, sees, entry.kendall, entry.kendall_low, entry.kendall_high) for name, sees, entry in grouped(ranking)
+    ]
     if math.isfinite(ranking.halves.value):
-        taus[SEED_HALVES] = (ranking.halves.value, ranking.halves.low, ranking.halves.high)
-    figure, (axes,) = _grid(1, 1, 6.4, 0.9 + 0.26 * len(taus))
-    for row, (name, (tau, low, high)) in enumerate(taus.items()):
-        yardstick = name in (SKIP_COUNT, SEED_HALVES)
-        axes.plot([low, high], [row, row], color=COLOURS[yardstick])
-        axes.plot(tau, row, "s" if yardstick else "o", color=COLOURS[yardstick])
+        taus.append((OTHER_SEEDS, YARDSTICK, ranking.halves.value, ranking.halves.low, ranking.halves.high))
+    figure, (axes,) = _grid(1, 1, 6.4, 1.2 + 0.26 * len(taus))
+    styles, keys = dict(zip((*PREDICTING, YARDSTICK), zip(COLOURS, "^oDvs", strict=False), strict=True)), {}
+    for row, (_, sees, tau, low, high) in enumerate(taus):
+        colour, marker = styles[sees]
+        axes.plot([low, high], [row, row], color=colour)
+        (keys[sees],) = axes.plot(tau, row, marker, color=colour)
+    figure.legend(keys.values(), keys, loc="outside upper center", ncols=len(keys), fontsize=8, frameon=False)
     axes.axvline(0, color="0.6", linewidth=0.8)
-    axes.set_yticks(range(len(taus)), map(literal, taus), fontsize=9)
+    axes.set_yticks(range(len(taus)), [literal(name) for name, *_ in taus], fontsize=9)
     axes.set(xlim=(-1.03, 1.03), ylim=(len(taus) - 0.4, -0.6), xlabel=f"Kendall tau with the {GAP_NAMES[ranking.gap]}")
     return figure
 
@@ -90,6 +93,17 @@ def normalised_figure(means: pd.DataFrame, labels: dict[str, str]) -> Figure:
         names = tuple(literal(textwrap.shorten(labels[cell], 40, placeholder="...")) for cell in scaled.index)
         panels[-1].set_xticks(range(len(scaled)), names, rotation=60, ha="right", rotation_mode="anchor")
     panels[-1].set_xlabel("from the smallest gap to the largest", fontsize=9)
+    return figure
+
+
+def calibration_figure(means: pd.DataFrame) -> Figure:
+    """Each cell's loss gap against its temperature, and what is left of it once that is applied."""
+    figure, (axes,) = _grid(1, 1, 6.0, 3.8)
+    axes.vlines(means["temperature"], means["calibrated_gap"], means["gap"], color="0.8", linewidth=0.7)
+    axes.plot(means["temperature"], means["gap"], "o", color=COLOURS[0], markersize=4, label="as trained")
+    axes.plot(means["temperature"], means["calibrated_gap"], "s", color=COLOURS[1], markersize=4, label="calibrated")
+    axes.set(xlabel="temperature", ylabel="loss gap")
+    axes.legend(fontsize=8, frameon=False)
     return figure
 
 

@@ -3,18 +3,27 @@
 import math
 
 from skipjax.analysis.claims import Claims
-from skipjax.analysis.ranking import GAP_NAMES, Ranking
+from skipjax.analysis.ranking import (
+    GAP_NAMES,
+    OTHER_SEEDS,
+    SKIP_COUNT,
+    TRAINING_LOSS,
+    VALIDATION_SET,
+    YARDSTICK,
+    Ranking,
+)
 from skipjax.analysis.recovery import Recovery
 from skipjax.analysis.trust import Trust
+from skipjax.measures.needs import PREDICTING
 from skipjax.report.page import Section, Table, interval, number, with_interval
 from skipjax.stats import Association
 
-SKIP_COUNT = "skip count (yardstick)"
-SEED_HALVES = "other seeds (yardstick)"
 
-
-def associations(ranking: Ranking) -> dict[str, Association]:
-    return ranking.measures | ({SKIP_COUNT: ranking.skips} if math.isfinite(ranking.skips.kendall) else {})
+def grouped(ranking: Ranking) -> list[tuple[str, str, Association]]:
+    """Each measure's name, group and figures, from the group that sees least, and then the yardsticks'."""
+    measures = [(name, ranking.sees[name], entry) for name, entry in ranking.measures.items()]
+    simple = [(name, YARDSTICK, entry) for name, entry in ranking.yardsticks.items()]
+    return [*sorted(measures, key=lambda row: PREDICTING.index(row[1])), *simple]
 
 
 def ranking_table(ranking: Ranking, name: str, brief: bool = False) -> Table:
@@ -27,21 +36,22 @@ def ranking_table(ranking: Ranking, name: str, brief: bool = False) -> Table:
     rows = [
         [
             measure,
+            sees,
             *(text for statistic in ("kendall", "spearman", "dcor") for text in cells(entry, statistic)),
             str(entry.n),
         ]
-        for measure, entry in associations(ranking).items()
+        for measure, sees, entry in grouped(ranking)
     ]
     if math.isfinite(ranking.halves.value):
         tau = interval(ranking.halves.value, ranking.halves.low, ranking.halves.high)
-        rows.append([SEED_HALVES, tau, *[""] * 5, str(ranking.halves.n)])
+        rows.append([OTHER_SEEDS, YARDSTICK, tau, *[""] * 5, str(ranking.halves.n)])
     caption = (
         f"Against the {GAP_NAMES[ranking.gap]}, over means of seeds. "
         f"Brackets: 95% bootstrap intervals over {ranking.resampled}."
     )
     if ranking.undefined:
         caption += " Not ranked: " + "; ".join(f"{name} ({why})" for name, why in ranking.undefined.items()) + "."
-    return Table(name, ["measure", "Kendall tau", "p", "Spearman", "p", "dCor", "p", "n"], rows, caption)
+    return Table(name, ["measure", "sees", "Kendall tau", "p", "Spearman", "p", "dCor", "p", "n"], rows, caption)
 
 
 def ranking_finding(ranking: Ranking) -> str:
@@ -58,12 +68,15 @@ def ranking_finding(ranking: Ranking) -> str:
     name, worst = next(reversed(ranking.measures.items()))
     if ranking.is_clear(name, -1):
         sentence += f" {name} ranks it backwards, with {worst.kendall:+.2f}."
-    yardsticks = {
-        "counting skips gives": ranking.skips.kendall,
-        "half of the seeds predict the rest with": ranking.halves.value,
+    said = {
+        SKIP_COUNT: "counting skips",
+        TRAINING_LOSS: "minus the training loss",
+        VALIDATION_SET: "the validation set",
     }
+    yardsticks = {f"{said[name]} gives": entry.kendall for name, entry in ranking.yardsticks.items()}
+    yardsticks["half of the seeds predict the rest with"] = ranking.halves.value
     if known := [f"{what} {value:+.2f}" for what, value in yardsticks.items() if math.isfinite(value)]:
-        sentence += f" For scale, {' and '.join(known)}."
+        sentence += f" For scale: {'; '.join(known)}."
     return sentence
 
 
@@ -76,11 +89,11 @@ def trust_section(trust: Trust) -> Section:
     )
     header, tables = ["measure", "held-out Kendall tau", "chosen in"], []
     for gap, found in trust.by_gap.items():
-        yardsticks = {SKIP_COUNT: found.yardstick, SEED_HALVES: found.seeds}
+        yardsticks = found.yardsticks | {OTHER_SEEDS: found.seeds}
         rows = [
             ["whichever is chosen", with_interval(found.procedure), ""],
             *([name, with_interval(found.measures[name]), f"{share:.1%}"] for name, share in found.chosen.items()),
-            *([name, with_interval(tau), ""] for name, tau in yardsticks.items() if tau.n),
+            *([f"{name} ({YARDSTICK})", with_interval(tau), ""] for name, tau in yardsticks.items() if tau.n),
         ]
         caption = f"Against the {GAP_NAMES[gap]}. Brackets hold the middle 95% of the splits."
         tables.append(Table(f"held-out-{GAP_NAMES[gap].lower().replace(' ', '-')}", header, rows, caption))

@@ -166,6 +166,16 @@ def associate(
     return Association(**fields, note=why_undefined(means[1], means[0]) and "the groups' means are constant")
 
 
+def kendall_tau(
+    values: ArrayLike, gap: ArrayLike, *, groups: Labels | None = None, settings: Labels | None = None
+) -> Estimate:
+    """Only the tau-b of `associate` and its interval, in a fraction of the time."""
+    (x, y), units, _ = complete_rows(groups, settings, values, gap)
+    if note := why_undefined(y, x):
+        return Estimate(len(y), note=note)
+    return bootstrap_estimate(Pairs(x, y).kendall, len(y), units, resamples=1000, seed=0)
+
+
 def paired_difference(
     a: ArrayLike,
     b: ArrayLike,

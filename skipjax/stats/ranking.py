@@ -18,6 +18,7 @@ from skipjax.tables import INDEX, Table, read_table
 _MARKS = {"point": ".", "comma": ","}
 _VARIED = re.compile(r"variant|(data|model|training|posterior)\..+")
 _HELD_OUT = "uses the held-out data, as the gap does"
+_CALIBRATION = ("temperature", "calibrated_gap", "overconfidence")
 _NO_MEASURE = {
     "seed": re.compile("seed"),
     "index": INDEX,
@@ -88,9 +89,13 @@ def _group_means(values: np.ndarray, gap: np.ndarray, groups: np.ndarray) -> tup
     return means[0], means[1]
 
 
+def _is_a_sweeps(table: Table) -> bool:
+    return {"run", "status"} <= set(table.columns)
+
+
 def _varied_settings(table: Table) -> list[str]:
     """The columns of a sweep's results that hold what it varied besides the topology."""
-    return list(filter(_VARIED.fullmatch, table.columns)) if {"run", "status"} <= set(table.columns) else []
+    return list(filter(_VARIED.fullmatch, table.columns)) if _is_a_sweeps(table) else []
 
 
 def _roles(table: Table, chosen: list[str]) -> dict[str, str]:
@@ -98,6 +103,7 @@ def _roles(table: Table, chosen: list[str]) -> dict[str, str]:
     roles = {name: role for name in table.columns for role, known in _NO_MEASURE.items() if known.fullmatch(name)}
     # A sweep gives each of the user's own metrics a column for every split.
     own = [name for name in table.columns if re.sub("^(test|validation)_", "train_", name) in {*table.columns} - {name}]
+    own += [name for name in _CALIBRATION if _is_a_sweeps(table) and name in table.columns]
     roles |= dict.fromkeys(own, _HELD_OUT) | dict.fromkeys(_varied_settings(table), "a varied setting")
     return {name: role for name, role in roles.items() if name not in chosen}
 

@@ -24,7 +24,7 @@ class Selection:
     procedure: Estimate
     chosen: dict[str, float]
     measures: dict[str, Estimate]
-    yardstick: Estimate
+    yardsticks: dict[str, Estimate]
     seeds: Estimate
 
 
@@ -44,14 +44,14 @@ def held_out_selection(
     measures: Mapping[str, np.ndarray],
     gaps: np.ndarray,
     groups: np.ndarray,
-    yardstick: np.ndarray,
+    yardsticks: Mapping[str, np.ndarray],
     seed: int = 0,
     settings: np.ndarray | None = None,
 ) -> Selection:
     """Halve both the groups and the seeds at random. Choose the highest tau on one part, and score it on the other.
 
-    `measures` and `gaps` are finite, of shape (cells, seeds). `groups` numbers the cells' topologies from 0, and
-    `yardstick` has a value for each cell. The two parts share neither a topology nor a seed, nor, if
+    `measures`, `gaps` and `yardsticks`, which are scored but never chosen, are finite and of shape (cells, seeds).
+    `groups` numbers the cells' topologies from 0. The two parts share neither a topology nor a seed, nor, if
     `settings` numbers the cells' other settings, one of those.
     """
     generator, seeds = np.random.default_rng(seed), gaps.shape[1]
@@ -68,14 +68,15 @@ def held_out_selection(
         known, held_out = gaps[:, first].mean(1), gaps[:, ~first].mean(1)
         choosing.append([_taus(values[:, first].mean(1), known, members) for values in measures.values()])
         scoring.append([_taus(values[:, ~first].mean(1), held_out, others) for values in measures.values()])
-        beside.append([_taus(values, held_out, others) for values in (yardstick, known)])
-    fitted, scores, (by_yardstick, by_seeds) = (np.hstack(part) for part in (choosing, scoring, beside))
+        simple = [values[:, ~first].mean(1) for values in yardsticks.values()]
+        beside.append([_taus(values, held_out, others) for values in (*simple, known)])
+    fitted, scores, (*by_yardstick, by_seeds) = (np.hstack(part) for part in (choosing, scoring, beside))
     splits = np.flatnonzero(np.isfinite(fitted).any(axis=0))
     best, names = np.nanargmax(fitted[:, splits], axis=0), list(measures)
     return Selection(
         _over_splits(scores[best, splits]),
         {names[index]: times / len(splits) for index, times in Counter(best.tolist()).most_common()},
         dict(zip(names, map(_over_splits, scores), strict=True)),
-        _over_splits(by_yardstick),
+        dict(zip(yardsticks, map(_over_splits, by_yardstick), strict=True)),
         _over_splits(by_seeds),
     )

@@ -64,7 +64,8 @@ class SearchRecord(Record):
 class Manifest(Record):
     """study.json: all that a report needs to know of the study. `measures` has each one's key in `Measured.values`.
 
-    While a search is under way, `stage` says where it is and the cells are that stage's. At its end it leaves `search`.
+    `sees` has each measure's group. While a search is under way, `stage` says where it is and the cells are that
+    stage's. At its end it leaves `search`.
     """
 
     name: str
@@ -77,6 +78,7 @@ class Manifest(Record):
     cells: list[CellEntry]
     task: str = "classification"
     metric: str | None = "error"
+    sees: dict[str, str] = {}
     stage: str = ""
     search: SearchRecord | None = None
 

@@ -13,7 +13,7 @@ from skipjax.errors import SkipjaxError
 from skipjax.store.batches import stored_batches
 from skipjax.store.files import DamagedError
 from skipjax.store.folder import Store, run_name
-from skipjax.store.records import CellEntry, Measured, RunResult
+from skipjax.store.records import CellEntry, Manifest, Measured, RunResult
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,14 @@ class Run:
 
 
 class StoredStudy:
-    """The study last run in a folder: its finished `runs`, and why each of the `damaged` ones cannot be read."""
+    """The study last run in a folder: its finished `runs`, and why each of the `damaged` ones cannot be read.
 
-    def __init__(self, folder: str | Path) -> None:
+    A `manifest` stands in for the folder's own.
+    """
+
+    def __init__(self, folder: str | Path, manifest: Manifest | None = None) -> None:
         self.store = Store(folder)
-        self.manifest = self.store.manifest()
+        self.manifest = manifest or self.store.manifest()
         if self.manifest.stage:
             raise SkipjaxError(f"the search in {folder} is unfinished; wait for it, or run `skipjax search` again")
         self.runs: list[Run] = []
@@ -88,7 +91,11 @@ class StoredStudy:
         numeric = [*metrics, "skips", *measures]
         edges = ["edges"] if any(cell.edges for cell in self.manifest.cells) else []
         table = pd.DataFrame(rows, columns=["topology", "seed", "status", *varied, *numeric, *edges, "data", "run"])
-        return table.astype(dict.fromkeys(numeric, float))
+        table = table.astype(dict.fromkeys(numeric, float))
+        if "calibrated_gap" in measures:
+            after = list(table.columns).index("calibrated_gap") + 1
+            table.insert(after, "overconfidence", table["gap"] - table["calibrated_gap"])
+        return table
 
     def weights(self, run: str, initial: bool = False) -> dict[str, Any]:
         if not self.store.has(run):

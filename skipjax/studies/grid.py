@@ -1,21 +1,18 @@
 """A study made ready to run: data loaded, models built, and a job for every cell."""
 
 import functools
-import itertools
 from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 
-from skipjax import measures
 from skipjax.errors import SkipjaxError
 from skipjax.execution.jobs import Job, Request
-from skipjax.execution.measuring import Measuring
-from skipjax.measures.catalogue import PAPERS, why_inapplicable
 from skipjax.measures.registry import resolve
-from skipjax.store.folder import measure_key, run_name
+from skipjax.store.folder import run_name
 from skipjax.studies import posterior
 from skipjax.studies.identities import data_identity, holds_live_code, recipe_identity
+from skipjax.studies.measuring import ALL, measuring_of
 from skipjax.studies.study import Cell, Study, cells_of
 from skipjax.studies.tasks import Tasks, program_key
 from skipjax.topology import Mask, Topology, as_topology, union
@@ -50,8 +47,7 @@ class Grid:
         self.study, self._tasks = study, tasks or Tasks.of(study)
         self._load = self._tasks.load
         cells = cells_of(study, self._load)
-        self._named = [name for entry in study.measures for name in (() if entry == "all" else [entry])]
-        for name in self._named:
+        for name in (name for name in study.measures if name != ALL):
             resolve(name, self._load)
         if len(kinds := dict.fromkeys(cell.setup.data.task for cell in cells)) > 1:
             raise SkipjaxError(f"the study mixes the tasks {' and '.join(kinds)}; write a study for each")
@@ -67,7 +63,7 @@ class Grid:
         objective = self.jobs[0].static.objective
         if study.choose_by not in (None, "loss", objective.metric):
             raise SkipjaxError(f'the task {objective.task} has no {study.choose_by}; set choose_by = "loss"')
-        self.measuring = self._measuring()
+        self.measuring = measuring_of(study, self.jobs, study.measures, self._load)
         self.runs = {run_name(job.id, seed): Request(job, seed) for job in self.jobs for seed in study.seeds}
 
     @staticmethod
@@ -95,26 +91,9 @@ class Grid:
 
     def _job(self, cell: Cell, shared: Topology | Mask | None) -> Job:
         static, spec = self._tasks.task(cell, cell.graph), cell.setup.posterior
+        graph = as_topology(cell.graph) if isinstance(cell.graph, Topology | Mask) else None
         gated, gates = static, None
-        if shared is not None and isinstance(cell.graph, Topology | Mask):
-            gated, gates = self._tasks.task(cell, shared), as_topology(cell.graph).adjacency().astype(np.float32)
+        if shared is not None and graph is not None:
+            gated, gates = self._tasks.task(cell, shared), graph.adjacency().astype(np.float32)
         afterwards = functools.partial(posterior.analyse, spec) if spec else None
-        return Job(self._identity(cell, static), static, gated, gates, rates_of(cell.setup.training), afterwards)
-
-    def _measuring(self) -> Measuring:
-        """With "all", a measure that cannot apply is left out. One that is named is refused."""
-        study, wanted = self.study, {}
-        objective = self.jobs[0].static.objective
-        tokens = any(job.static.data.vocabulary for job in self.jobs)
-        extra = itertools.chain.from_iterable(
-            measures.available() if name == "all" else [name] for name in study.measures
-        )
-        for name in dict.fromkeys([*PAPERS, *extra]):
-            measure = resolve(name, self._load)
-            if (reason := why_inapplicable(measure, objective, tokens)) and name in self._named:
-                raise SkipjaxError(f"{reason}; remove it from `measures`")
-            examples = study.measure_examples if measure.needs_data else None
-            source = self._load(name).digest if ":" in name else None
-            if not reason:
-                wanted[measure_key(name, study.pairing, examples, source, measure.revision)] = measure
-        return Measuring(wanted, study.pairing, study.measure_examples)
+        return Job(self._identity(cell, static), static, gated, gates, rates_of(cell.setup.training), graph, afterwards)

@@ -80,6 +80,7 @@ def manifest_of(grid: Grid, command: str) -> Manifest:
         seeds=study.seeds,
         varied=["variant"] * named + list(cells[0].settings),
         measures={measure.name: key for key, measure in grid.measuring.wanted.items()},
+        sees={measure.name: measure.sees for measure in grid.measuring.wanted.values()},
         cells=list(map(entry, cells, grid.jobs)),
         task=objective.task,
         metric=objective.metric,

@@ -1,7 +1,6 @@
 """One process's work on a study, from the study to the report."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -83,7 +82,7 @@ class Session:
 
     def train(self, on_progress: Callable[[float], None], processes: int = 1) -> dict[str, RunResult]:
         """Every run of the grid, unmeasured. One of several processes does its share and then waits for the rest."""
-        nothing = dataclasses.replace(self.grid.measuring, wanted={})
+        nothing = self.grid.measuring.only(lambda _: False)
         with self._minding_the_disk():
             if processes > 1:
                 self._runner.run(self.grid.runs, nothing, on_progress, processes)

@@ -13,6 +13,7 @@ from jax import Array, lax
 from skipjax.data.dataset import Dataset, Split, objective_of
 from skipjax.imports import Loader, imported
 from skipjax.live import is_own, loaded
+from skipjax.models.activations import layer_outputs
 from skipjax.models.calling import mode_arguments
 from skipjax.models.transformer import GPT
 from skipjax.objectives import Objective, Regression
@@ -117,6 +118,11 @@ class Task:
         """The network in evaluation mode, on inputs that are already scaled."""
         with jax.default_matmul_precision("highest"):
             return self._as_rows(self.model.apply(variables, x, **mode_arguments(self.model, False, gates)))
+
+    def activations(self, variables: Any, x: Array, gates: Array | None = None) -> list[Array]:
+        """As `outputs`, for each layer."""
+        with jax.default_matmul_precision("highest"):
+            return layer_outputs(self.model, variables, x, **mode_arguments(self.model, False, gates))
 
     def loss(self, params: Any, state: State, batch: Split, step: Array) -> tuple[Array, Any]:
         """The mean loss in training mode, and the updated batch statistics."""

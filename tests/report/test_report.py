@@ -63,7 +63,7 @@ def test_the_ranking_is_scipys_on_the_seed_means(results, findings):
     ranking = findings.ranking
     assert ranking.measures["pbgc"].kendall == pytest.approx(stats.kendalltau(means.pbgc, means.gap).statistic)
     assert ranking.measures["wc"].spearman == pytest.approx(stats.spearmanr(means.wc, means.gap).statistic)
-    assert ranking.skips.kendall == pytest.approx(stats.kendalltau(means.skips, means.gap).statistic)
+    assert ranking.yardsticks["skip count"].kendall == pytest.approx(stats.kendalltau(means.skips, means.gap).statistic)
     first, second = (results.table[results.table.seed == seed].gap for seed in (0, 1))
     assert ranking.halves.value == pytest.approx(stats.kendalltau(first, second).statistic)
     assert "parameters" in ranking.undefined
@@ -71,9 +71,9 @@ def test_the_ranking_is_scipys_on_the_seed_means(results, findings):
 
 def test_skips_are_no_yardstick_if_some_networks_have_none_to_count(findings):
     runs = ok_runs(findings.study)
-    assert "counting skips" in ranking_finding(Ranking.of(runs, ["pbgc"]))
+    assert "counting skips" in ranking_finding(Ranking.of(runs, {"pbgc": "weights"}))
     runs = runs.assign(skips=runs.skips.where(runs.topology != "0,0,0"))
-    assert "counting skips" not in ranking_finding(Ranking.of(runs, ["pbgc"]))
+    assert "counting skips" not in ranking_finding(Ranking.of(runs, {"pbgc": "weights"}))
 
 
 def table_named(findings, name):
@@ -110,7 +110,9 @@ def test_trust_leaves_out_incomplete_cells_and_undefined_measures():
     runs = pd.DataFrame(
         {"topology": cell.astype(str), "seed": seed, "skips": -cell, "gap": cell, "error_gap": -cell}, cell
     )
-    runs = runs.assign(setup="", rising=cell + 0.1 * seed, falling=-cell, patchy=np.where(seed, cell, np.nan)).iloc[1:]
+    runs = runs.assign(
+        setup="", train_loss=0, rising=cell + 0.1 * seed, falling=-cell, patchy=np.where(seed, cell, np.nan)
+    ).iloc[1:]
     text, by_loss, by_error = trust_section(trust_in(runs, ["patchy", "falling", "rising"])).blocks
     assert "the 9 configurations" in text and "the 2 measures" in text
     assert by_loss.rows[1:3] == [

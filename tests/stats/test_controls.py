@@ -49,17 +49,17 @@ def study(signal):
 def test_the_best_of_many_worthless_measures_is_worthless_when_held_out():
     _, gaps, noise = study(signal=0)
     flattering = max(stats.kendalltau(values.mean(1), gaps.mean(1)).statistic for values in noise.values())
-    found = held_out_selection(noise, gaps, np.arange(40), np.full(40, np.nan))
+    found = held_out_selection(noise, gaps, np.arange(40), {"none": np.full((40, 4), np.nan)})
     assert flattering > 0.2
     assert abs(found.procedure.value) < 0.1
     assert sum(found.chosen.values()) == pytest.approx(1)
-    assert found.yardstick.n == 0
+    assert found.yardsticks["none"].n == 0
 
 
 def test_a_true_measure_is_chosen_and_beats_the_other_seeds():
     quality, gaps, noise = study(signal=2)
     measures = noise | {"constant": np.ones((40, 4)), "true": np.tile(quality, 4)}
-    found = held_out_selection(measures, gaps, np.arange(40) // 2, quality[:, 0])
+    found = held_out_selection(measures, gaps, np.arange(40) // 2, {"true": measures["true"]})
     assert found.chosen["true"] > 0.95
-    assert found.measures["true"] == found.yardstick
+    assert found.measures["true"] == found.yardsticks["true"]
     assert found.procedure.value > found.seeds.value > 0.5

@@ -76,7 +76,7 @@ def test_a_labelling_that_is_constant_or_nested_changes_nothing():
 def test_a_measure_is_scored_on_settings_that_its_choice_never_saw():
     def optimism(trial, settings):
         gap, *measures = (np.stack([column] * 2, axis=1) for column in unrelated(trial, (3, 0), 21))
-        found = held_out_selection(dict(enumerate(measures)), gap, TOPOLOGIES, gap[:, 0], settings=settings)
+        found = held_out_selection(dict(enumerate(measures)), gap, TOPOLOGIES, {}, settings=settings)
         return found.procedure.value
 
     assert np.mean([optimism(trial, None) for trial in range(4)]) > 0.2

@@ -1,0 +1,64 @@
+"""How one measure ranks a zoo's gaps, beside every other and the yardsticks."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+
+from skipjax.analysis import ranking
+from skipjax.errors import SkipjaxError
+from skipjax.stats import Conditional, Design, Estimate, paired_difference
+from skipjax.stats.association import kendall_tau
+from skipjax.store.results import StoredStudy
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One predictor of one gap. `lead` is the scored measure's tau less this one's, on the same resamples."""
+
+    sees: str
+    tau: Estimate
+    lead: Estimate | None = None
+    conditional: Conditional | None = None
+
+
+@dataclass(frozen=True)
+class Scoreboard:
+    """For each gap, the entries by falling tau."""
+
+    measure: str
+    networks: int
+    cells: int
+    by_gap: dict[str, dict[str, Entry]]
+
+
+def _entries(runs: pd.DataFrame, sees: dict[str, str], design: Design, measure: str, gap: str) -> dict[str, Entry]:
+    means = ranking.cell_means(runs, list(sees))
+    simple = {name: ranking.by_cell_mean(values) for name, values in ranking.yardsticks(runs, gap).items()}
+    labels = ranking.crossing(means)
+    entries = {
+        name: Entry(
+            sees.get(name, ranking.YARDSTICK),
+            kendall_tau(values, means[gap], **labels),
+            None if name == measure else paired_difference(means[measure], values, means[gap], **labels),
+            design.score(values, means[gap]),
+        )
+        for name, values in ({name: means[name] for name in sees} | simple).items()
+    }
+    entries[ranking.OTHER_SEEDS] = Entry(ranking.YARDSTICK, ranking.other_seeds(runs, means, gap))
+    return dict(sorted(entries.items(), key=lambda item: math.inf if math.isnan(tau := item[1].tau.value) else -tau))
+
+
+def scoreboard(study: StoredStudy, measure: str) -> Scoreboard:
+    """The conditional scores hold the topology and each varied setting fixed in turn."""
+    runs, sees = ranking.ok_runs(study), ranking.predictors(study.manifest)
+    cells = runs.groupby(level=0, sort=False).head(1)
+    if len(cells) < ranking.FEWEST_CELLS:
+        raise SkipjaxError(
+            f"{study.store.root} has {len(cells)} configurations that trained, and ranking takes "
+            f"{ranking.FEWEST_CELLS}; sweep more topologies or settings"
+        )
+    columns = {name: cells[name].astype(str) for name in ("topology", *study.manifest.varied) if name != "variant"}
+    design = Design({name: labels.tolist() for name, labels in columns.items() if labels.nunique() > 1})
+    by_gap = {gap: _entries(runs, sees, design, measure, gap) for gap in ranking.gaps_in(runs)}
+    return Scoreboard(measure, len(runs), len(cells), by_gap)

@@ -1,0 +1,72 @@
+"""skipjax score"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from skipjax.cli import studies
+from skipjax.cli.output import print_json, print_table, say, warn
+from skipjax.errors import SkipjaxError
+
+if TYPE_CHECKING:
+    from skipjax.analysis.scoring import Scoreboard
+
+
+def _show(measure: str, boards: dict[str, "Scoreboard"], everything: bool) -> None:
+    from skipjax.report import scoring
+
+    for table in (table for zoo, board in boards.items() for table in scoring.tables(zoo, board, everything)):
+        say(table.caption)
+        print_table(table.header, table.rows)
+    say(scoring.LEGEND + ("" if everything else " Of each group the best two are shown; --all shows every measure."))
+    summary = scoring.summary(boards)
+    print_table([measure, *summary.header[1:]], summary.rows)
+
+
+def score(
+    measure: Annotated[str, typer.Argument(help="module:function, or the name of a built-in measure.")],
+    zoo: Annotated[
+        list[str] | None,
+        typer.Option(help="topologies, settings, deep, convolutional or a sweep's folder. Default: the four."),
+    ] = None,
+    against: Annotated[
+        list[str] | None, typer.Option(help="Take only this measure beside the papers'. Default: all.")
+    ] = None,
+    study: Annotated[Path | None, typer.Option(help="The file of a folder's study, if that has code of yours.")] = None,
+    data: studies.DataPath = None,
+    everything: Annotated[bool, typer.Option("--all", help="Print a row for every measure.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Score a measure on zoos of trained networks: how well it ranks their gaps, beside every built-in measure."""
+    from skipjax.analysis.ranking import refuse_as_predictor
+    from skipjax.analysis.scoring import scoreboard
+    from skipjax.imports import loader
+    from skipjax.measures.registry import resolve
+    from skipjax.report.scoring import as_record
+    from skipjax.studies.measuring import ALL
+    from skipjax.studies.zoo import BUILT_IN, Zoo
+
+    names, load = list(dict.fromkeys(zoo or BUILT_IN)), loader(Path.cwd())
+    if (study or data) and sum(name not in BUILT_IN for name in names) != 1:
+        raise SkipjaxError("--study and --data belong to one sweep's folder; name exactly one with --zoo")
+    refuse_as_predictor(resolve(measure, load))
+    studies.use_compilation_cache()
+    boards = {}
+    with studies.showing_warnings():
+        zoos = {name: Zoo.built_in(name) if name in BUILT_IN else Zoo.stored(Path(name), study, data) for name in names}
+        # The user's own comes first, so that a fault in it shows before the slow ones are taken.
+        own = {name: found.measurings([measure], load) for name, found in zoos.items()}
+        rivals = {name: found.measurings(against or [ALL], load) for name, found in zoos.items()}
+        for name, found in zoos.items():
+            if found.untrained:
+                warn(f"Training {found.untrained} networks of the zoo {name}, once, into {found.folder}")
+                with studies.resumable() as show:
+                    found.train(show)
+            warn(f"Measuring the zoo {name}")
+            with studies.resumable() as show:
+                boards[name] = scoreboard(found.measure([*own[name], *rivals[name]], show), measure)
+    if as_json:
+        print_json(as_record(boards))
+    else:
+        _show(measure, boards, everything)

@@ -1,0 +1,52 @@
+"""Which measures a study's runs get."""
+
+import itertools
+from collections.abc import Sequence
+
+from skipjax.errors import SkipjaxError
+from skipjax.execution.examples import has_activations, met_by
+from skipjax.execution.jobs import Job
+from skipjax.execution.measuring import Measuring
+from skipjax.imports import Loader
+from skipjax.measures.catalogue import CALIBRATION, CATALOGUE, PAPERS, Measure
+from skipjax.measures.needs import lacking
+from skipjax.measures.registry import resolve
+from skipjax.store.files import digest
+from skipjax.store.folder import measure_key
+from skipjax.studies.study import Study
+
+ALL = "all"
+
+
+def _met(study: Study, jobs: list[Job], asked: list[Measure]) -> set[str]:
+    tasks = list(dict.fromkeys(job.gated for job in jobs))
+    met = set.intersection(*map(met_by, tasks))
+    if any("activations" in measure.needs for measure in asked):
+        met |= {"activations"} if all(map(has_activations, tasks)) else set()
+    further = {"graph": any(job.graph for job in jobs), "peers": len(study.seeds) > 1}
+    return met | {need for need, holds in further.items() if holds}
+
+
+def _key(study: Study, measure: Measure, load: Loader) -> str:
+    sources = [load(measure.name).digest] if ":" in measure.name else []
+    if "peers" in measure.needs:
+        sources.append(f"seeds {digest(study.seeds)[:16]}")
+    examples = study.measure_examples if measure.needs_data or "unlabelled" in measure.needs else None
+    return measure_key(measure.name, study.pairing, examples, " ".join(sources) or None, measure.revision)
+
+
+def measuring_of(study: Study, jobs: list[Job], names: Sequence[str], load: Loader) -> Measuring:
+    """The papers' measures, those in `names`, and a classifier's calibration.
+
+    A measure that cannot apply is refused if it is named, and is otherwise left out.
+    """
+    usual = CALIBRATION if jobs[0].static.data.task == "classification" else ()
+    extra = itertools.chain.from_iterable(CATALOGUE if name == ALL else [name] for name in names)
+    asked = [resolve(name, load) for name in dict.fromkeys([*PAPERS, *extra, *usual])]
+    met, wanted = _met(study, jobs, asked), {}
+    for measure in asked:
+        if (reason := lacking(measure.name, measure.needs, met)) and measure.name in names:
+            raise SkipjaxError(f"{reason}, which {study.name} does not have; leave that measure out")
+        if not reason:
+            wanted[_key(study, measure, load)] = measure
+    return Measuring(wanted, study.pairing, study.measure_examples)
