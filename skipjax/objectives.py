@@ -29,6 +29,12 @@ def cross_entropy(logits: Array, labels: Array, smoothing: float = 0.0) -> Array
     return (1 - smoothing) * loss - smoothing * log_p.mean(axis=-1) if smoothing else loss
 
 
+def divergence(logits: Array, others: Array) -> Array:
+    """KL(p || q) = sum_k p_k log(p_k / q_k), where p and q are the softmaxes of `logits` and `others`."""
+    log_p = jax.nn.log_softmax(logits)
+    return jnp.where(log_p == -jnp.inf, 0, jnp.exp(log_p) * (log_p - jax.nn.log_softmax(others))).sum(-1)
+
+
 def mistakes(logits: Array, labels: Array) -> Array:
     """Whether the first largest logit is not the label's. A NaN among the logits is a mistake."""
     return (jnp.argmax(logits, axis=-1) != labels) | jnp.isnan(logits).any(axis=-1)

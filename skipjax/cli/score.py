@@ -31,7 +31,8 @@ def score(
         typer.Option(help="topologies, settings, deep, convolutional or a sweep's folder. Default: the four."),
     ] = None,
     against: Annotated[
-        list[str] | None, typer.Option(help="Take only this measure beside the papers'. Default: all.")
+        list[str] | None,
+        typer.Option(help="A rival beside the papers' measures, or fast for all but the slow ones. Default: all."),
     ] = None,
     study: Annotated[Path | None, typer.Option(help="The file of a folder's study, if that has code of yours.")] = None,
     data: studies.DataPath = None,

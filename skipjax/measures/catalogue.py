@@ -263,6 +263,20 @@ def _add_response(name: str, change: str, of: Callable[[Network], responses.Scor
 _add_response("shift", "when images move by a pixel", responses.shift, "images")
 _add_response("mixup", "midway between examples of a class", responses.mixup, "classes", "numbers")
 _add_response("noise", "under noise that is shaped like the class", responses.noise, "classes", "numbers")
+_add_with_data(
+    "remix_loss",
+    "half the KL to remixed inputs, less the loss",
+    lambda net: responses.remix(net).loss,
+    "classes",
+    "numbers",
+)
+_add_with_data(
+    "remix_error",
+    "half the error on remixed inputs, less the error",
+    lambda net: responses.remix(net).error,
+    "classes",
+    "numbers",
+)
 _add_with_data("dbi_mixup", "overlap of classes x mixup error", clusters.dbi_mixup, "classes", "numbers", "activations")
 
 _add("effective_depth", "mean layers on a path", lambda net: untrained.routes(net).mean_depth, "graph", sees=GRAPH)

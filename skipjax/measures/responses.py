@@ -3,6 +3,7 @@
 A new example is like a training example that has been changed a little, so this estimates the gap from training data.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 from skipjax.measures import passes
 from skipjax.measures.function import Batch, Function, batches_of, training
 from skipjax.measures.network import Network
-from skipjax.objectives import mistakes
+from skipjax.objectives import divergence, mistakes
 
 DRAWS = 4
 _SMALLEST_CLASS = 3
@@ -34,11 +35,11 @@ def _score_sums(function: Function, x: Any, y: jax.Array) -> jax.Array:
     return passes.sums([losses, errors], objective.counted(y))
 
 
-def scores(network: Network, source: passes.Source) -> Scores:
-    """The mean loss and error on some batches. NaN if there are none, or if the network's outputs are."""
-    if not passes.by_batch(network, _score_sums, source):
+def scores(network: Network, source: passes.Source, step: passes.Step = _score_sums) -> Scores:
+    """The means of a step's two scores. NaN if there are none, or if the network's outputs are."""
+    if not passes.by_batch(network, step, source):
         return Scores(math.nan, math.nan)
-    loss, error = passes.means(network, _score_sums, source).tolist()
+    loss, error = passes.means(network, step, source).tolist()
     return Scores(loss, math.nan if math.isnan(loss) else error)
 
 
@@ -66,6 +67,10 @@ class _Pool(NamedTuple):
     y: np.ndarray
     size: int
 
+    @property
+    def slices(self) -> list[slice]:
+        return [slice(start, start + self.size) for start in range(0, len(self.y), self.size)]
+
 
 def _pool(network: Network) -> _Pool:
     batches = network.once(batches_of)
@@ -87,15 +92,13 @@ def partners(labels: np.ndarray, seed: int) -> Iterator[tuple[np.ndarray, np.nda
 
 def _pooled(network: Network) -> Iterator[Batch]:
     pool = network.once(_pool)
-    for start in range(0, len(pool.y), pool.size):
-        yield pool.x[start : start + pool.size], pool.y[start : start + pool.size]
+    return ((pool.x[rows], pool.y[rows]) for rows in pool.slices)
 
 
 def _blended(network: Network, own: float, first: float, second: float) -> Iterator[Batch]:
     pool = network.once(_pool)
     for a, b in partners(pool.y, network.data_seed):
-        for start in range(0, len(pool.y), pool.size):
-            rows = slice(start, start + pool.size)
+        for rows in pool.slices:
             yield own * pool.x[rows] + first * pool.x[a[rows]] + second * pool.x[b[rows]], pool.y[rows]
 
 
@@ -115,3 +118,30 @@ def mixup(network: Network) -> Scores:
 def noise(network: Network) -> Scores:
     """x becomes x + (a - b) / 2, for two other examples a and b of its class."""
     return _response(network, _noisy, _pooled)
+
+
+def _remixed(network: Network) -> Iterator[Batch]:
+    """Pairs of inputs: the examples, and their remixes."""
+    pool = network.once(_pool)
+    labels, own = np.unique(pool.y, return_inverse=True)
+    centres = np.array([pool.x[pool.y == label].mean(0) for label in labels])
+    for sign, (a, _) in zip(itertools.cycle((1, -1)), partners(pool.y, network.data_seed)):
+        for rows in pool.slices:
+            x, centre = pool.x[rows], centres[own[rows]]
+            yield (x, centre + (x - centre + sign * (pool.x[a[rows]] - centre)) * 0.5**0.5), pool.y[rows]
+
+
+@jax.jit
+def _remix_sums(function: Function, pair: tuple[jax.Array, jax.Array], y: jax.Array) -> jax.Array:
+    before, after = map(function, pair)
+    for_loss = divergence(before, after) / 2 - function.objective.losses(before, y)
+    return passes.sums([for_loss, mistakes(after, y) / 2 - mistakes(before, y)], None)
+
+
+def remix(network: Network) -> Scores:
+    """For the loss gap, KL(p(x) || p(x')) / 2 - loss(x). For the error gap, error(x') / 2 - error(x).
+
+    The remix of x is x' = c + ((x - c) +- (a - c)) / sqrt(2), where c is the mean of its class and a another example of
+    that class. So remixes have the class's mean and covariance, as new examples do. The factor 1/2 is empirical.
+    """
+    return scores(network, _remixed, _remix_sums)

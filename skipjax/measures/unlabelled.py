@@ -13,6 +13,7 @@ from skipjax.errors import SkipjaxError
 from skipjax.measures import passes
 from skipjax.measures.function import Batch, Function, Weights, function_of, keys, noise, on_device, training
 from skipjax.measures.network import Network
+from skipjax.objectives import divergence
 
 RADIUS = 0.1
 ASCENT_STEPS = 5
@@ -42,11 +43,6 @@ def confidence_drop(network: Network) -> float:
     return (passes.means(network, _confidence, _seen) - passes.means(network, _confidence, _new)).item()
 
 
-def _kl(logits: jax.Array, others: jax.Array) -> jax.Array:
-    log_p = jax.nn.log_softmax(logits)
-    return jnp.where(log_p == -jnp.inf, 0, jnp.exp(log_p) * (log_p - jax.nn.log_softmax(others))).sum(-1)
-
-
 class Differences(NamedTuple):
     """Between a network's predictions p and a peer's q: the mean of KL(p || q), and the share of other classes."""
 
@@ -57,7 +53,7 @@ class Differences(NamedTuple):
 @jax.jit
 def _differences(function: Function, peer: Function, x: Any, counted: jax.Array | None) -> jax.Array:
     own, other = function(x), peer(x)
-    return passes.sums([_kl(own, other), own.argmax(-1) != other.argmax(-1)], counted)
+    return passes.sums([divergence(own, other), own.argmax(-1) != other.argmax(-1)], counted)
 
 
 def from_peers(network: Network) -> Differences:
@@ -71,12 +67,12 @@ def from_peers(network: Network) -> Differences:
 
 
 @jax.jit
-def _divergence(function: Function, move: Weights, x: Any, counted: jax.Array | None) -> tuple[jax.Array, Weights]:
+def _kl_and_slope(function: Function, move: Weights, x: Any, counted: jax.Array | None) -> tuple[jax.Array, Weights]:
     """The sums of KL(p_w || p_(w + move)), and their gradient in `move`."""
 
     def total(move: Weights) -> tuple[jax.Array, jax.Array]:
         moved = function.at(jax.tree.map(jnp.add, function.weights, move))
-        sums = passes.sums([_kl(function(x), moved(x))], counted)
+        sums = passes.sums([divergence(function(x), moved(x))], counted)
         return sums[0], sums
 
     slope, sums = jax.grad(total, has_aux=True)(move)
@@ -110,8 +106,8 @@ def local_inconsistency(network: Network) -> float:
     direction, found = _random_direction(next(keys(network, 2, 1)), function.weights), []
     for _ in range(1 + ASCENT_STEPS):
         move = _to_radius(direction)
-        sums, direction = _divergence(function, move, *first)
+        sums, direction = _kl_and_slope(function, move, *first)
         for batch in rest:
-            sums, direction = _add((sums, direction), _divergence(function, move, *batch))
+            sums, direction = _add((sums, direction), _kl_and_slope(function, move, *batch))
         found.append(float(sums[0]) / float(sums[1]))
     return float(np.max(found))

@@ -12,7 +12,7 @@ from skipjax.measures.registry import resolve
 from skipjax.store.folder import run_name
 from skipjax.studies import posterior
 from skipjax.studies.identities import data_identity, holds_live_code, recipe_identity
-from skipjax.studies.measuring import ALL, measuring_of
+from skipjax.studies.measuring import GROUPS, measuring_of
 from skipjax.studies.study import Cell, Study, cells_of
 from skipjax.studies.tasks import Tasks, program_key
 from skipjax.topology import Mask, Topology, as_topology, union
@@ -47,7 +47,7 @@ class Grid:
         self.study, self._tasks = study, tasks or Tasks.of(study)
         self._load = self._tasks.load
         cells = cells_of(study, self._load)
-        for name in (name for name in study.measures if name != ALL):
+        for name in (name for name in study.measures if name not in GROUPS):
             resolve(name, self._load)
         if len(kinds := dict.fromkeys(cell.setup.data.task for cell in cells)) > 1:
             raise SkipjaxError(f"the study mixes the tasks {' and '.join(kinds)}; write a study for each")

@@ -16,6 +16,7 @@ from skipjax.store.folder import measure_key
 from skipjax.studies.study import Study
 
 ALL = "all"
+GROUPS = {ALL: list(CATALOGUE), "fast": [name for name, measure in CATALOGUE.items() if not measure.slow]}
 
 
 def _met(study: Study, jobs: list[Job], asked: list[Measure]) -> set[str]:
@@ -41,7 +42,7 @@ def measuring_of(study: Study, jobs: list[Job], names: Sequence[str], load: Load
     A measure that cannot apply is refused if it is named, and is otherwise left out.
     """
     usual = CALIBRATION if jobs[0].static.data.task == "classification" else ()
-    extra = itertools.chain.from_iterable(CATALOGUE if name == ALL else [name] for name in names)
+    extra = itertools.chain.from_iterable(GROUPS.get(name, [name]) for name in names)
     asked = [resolve(name, load) for name in dict.fromkeys([*PAPERS, *extra, *usual])]
     met, wanted = _met(study, jobs, asked), {}
     for measure in asked:

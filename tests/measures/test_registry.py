@@ -11,6 +11,7 @@ from skipjax import measures
 from skipjax.errors import SkipjaxError
 from skipjax.measures import compute, flatness, function
 from skipjax.measures.registry import resolve
+from skipjax.topology import Topology
 
 
 def skip_network(variables, x, xp=jnp):
@@ -153,19 +154,31 @@ def test_a_second_run_traces_nothing_and_a_nan_weight_spoils_every_measure():
 
     def apply(params, x):
         traces.append(1)
-        return linear(params, x)
+        return linear(params, x.reshape(-1, 4))
+
+    def twice(params, x):
+        return [apply(params, x)] * 2
 
     def run(kernel):
-        batches = [(X, (X @ KERNELS[0]).argmax(-1))]
+        x = X.reshape(60, 2, 2, 1)
+        batches = [(x, (X @ KERNELS[0]).argmax(-1))]
+        given = {"graph": Topology(), "activations": twice, "unlabelled": [-x], "peers": [{"kernel": MOVES[0]}]}
+        start = {"kernel": MOVES[0] + 0 * kernel}
         return compute(
-            measures.available(), {"kernel": kernel}, init={"kernel": MOVES[0]}, apply=apply, batches=batches
+            measures.available(), {"kernel": kernel}, init=start, apply=apply, batches=batches, test=batches, **given
         )
 
-    assert [name for name, value in run(KERNELS[0]).items() if not math.isfinite(value)] == ["power_law_alpha"]
+    # Three units cannot tell 60 examples apart.
+    undefined = [name for name, value in run(KERNELS[0]).items() if not math.isfinite(value)]
+    assert undefined == ["power_law_alpha", "naswot"]
     traces.clear()
     run(2 * KERNELS[0])
     broken = run(np.where(np.eye(4, 3), np.nan, KERNELS[0]))
-    assert [name for name, value in broken.items() if not math.isnan(value)] == ["parameters"]
+    assert [name for name, value in broken.items() if not math.isnan(value)] == [
+        "parameters",
+        "effective_depth",
+        "path_count",
+    ]
     assert not traces
 
 

@@ -4,6 +4,7 @@ from scipy import stats
 
 from skipjax.stats.partial import partial_spearman
 from skipjax.stats.selection import held_out_selection
+from skipjax.stats.spread import spread_ratio
 
 
 def test_partial_spearman_correlates_the_residuals_of_the_ranks():
@@ -63,3 +64,9 @@ def test_a_true_measure_is_chosen_and_beats_the_other_seeds():
     assert found.chosen["true"] > 0.95
     assert found.measures["true"] == found.yardsticks["true"]
     assert found.procedure.value > found.seeds.value > 0.5
+
+
+def test_the_ratio_of_spreads_has_an_interval_that_covers():
+    generator = np.random.default_rng(0)
+    found = [spread_ratio(0.3 * generator.normal(size=60), generator.normal(size=60)) for _ in range(100)]
+    assert 88 <= sum(one.low < 0.3 < one.high for one in found) < 100
