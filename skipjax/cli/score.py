@@ -62,6 +62,7 @@ def score(
         for name, found in zoos.items():
             if found.untrained:
                 warn(f"Training {found.untrained} networks of the zoo {name}, once, into {found.folder}")
+            if name in BUILT_IN:
                 with studies.resumable() as show:
                     found.train(show)
             warn(f"Measuring the zoo {name}")

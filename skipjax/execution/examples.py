@@ -1,4 +1,4 @@
-"""A task's examples and network, in the form that measures take them."""
+"""A task's examples, in the form that measures take them."""
 
 import functools
 from collections.abc import Iterator
@@ -38,11 +38,10 @@ def _shuffled(split: Split) -> np.ndarray:
 
 
 class Examples:
-    """`count` examples of each kind, which all runs of a task share, as they do its compiled `apply`."""
+    """`count` examples of each kind, which all runs of a task share."""
 
     def __init__(self, task: Task, count: int) -> None:
         self._task, self._count = task, count
-        self.apply, self.activations = jax.jit(task.outputs), jax.jit(task.activations)
 
     @functools.cached_property
     def training(self) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -72,17 +72,18 @@ def _correlations(measured: Network) -> dict[str, Correlation]:
 def _network(store: Store, run: str, seed: int, job: Job, measuring: Measuring) -> Network:
     """With its topology as gates, one compilation serves many runs."""
     task, examples = job.gated, _examples(job.gated, measuring.examples)
+    apply, activations = (Partial(call, gates=job.gates) for call in task.jitted)
     return Network(
         store.arrays(run, "final"),
         store.arrays(run, "init"),
-        Partial(examples.apply, gates=job.gates),
+        apply,
         examples.training if any(measure.needs_data for measure in measuring.wanted.values()) else None,
         measuring.pairing,
         seed=seed,
         image_size=task.data.train.x.shape[1],
         objective=task.objective,
         graph=job.graph,
-        activations=Partial(examples.activations, gates=job.gates),
+        activations=activations,
         unlabelled=examples.unlabelled if measuring.needs("unlabelled") else None,
         labelled=examples.labelled if measuring.needs("held out") else None,
     )

@@ -30,6 +30,7 @@ _WHAT = {
     "held out": "labelled examples that the network was not trained on (`test`)",
 }
 OF_THE_TASK = {"logits", "classes", "cross-entropy", "real inputs"}
+OF_THE_INPUTS = {"numbers", "images"}
 
 
 def met_by_task(objective: Objective, tokens: bool) -> set[str]:

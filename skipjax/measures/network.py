@@ -1,7 +1,7 @@
 """One network under measurement. What several measures share is computed once, when first asked for."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -94,10 +94,6 @@ class Network:
         if (key := (function, *arguments)) not in self._memo:
             self._memo[key] = function(self, *arguments)
         return self._memo[key]
-
-    def with_weights(self, variables: Any) -> "Network":
-        """Another network of the same kind, by itself."""
-        return replace(self, variables=variables, peers=[], cohort=[])
 
     def check(self) -> None:
         """Refuse a wrong layout, pairing, cap or init before any long computation."""

@@ -1,5 +1,6 @@
 """Measures by name, the user's own included."""
 
+import dataclasses
 import inspect
 import logging
 import math
@@ -15,6 +16,7 @@ from skipjax.layers import Layout
 from skipjax.layers.leaves import load, widen
 from skipjax.measures import needs
 from skipjax.measures.catalogue import CATALOGUE, Measure, value_of
+from skipjax.measures.function import training
 from skipjax.measures.network import Labelled, Network
 from skipjax.objectives import objective_named
 from skipjax.topology import Mask, Topology, as_topology
@@ -63,7 +65,8 @@ def available() -> dict[str, Measure]:
 def _own(name: str, function: Callable[..., Any]) -> Measure:
     wanted = set()
     for argument in inspect.signature(function).parameters.values():
-        if argument.name in _ARGUMENTS:
+        # In release 0.1 these names meant nothing, so one with a default may be the user's own option.
+        if argument.name in _ARGUMENTS and (argument.name not in _FURTHER or argument.default is argument.empty):
             wanted.add(argument.name)
         elif argument.default is argument.empty and argument.kind not in (
             argument.VAR_POSITIONAL,
@@ -100,8 +103,7 @@ def resolve(name: Name, load_code: Loader = imported) -> Measure:
     return _own(name, function)
 
 
-def _met_by(network: Network) -> set[str]:
-    first = next(iter(network.batches or ()), None)
+def _met_by(network: Network, wanted: set[str]) -> set[str]:
     given = {
         "graph": network.graph,
         "activations": network.activations,
@@ -109,8 +111,7 @@ def _met_by(network: Network) -> set[str]:
         "peers": network.peers or None,
         "held out": network.labelled,
     }
-    # Batches that are no pairs are refused once they are read.
-    inputs = needs.met_by_inputs(first[0]) if isinstance(first, tuple | list) and first else {"numbers", "images"}
+    inputs = needs.met_by_inputs(training(network)[0][0]) if wanted & needs.OF_THE_INPUTS else set()
     return needs.OF_THE_TASK | inputs | {need for need, value in given.items() if value is not None}
 
 
@@ -130,7 +131,7 @@ def values_of(
         if sum(other.name == measure.name for other in measures) > 1:
             raise SkipjaxError(f"two measures are both named {measure.name!r}; give each function a name of its own")
     network.check()
-    met, values = _met_by(network), {}
+    met, values = _met_by(network, {need for measure in measures for need in measure.needs}), {}
     for measure in measures:
         if reason := needs.lacking(measure.name, measure.needs, met):
             warn(f"{reason}, so it is NaN")
@@ -214,5 +215,5 @@ def compute(
         labelled=None if test is None else Labelled(train or [], list(test), validation),
         data_seed=seed,
     )
-    network.peers.extend(map(network.with_weights, peers))
+    network.peers.extend([dataclasses.replace(network, variables=peer, peers=[]) for peer in peers])
     return values_of(names, network)

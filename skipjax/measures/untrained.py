@@ -1,5 +1,6 @@
 """Scores that need no training: of the skip graph, and of the network at its initial weights."""
 
+import dataclasses
 import functools
 import math
 import sys
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from skipjax.layers.leaves import flatten, load, widen
 from skipjax.measures import paths
 from skipjax.measures.function import Function, batches_of, function_of, hidden_outputs
 from skipjax.measures.network import Network
@@ -38,7 +40,11 @@ def routes(network: Network) -> Routes:
 
 
 def _at_start(network: Network) -> Function:
-    return function_of(network.with_weights(network.init))
+    """An array that is not trained, such as a running mean, keeps its last value if `init` lacks it."""
+    function, initial = network.once(function_of), {leaf.name: leaf.value for leaf in flatten(network.init)}
+    weights = {name: widen(load(initial[name])) for name in function.weights}
+    fixed = {name: jnp.asarray(load(initial.get(name, last))) for name, last in function.fixed.items()}
+    return dataclasses.replace(function, weights=weights, fixed=fixed)
 
 
 def _first_examples(network: Network) -> Any:

@@ -14,7 +14,7 @@ from skipjax.imports import Loader
 from skipjax.measures.catalogue import Measure
 from skipjax.store.folder import Store, run_name
 from skipjax.store.records import Manifest
-from skipjax.store.results import StoredStudy
+from skipjax.store.results import StoredStudy, run_states
 from skipjax.studies.grid import Grid
 from skipjax.studies.measuring import measuring_of
 from skipjax.studies.session import Session
@@ -51,9 +51,9 @@ class Zoo:
     """Opening one writes nothing. `untrained` counts the runs that a built-in zoo still lacks."""
 
     def __init__(self, folder: Path, study: Study, tasks: Tasks) -> None:
-        self.folder, self._grid = folder, Grid(study.model_copy(update={"measures": []}), tasks)
+        self.folder, self.grid = folder, Grid(study.model_copy(update={"measures": []}), tasks)
         store = Store(folder) if Store.check(folder) else None
-        self.untrained = sum(not (store and store.has(run)) for run in self._grid.runs)
+        self.untrained = sum(not (store and store.has(run)) for run in self.grid.runs)
 
     @classmethod
     def built_in(cls, name: str) -> "Zoo":
@@ -69,23 +69,26 @@ class Zoo:
         study = Study.from_toml(file) if file else _as_recorded(manifest)
         study = with_data_at(study, data) if data else study
         zoo = cls(folder, study, Tasks.of(study) if file else Tasks(_refuse_code, functools.partial(load_data, study)))
-        if set(zoo._grid.runs) != {run_name(cell.id, seed) for cell in manifest.cells for seed in manifest.seeds}:
+        if set(zoo.grid.runs) != {run_name(cell.id, seed) for cell in manifest.cells for seed in manifest.seeds}:
             raise SkipjaxError(
                 f"the runs in {folder} had other data, code or settings; give theirs with --data and --study"
             )
-        if zoo.untrained:
-            raise SkipjaxError(f"{zoo.untrained} of the runs in {folder} are unfinished; run its sweep again first")
+        if missing := sum(run.state not in ("done", "diverged") for run in run_states(Store(folder))):
+            raise SkipjaxError(
+                f"{missing} of the runs in {folder} are unfinished or damaged; run its sweep again first"
+            )
         return zoo
 
     def train(self, on_progress: Callable[[float], None]) -> None:
-        session = Session(self._grid.study, self.folder, "skipjax score")
-        session.begin(self._grid)
+        """Make the folder hold this zoo, whole."""
+        session = Session(self.grid.study, self.folder, "skipjax score")
+        session.begin(self.grid)
         session.train(on_progress)
         self.untrained = 0
 
     def measurings(self, names: Sequence[str], load: Loader) -> list[Measuring]:
         """How to take these measures. A slow one gets few examples, unless the sweep itself took it."""
-        study, jobs = self._grid.study, self._grid.jobs
+        study, jobs = self.grid.study, self.grid.jobs
         taken = Store(self.folder).manifest().measures if not self.untrained else {}
         few = study.model_copy(update={"measure_examples": min(SLOW_EXAMPLES, study.measure_examples)})
 
@@ -97,11 +100,11 @@ class Zoo:
 
     def measure(self, measurings: Sequence[Measuring], on_progress: Callable[[float], None]) -> StoredStudy:
         """The zoo's runs with these measures, beside any that it had. Only the folder's cache of measures changes."""
-        runner = Runner(Store(self.folder), self._grid.study.execution)
+        runner = Runner(Store(self.folder), self.grid.study.execution)
         manifest = runner.store.manifest()
         keys, sees = dict(manifest.measures), dict(manifest.sees)
         for measuring in measurings:
-            runner.run(self._grid.runs, measuring, on_progress)
+            runner.run(self.grid.runs, measuring, on_progress)
             keys |= {measure.name: key for key, measure in measuring.wanted.items()}
             sees |= {measure.name: measure.sees for measure in measuring.wanted.values()}
         return StoredStudy(self.folder, manifest.model_copy(update={"measures": keys, "sees": sees}))

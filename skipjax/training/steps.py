@@ -1,5 +1,6 @@
 """Pure functions of one run: its start, a step of training, and its scores on a split."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -123,6 +124,11 @@ class Task:
         """As `outputs`, for each layer."""
         with jax.default_matmul_precision("highest"):
             return layer_outputs(self.model, variables, x, **mode_arguments(self.model, False, gates))
+
+    @cached_property
+    def jitted(self) -> tuple[Callable[..., Array], Callable[..., list[Array]]]:
+        """`outputs` and `activations`, each as one object, so that what is compiled for one run serves the next."""
+        return jax.jit(self.outputs), jax.jit(self.activations)
 
     def loss(self, params: Any, state: State, batch: Split, step: Array) -> tuple[Array, Any]:
         """The mean loss in training mode, and the updated batch statistics."""

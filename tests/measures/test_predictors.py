@@ -199,3 +199,22 @@ def test_a_users_measure_is_grouped_by_what_it_asks_for_and_cannot_ask_for_held_
     assert [measures.registry.resolve(own).sees for own in asking] == list(measures.needs.PREDICTING)
     with pytest.raises(SkipjaxError, match="unknown argument 'test'"):
         measured(lambda test: 0, test=[(NEW, Y)])
+
+
+def test_an_option_that_shares_a_name_with_a_new_argument_keeps_its_default():
+    assert measured(lambda kernels, peers=7: peers) == [7]
+
+
+def test_padding_counts_in_no_measure_of_a_text():
+    kernel, tokens = np.float32(RANDOM.normal(size=(4, 4))), RANDOM.integers(4, size=(6, 5))
+    targets = np.where(RANDOM.random(tokens.shape) < 0.6, kernel[tokens].argmax(-1), tokens)
+    names = ["confidence_drop", "temperature", "calibrated_gap"]
+
+    def found(x, y):
+        parts = {"batches": [(x[:2], y[:2])], "test": [(x[2:4], y[2:4])], "validation": [(x[4:], y[4:])]}
+        return compute(
+            names, {"kernel": kernel}, apply=lambda v, x: v["kernel"][x], task="language", unlabelled=[tokens], **parts
+        )
+
+    padded = (np.pad(array, ((0, 0), (0, 3)), constant_values=value) for array, value in ((tokens, 0), (targets, -1)))
+    assert found(*padded) == pytest.approx(found(tokens, targets), rel=1e-3)
