@@ -12,9 +12,11 @@ from jax import lax
 
 from skipjax import linalg
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Layout, find_layers
-from skipjax.layers.inventory import position_of
-from skipjax.layers.leaves import widen
+from skipjax.layers import Inventory, Layout, find_layers
+from skipjax.layers.inventory import read_layers
+from skipjax.layers.leaves import flatten
+from skipjax.layers.records import kernel_factors, position_of
+from skipjax.layers.values import widen
 from skipjax.measures import correlation
 from skipjax.measures.network import within_terms
 
@@ -53,7 +55,12 @@ def _chosen(params: Any, mask: Mask) -> list[bool]:
 
 
 def decorrelation_penalty(
-    params: Any, *, mask: Mask = None, cross_layer: bool = False, pairing: str = "inputs", layout: Layout | None = None
+    params: Any,
+    *,
+    mask: Mask = None,
+    cross_layer: bool = False,
+    pairing: str = "inputs",
+    layout: Layout | Inventory | None = None,
 ) -> jax.Array:
     """sum g_l over layers, with g = -c [(n - 1) log(1 - rho) + log(1 + (n - 1) rho)]; that is, L x `wc_term`.
 
@@ -66,10 +73,10 @@ def decorrelation_penalty(
             True are penalised. Biases and norm parameters never are.
         cross_layer: also penalise correlation between layers.
         pairing: which vectors of two layers meet, with `cross_layer`.
-        layout: settles what the tree does not.
+        layout: settles what the tree does not, or is the result of `skipjax.layers.trace`.
     """
     inventory, chosen = find_layers(params, layout), _chosen(params, mask)
-    layers = tuple(layer for layer in inventory.layers if chosen[position_of(layer)])
+    layers = tuple(layer for layer in inventory.layers if chosen[position_of(layer) or 0])
     if not layers:
         return jnp.zeros(())
     plan = correlation.comparisons(dataclasses.replace(inventory, layers=layers), pairing if cross_layer else None)
@@ -105,7 +112,7 @@ def add_decorrelation(
     every: int = 1,
     cross_layer: bool = False,
     pairing: str = "inputs",
-    layout: Layout | None = None,
+    layout: Layout | Inventory | None = None,
 ) -> optax.GradientTransformation:
     """Add `strength` x the gradient of `decorrelation_penalty` to the updates. Chain it before the optimiser.
 
@@ -130,7 +137,8 @@ def add_decorrelation(
         scale = jnp.where(due, every * (strength(state.count) if callable(strength) else strength), 0)
         leaves = jax.tree.leaves(params)
         structure: Any = jax.tree.structure(params)
-        kernels = {position_of(layer): leaves[position_of(layer)] for layer in find_layers(params, layout).layers}
+        places = {leaf.name: leaf.position or 0 for leaf in flatten(params)}
+        kernels = {places[name]: leaves[places[name]] for name in kernel_factors(read_layers(params, layout))}
 
         def penalty(kernels: dict[int, jax.Array]) -> jax.Array:
             tree = structure.unflatten([kernels.get(position, leaf) for position, leaf in enumerate(leaves)])

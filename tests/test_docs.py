@@ -47,6 +47,6 @@ def test_ci_runs_the_readmes_test_command():
 
 def test_the_api_page_lists_exactly_the_public_names():
     rows = re.findall(r"^\| `(skipjax\.\w+)` \| (.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
-    assert len(rows) == 14
+    assert len(rows) == 15
     for module, names in rows:
         assert re.findall(r"`(\w+)`", names) == importlib.import_module(module).__all__

@@ -14,7 +14,7 @@ from skipjax.bounds.families import FAMILIES, Free, build, start
 from skipjax.bounds.inequalities import FORMS, check_terms, kl_inverse
 from skipjax.bounds.risk import FITTING, Apply, Examples, Progress, checked_examples, refuse_mixing, stream
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.layers import find_layers
+from skipjax.layers.inventory import stored_layers
 from skipjax.objectives import cross_entropy, mistakes
 from skipjax.posterior.gaussian import Diagonal, Posterior, like
 
@@ -78,7 +78,7 @@ def fit_posterior(
     given = jax.tree.map(jnp.asarray, Diagonal(prior.mean, like(prior.std, prior.mean)))
     if not all((std > 0).all() for std in jax.tree.leaves(given.std)):
         raise SkipjaxError("a prior deviation is not positive; to freeze weights, close `apply` over them instead")
-    layers = find_layers(prior.mean).layers if "-" in family else ()
+    layers = stored_layers(prior.mean).layers if "-" in family else ()
     choices = prior.choices * (GRID_SIZE ** len(jax.tree.leaves(prior.mean)) if tune_std else 1)
     overhead = math.log(choices) - math.log(delta * (1 - MONTE_CARLO_SHARE))
     optimiser = optax.adam(optax.cosine_decay_schedule(learning_rate, max(steps, 1)), eps=1e-12)

@@ -1,15 +1,15 @@
 """One reader for each format. Each gives a flat dict from names to arrays that are read on demand."""
 
+import argparse
 import ast
-import contextlib
 import json
 import pickle
+import types
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,38 +17,14 @@ import numpy as np
 from safetensors import safe_open
 
 from skipjax import npz
+from skipjax.checkpoints.arrays import Arrays, FileArray, library, reading
+from skipjax.checkpoints.keras import ARCHIVED_WEIGHTS, read_keras
+from skipjax.checkpoints.onnx import read_onnx
 from skipjax.errors import SkipjaxError
-from skipjax.layers.leaves import Stored, load
+from skipjax.layers.values import load
 
 _SMALL_FILE = 2**25
 _SAFETENSORS_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
-
-
-@contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Each library has its own exceptions for a damaged file; they all become one line."""
-    try:
-        yield
-    except (SkipjaxError, OSError, MemoryError):
-        raise
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:120] or type(error).__name__
-        raise SkipjaxError(f"{path} is damaged or cut short ({cause}); download or save it again") from error
-
-
-@dataclass(frozen=True, eq=False)
-class FileArray(Stored):
-    path: Path
-    shape: tuple[int, ...]
-    dtype: str
-    fetch: Callable[[], Any]
-
-    def read(self) -> np.ndarray:
-        with reading(self.path):
-            return np.asarray(self.fetch())
-
-
-Arrays = dict[str, FileArray]
 
 
 def _from_tree(path: Path, node: Any, prefix: str = "") -> Arrays:
@@ -108,19 +84,32 @@ def _npz(path: Path, archive: zipfile.ZipFile) -> Arrays:
     return arrays
 
 
+def _plain_data() -> list[Any]:
+    """What training checkpoints hold beside tensors. Making any of these only stores values."""
+    of_numpy = {"scalar": np.float64(0).__reduce__()[0], "_reconstruct": np.zeros(0).__reduce__()[0]}
+    renamed = [
+        (made, f"numpy.{core}.multiarray.{name}") for name, made in of_numpy.items() for core in ("core", "_core")
+    ]
+    dtypes = {type(np.dtype(code)) for code in np.typecodes["AllInteger"] + np.typecodes["Float"] + "?U"}
+    return [argparse.Namespace, types.SimpleNamespace, PosixPath, np.ndarray, np.dtype, *dtypes, *renamed]
+
+
 def _torch(path: Path, zipped: bool) -> Arrays:
+    torch = library("torch", "torch", f"{path} is a PyTorch file or a pickle; to read it")
     try:
-        import torch
-    except ImportError as error:
-        raise SkipjaxError(f"{path} is a PyTorch file or a pickle; to read it, pip install 'skipjax[torch]'") from error
-    try:
-        with warnings.catch_warnings(action="ignore"):  # its remarks on pickle protocols would bury the message below
+        # Its remarks on pickle protocols would bury the message below.
+        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(_plain_data()):
             return _from_tree(path, torch.load(path, map_location="cpu", weights_only=True, mmap=zipped))
     except pickle.UnpicklingError as error:
         raise SkipjaxError(
             f"{path} is a pickle of more than PyTorch weights, and loading it could run code; "
             "save only the state_dict(), or use safetensors"
         ) from error
+
+
+def is_msgpack(start: bytes) -> bool:
+    """Whether a file starts with a map whose first key is text."""
+    return len(start) > 1 and ((0x80 < start[0] < 0x90 and 0xA0 < start[1] < 0xDB) or start[0] in (0xDE, 0xDF))
 
 
 def _msgpack(path: Path) -> Arrays:
@@ -134,11 +123,15 @@ def _zip(path: Path) -> Arrays:
         members = archive.namelist()
         if all(member.endswith(".npy") for member in members):
             return _npz(path, archive)
+    if ARCHIVED_WEIGHTS in members:
+        return read_keras(path, archived=True)
     if any(member.endswith("/constants.pkl") for member in members):
         raise SkipjaxError(f"{path} is a TorchScript program; save its state_dict() instead")
     if any(member.endswith("/data.pkl") for member in members):
         return _torch(path, zipped=True)
-    raise SkipjaxError(f"{path} is a zip archive but no npz or PyTorch file; unpack it and name the weights inside")
+    raise SkipjaxError(
+        f"{path} is a zip archive but no npz, Keras or PyTorch file; unpack it and name the weights inside"
+    )
 
 
 def read_file(path: Path) -> Arrays:
@@ -150,15 +143,24 @@ def read_file(path: Path) -> Arrays:
             return _safetensors(path)
         if start.startswith(b"PK"):
             return _zip(path)
+        if start.startswith(b"\x89HDF"):
+            return read_keras(path, archived=False)
+        # ONNX has no signature, but begins with its version and then its producer, graph or operator sets.
+        if start[:1] == b"\x08" and (path.suffix == ".onnx" or start[2:3] in (b"\x12", b":", b"B")):
+            return read_onnx(path)
         if start[:1] == b"\x80" and len(start) > 1:
             return _torch(path, zipped=False)
-        if len(start) > 1 and ((0x80 < start[0] < 0x90 and 0xA0 < start[1] < 0xDB) or start[0] in (0xDE, 0xDF)):
+        if is_msgpack(start):
             return _msgpack(path)
+    if start.startswith(b"GGUF"):
+        raise SkipjaxError(
+            f"{path} is a GGUF file, which skipjax does not read; measure the model that it was made from"
+        )
     if start.startswith(b"version https://git-lfs"):
         raise SkipjaxError(f"{path} is a Git LFS pointer, not the weights; run git lfs pull")
     raise SkipjaxError(
         f"{path} is {'not a checkpoint' if start else 'empty'}; give safetensors, npz, Flax msgpack, "
-        "a PyTorch file, an Orbax folder or a model folder"
+        "a PyTorch, Keras or ONNX file, an Orbax folder or a model folder"
     )
 
 

@@ -6,13 +6,27 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from skipjax.checkpoints.formats import Arrays, read_file, read_orbax, reading
+from skipjax.checkpoints import configs, hub
+from skipjax.checkpoints.arrays import Arrays, reading
+from skipjax.checkpoints.formats import is_msgpack, read_file, read_orbax
 from skipjax.errors import SkipjaxError, suggest
 
-_STEMS = ("model.safetensors", "pytorch_model.bin", "flax_model.msgpack")
-_ENDINGS = (".safetensors", ".npz", ".msgpack", ".pt", ".pth", ".bin", ".ckpt", ".index.json")
+_ENDINGS = (
+    ".safetensors",
+    ".npz",
+    ".msgpack",
+    ".pt",
+    ".pth",
+    ".bin",
+    ".ckpt",
+    ".index.json",
+    ".keras",
+    ".h5",
+    ".onnx",
+    ".gguf",
+)
 _SHARD = re.compile(r"(.*)-(\d+)-of-(\d+)(\.\w+)")
-_STEP = re.compile(r"(?:[A-Za-z]+_)?(\d+)")
+_STEP = re.compile(r"(.*?)(\d+(?:\.\d+)?)")
 
 
 class Checkpoint(NamedTuple):
@@ -46,38 +60,52 @@ def _indexed(index: Path) -> Arrays:
     return arrays
 
 
-def _file(path: Path) -> Checkpoint:
+def _arrays(path: Path) -> Arrays:
     if path.name.endswith(".index.json"):
-        return Checkpoint(_indexed(path), path)
+        return _indexed(path)
     # One shard alone would give plausible numbers for a part of the model.
     if shard := _SHARD.fullmatch(path.name):
         stem, number, count, ending = shard.groups()
         first = 0 if path.with_name(f"{stem}-{0:0{len(number)}}-of-{count}{ending}").exists() else 1
         numbers = range(first, first + min(int(count), 10_000))
-        return Checkpoint(
-            _merged([path.with_name(f"{stem}-{n:0{len(number)}}-of-{count}{ending}") for n in numbers]), path
-        )
-    return Checkpoint(read_file(path), path)
+        return _merged([path.with_name(f"{stem}-{n:0{len(number)}}-of-{count}{ending}") for n in numbers])
+    return read_file(path)
+
+
+def _file(path: Path) -> Checkpoint:
+    return Checkpoint(configs.described(_arrays(path), path), path)
+
+
+def _is_step(path: Path) -> bool:
+    """Orbax saves a step as a folder, and Flax's older `save_checkpoint` as a file with no ending."""
+    if "orbax-checkpoint-tmp" in path.name or not _STEP.fullmatch(path.name):
+        return False
+    if path.is_file():
+        with path.open("rb") as file:
+            return is_msgpack(file.read(2))
+    return (path / "_CHECKPOINT_METADATA").exists() or any(path.glob("_METADATA")) or any(path.glob("*/_METADATA"))
+
+
+def _latest_step(children: list[Path]) -> Path | None:
+    steps = {child: found for child in filter(_is_step, children) if (found := _STEP.fullmatch(child.name))}
+    if len(prefixes := sorted({found[1] for found in steps.values()})) > 1:
+        raise SkipjaxError(f"{children[0].parent} holds several series of steps ({', '.join(prefixes)}); name one step")
+    return max(steps, key=lambda child: float(steps[child][2]), default=None)
 
 
 def _folder(folder: Path) -> Checkpoint:
     if (folder / "_METADATA").exists():
         return Checkpoint(read_orbax(folder), folder)
-    for name in (stem + ending for stem in _STEMS for ending in ("", ".index.json")):
+    for name in (stem + ending for stem in hub.STEMS for ending in ("", ".index.json")):
         if (folder / name).exists():
             return _file(folder / name)
     children = sorted(child for child in folder.iterdir() if not child.name.startswith("."))
-    if (folder / "_CHECKPOINT_METADATA").exists():
+    if step := _latest_step(children):
+        return _folder(step) if step.is_dir() else _file(step)
+    if (folder / "_CHECKPOINT_METADATA").exists() or (folder / "default" / "_METADATA").exists() or _is_step(folder):
         items = {child.name: read_orbax(child) for child in children if (child / "_METADATA").exists()}
         named = {f"{item}/{name}": array for item, arrays in items.items() for name, array in arrays.items()}
         return Checkpoint(next(iter(items.values())) if len(items) == 1 else named, folder)
-    steps = {
-        int(step[1]): child
-        for child in children
-        if (step := _STEP.fullmatch(child.name)) and (child / "_CHECKPOINT_METADATA").exists()
-    }
-    if steps:
-        return _folder(steps[max(steps)])
     files = [child for child in children if child.name.endswith(_ENDINGS) and child.is_file()]
     models = {_SHARD.sub(r"\1\4", file.name).removesuffix(".index.json"): file for file in files}
     if len(models) == 1:
@@ -87,47 +115,21 @@ def _folder(folder: Path) -> Checkpoint:
     raise SkipjaxError(f"{folder} holds no checkpoint; name a weights file, or the folder that has one")
 
 
-def _download(name: str) -> Path:
-    try:
-        import huggingface_hub
-    except ImportError as error:
-        raise SkipjaxError(
-            f"there is no file {name}; if it is a Hugging Face model, pip install 'skipjax[hub]'"
-        ) from error
-    model, _, revision = name.partition("@")
-    # One format is enough: many models are stored in three or four.
-    for patterns in (
-        ["model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"],
-        ["pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"],
-        ["flax_model.msgpack", "flax_model.msgpack.index.json", "flax_model-*-of-*.msgpack"],
-    ):
-        try:
-            folder = Path(huggingface_hub.snapshot_download(model, revision=revision or None, allow_patterns=patterns))
-        except Exception as error:
-            cause = str(error).strip().partition("\n")[0][:120]
-            raise SkipjaxError(
-                f"there is no file {name}, and Hugging Face did not give a model of that name ({cause}); "
-                "check the name, your login and the network"
-            ) from error
-        if any((folder / pattern).exists() for pattern in patterns[:2]):
-            return folder
-    raise SkipjaxError(f"{name} has none of {', '.join(_STEMS)}; download its weights and name the file")
-
-
-def open_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
+def open_checkpoint(source: str | os.PathLike[str], *, base: str | os.PathLike[str] | None = None) -> Checkpoint:
     """Open a weights file, a model or Orbax folder, or a Hugging Face model (`owner/name` or `owner/name@revision`).
 
-    A local path wins over a model of that name, unless it is written `hf://owner/name`. A folder of Orbax steps gives
-    the latest. `source::prefix` takes only the arrays under that prefix.
+    A local path wins over a model of that name, unless it is written `hf://owner/name`, which may go on with a
+    subfolder or a file. A folder of steps gives the latest. `source::prefix` takes only the arrays under that prefix.
+    If the source is a LoRA adapter, `base` is the model that it adapts.
     """
     name, _, prefix = os.fspath(source).partition("::")
     path = Path(name).expanduser()
     if name.startswith("hf://"):
-        tree, path = _folder(_download(name.removeprefix("hf://")))
+        tree, path = _file(hub.download(name.removeprefix("hf://")))
     elif name and path.exists():
         tree, path = _folder(path) if path.is_dir() else _file(path)
     elif re.fullmatch(r"\w[\w.-]*/[\w.-]+(@\S+)?", name) and not (name.endswith(_ENDINGS) or path.parent.exists()):
-        tree, path = _folder(_download(name))
+        tree, path = _file(hub.download(name))
     else:
         raise SkipjaxError(
             f"there is no file or folder {name!r}; give a path, or a Hugging Face model as hf://owner/name"
@@ -144,4 +146,4 @@ def open_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
             raise SkipjaxError(f"{path} has no arrays under {prefix!r}; {suggest(prefix, roots[:10])}")
     if not tree:
         raise SkipjaxError(f"{path} holds no arrays; name a file of weights")
-    return Checkpoint(tree, path)
+    return Checkpoint(tree if base is None else configs.on_base(tree, open_checkpoint(base).tree), path)

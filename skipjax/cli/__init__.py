@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 
 from skipjax import __version__
-from skipjax.cli import certify, measure, rank, report, score, search, status, sweep
+from skipjax.cli import certify, diff, measure, rank, report, score, search, status, sweep
 from skipjax.cli.output import say, warn
 from skipjax.errors import SkipjaxError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     *(sweep.sweep, search.search, report.report, status.status),
-    *(measure.measure, score.score, rank.rank, certify.certify),
+    *(measure.measure, diff.diff, score.score, rank.rank, certify.certify),
 ):
     app.command()(_command)
 

@@ -1,86 +1,95 @@
 """`skipjax measure`: the measures of checkpoints."""
 
-import csv
-import re
-from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
+from skipjax.cli import weights
 from skipjax.cli.output import err, print_json, print_table, say, warn
 from skipjax.errors import SkipjaxError
 
+if TYPE_CHECKING:
+    from skipjax.measures import PathShares, Summary
+    from skipjax.measures.network import Network
 
-def _patterns(text: str, metavar: str = "PATTERN") -> Any:
-    return typer.Option(help=text, metavar=metavar, rich_help_panel="Layout (each may be repeated)", show_default=False)
-
-
-def _table(flag: str, entries: list[str] | None, convert: type) -> dict[str, Any]:
-    table = {}
-    for entry in entries or ():
-        pattern, _, value = entry.rpartition("=")
-        if not pattern or (convert is int and not re.fullmatch(r"\d{1,9}", value)):
-            raise SkipjaxError(f"cannot read --{flag} {entry}; write PATTERN={'COUNT' if convert is int else 'AXES'}")
-        table[pattern] = convert(value)
-    return table
+_MOST_UNUSUAL = 12
 
 
-def _number(value: float) -> str:
-    return f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
+class Measured(NamedTuple):
+    source: str
+    path: Path
+    network: "Network"
+    summary: "Summary"
+    paths: "PathShares | None"
 
 
-def _print_layers(summary: dict[str, Any]) -> None:
-    shown = {"rho": ".4f", "rho_standard_error": ".4f", "chance": ".4f", "frobenius": ".4g", "spectral": ".4g"}
-    shown |= {"move": ".4g", "power_law_alpha": ".3g"}
-    shown = {"axes": "", "units": "", "fan_in": ""} | {key: shown[key] for key in shown if key in summary["layers"][0]}
-    short = {"rho_standard_error": "+-", "power_law_alpha": "alpha"}
-    print_table(
-        ["layer", *(short.get(key, key) for key in shown)],
-        ([layer["name"], *(format(layer[key], style) for key, style in shown.items())] for layer in summary["layers"]),
-    )
-    if not summary["ordered"]:
-        say("Layers are listed by name, which may not be their order in the network.")
-    if reasons := Counter("tied" if entry["tied_to"] else entry["reason"] for entry in summary["skipped"]):
-        say(f"Not layers: {', '.join(f'{reason} ({count})' for reason, count in reasons.most_common())}.")
+def _record(measured: Measured) -> dict[str, Any]:
+    summary, paths = measured.summary, measured.paths
+    return {
+        "checkpoint": measured.source,
+        "path": str(measured.path),
+        "measures": summary.measures,
+        "reasons": summary.reasons,
+        "layers": summary.layers,
+        "unusual": [{"layer": name, "finding": text} for name, text in summary.unusual],
+        "skipped": [entry._asdict() for entry in summary.inventory.skipped],
+        "pairing": measured.network.pairing,
+        "ordered": summary.inventory.ordered,
+        "R": summary.R.tolist(),
+        "chance": summary.chance.tolist(),
+        "sampled": summary.sampled,
+        "paths": paths and {"sublayers": paths.sublayers, "shares": paths.shares.tolist()},
+        "notes": summary.inventory.notes,
+        "warnings": summary.warnings,
+    }
 
 
-def _print_measures(summaries: list[dict[str, Any]]) -> None:
-    def cell(summary: dict[str, Any], name: str) -> str:
-        error = summary["sampled"] and summary["sampled"]["standard_errors"].get(name)
-        return _number(summary["measures"][name]) + (f" +- {error:.2g}" if error else "")
+def _print(results: list[Measured], skipped: bool) -> None:
+    from skipjax.report import checkpoint
 
-    rows = [[name, *(cell(summary, name) for summary in summaries)] for name in summaries[0]["measures"]]
-    chances = [sum(layer["chance"] for layer in summary["layers"]) / len(summary["layers"]) for summary in summaries]
-    rows.insert([row[0] for row in rows].index("wc") + 1, ["wc by chance", *map(_number, chances)])
-    header = ["measure", *(summary["checkpoint"] for summary in summaries)]
-    if len(summaries) > 3:
-        header, *rows = map(list, zip(["checkpoint", *header[1:]], *rows, strict=True))
-    print_table(header, rows)
-
-
-def _write_csv(path: Path, summaries: list[dict[str, Any]]) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(["checkpoint", *summaries[0]["measures"]])
-        for summary in summaries:
-            name = summary["checkpoint"]
-            writer.writerow([f"'{name}" if name[0] in "=+-@\t\r" else name, *summary["measures"].values()])
+    for _, path, _, summary, paths in results:
+        say(f"{path}: {len(summary.layers)} layers")
+        tables = [checkpoint.skipped_table(summary)] * skipped + [checkpoint.layer_table(summary)] * (len(results) == 1)
+        for table in tables + ([checkpoint.path_table(paths)] if paths else []):
+            print_table(table.header, table.rows)
+            say(table.caption)
+        for line in checkpoint.remarks(summary) if len(results) == 1 else ():
+            say(line)
+        for name, text in summary.unusual[:_MOST_UNUSUAL]:
+            say(f"Unusual: {name}: {text}.")
+        if len(summary.unusual) > _MOST_UNUSUAL:
+            say(f"There are {len(summary.unusual) - _MOST_UNUSUAL} more such findings; --html and --json list all.")
+    table = checkpoint.measure_table([(result.source, result.summary) for result in results])
+    print_table(table.header, table.rows, left=("meaning",))
+    say(table.caption)
 
 
-def _draw(folder: Path, networks: list[Any], summaries: list[dict[str, Any]]) -> None:
-    from skipjax.measures import filter_correlations
-    from skipjax.report import weights
+def _warnings(results: list[Measured]) -> list[str]:
+    from skipjax.measures.changes import have_same_layers
 
-    filters = {}
-    for number, (network, summary) in enumerate(zip(networks, summaries, strict=True), 1):
-        names = [layer["name"] for layer in summary["layers"]]
-        figure = weights.correlation_figure(summary["R"], summary["chance"], names, title=summary["checkpoint"])
-        figure.savefig(folder / ("R.png" if len(networks) == 1 else f"R-{number}.png"), dpi=150)
-        windowed = [at for at, layer in enumerate(summary["layers"]) if layer["taps"] > 1]
-        drawn = windowed or range(len(names))
-        filters[summary["checkpoint"]] = {names[at]: filter_correlations(network.kernel(at)) for at in drawn}
-    weights.filter_figure(filters).savefig(folder / "filters.png", dpi=150)
+    found = [f"{result.source}: {warning}" for result in results for warning in result.summary.warnings]
+    for source, _, _, summary, _ in results if len(results) > 1 else ():
+        found += [f"{source}: {name} is not finite: {reason}" for name, reason in summary.reasons.items()]
+        if not have_same_layers(results[0].summary.inventory, summary.inventory):
+            found.append(
+                f"{source} and {results[0].source} have different layers, which by itself makes their measures "
+                "differ; skipjax diff compares the layers that they share"
+            )
+    return found
+
+
+def _draw(folder: Path, results: list[Measured]) -> None:
+    from skipjax import plots
+    from skipjax.report.weights import filter_figure, filter_maps
+
+    for number, result in enumerate(results, 1):
+        ending = ".png" if len(results) == 1 else f"-{number}.png"
+        if result.paths:
+            plots.paths(result.paths).savefig(folder / f"paths{ending}", dpi=150)
+        plots.correlation(result.summary, title=result.source).savefig(folder / f"R{ending}", dpi=150)
+    maps = {result.source: filter_maps(result.network) for result in results}
+    filter_figure(maps).savefig(folder / "filters.png", dpi=150)
     warn(f"Figures are in {folder}")
 
 
@@ -96,9 +105,14 @@ def measure(
         list[str] | None,
         typer.Option(metavar="CHECKPOINT", help="The initial weights: one for all checkpoints, or one for each."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    base: weights.Base = None,
+    as_json: weights.AsJson = False,
+    html: weights.Html = None,
     csv_file: Annotated[Path | None, typer.Option("--csv", help="Also write a row for each checkpoint.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw R and the per-filter correlations.")] = None,
+    paths: Annotated[
+        bool, typer.Option("--paths", help="Which sublayer of a transformer reads which. --plot and --html draw it.")
+    ] = False,
     skipped: Annotated[bool, typer.Option("--skipped", help="List each array that is not a layer.")] = False,
     extra: Annotated[
         list[str] | None,
@@ -112,83 +126,69 @@ def measure(
     seed: Annotated[int, typer.Option(help="The seed for sampling.")] = 0,
     cap: Annotated[float | None, typer.Option(help="A limit on each layer's part of wc_term.")] = None,
     image_size: Annotated[int, typer.Option(help="The side of the inputs, for log_pon.")] = 32,
-    include: Annotated[list[str] | None, _patterns("Measure only these arrays. * stands for any text.")] = None,
-    exclude: Annotated[list[str] | None, _patterns("Leave these arrays out.")] = None,
-    axes: Annotated[
-        list[str] | None,
-        _patterns("A letter for each axis (i in, o out, t tap, s stack), or flax, torch or none.", "PATTERN=AXES"),
-    ] = None,
-    split: Annotated[list[str] | None, _patterns("Cut a fused projection into layers.", "PATTERN=COUNT")] = None,
-    groups: Annotated[list[str] | None, _patterns("The groups of a convolution.", "PATTERN=COUNT")] = None,
-    order: Annotated[list[str] | None, _patterns("The layers from input to output.")] = None,
-    untied: Annotated[bool, typer.Option("--untied", help="Count arrays with equal values apart.")] = False,
+    include: weights.Include = None,
+    exclude: weights.Exclude = None,
+    axes: weights.Axes = None,
+    split: weights.Split = None,
+    groups: weights.Groups = None,
+    order: weights.Order = None,
+    untied: weights.Untied = False,
+    qkv: weights.QKV = False,
+    fold_norms: weights.FoldNorms = False,
 ) -> None:
-    """Measure the weight correlations and norms of any checkpoint."""
+    """Measure the weight correlations and norms of any checkpoint, and point out unusual layers."""
     from skipjax.checkpoints import open_checkpoint
     from skipjax.imports import loader
-    from skipjax.layers import Layout
+    from skipjax.measures import path_shares
     from skipjax.measures.correlation import refuse_too_many
     from skipjax.measures.network import Network
     from skipjax.measures.registry import resolve
-    from skipjax.measures.summary import affordable, summarise
+    from skipjax.measures.summary import affordable, summary_of
 
     if init and len(init) not in (1, len(checkpoints)):
         raise SkipjaxError(f"{len(init)} --init for {len(checkpoints)} checkpoints; give one, or one for each")
     if exact and sample is not None:
         raise SkipjaxError("--exact and --sample contradict each other; give one of them")
-    if csv_file and (csv_file.suffix.lower() != ".csv" or not csv_file.parent.is_dir()):
-        raise SkipjaxError(
-            f"cannot write the table to {csv_file}; give --csv a name ending in .csv, in a folder that exists"
-        )
-    layout = Layout(
-        include=include or (),
-        exclude=exclude or (),
-        axes=_table("axes", axes, str),
-        split=_table("split", split, int),
-        groups=_table("groups", groups, int),
-        order=order or (),
-        untied=untied,
-    )
-    settings: dict[str, Any] = {
-        "pairing": pairing,
-        "sample": sample,
-        "seed": seed,
-        "cap": cap,
-        "image_size": image_size,
-    }
+    weights.check_target("csv", csv_file)
+    weights.check_target("html", html)
+    selection = {"include": include, "exclude": exclude, "order": order, "untied": untied}
+    layout = weights.layout_of(axes=axes, split=split, groups=groups, qkv=qkv, fold_norms=fold_norms, **selection)
+    settings: dict[str, Any] = {"pairing": pairing, "sample": sample, "seed": seed, "cap": cap}
     added = [resolve(name, loader(Path.cwd())) for name in dict.fromkeys(extra or ())]
     starts: list[Any] = [open_checkpoint(source).tree for source in init or ()] or [None]
-    opened, networks = [open_checkpoint(source) for source in checkpoints], []
+    opened, networks, shares = [open_checkpoint(source, base=base) for source in checkpoints], [], []
     for position, (source, checkpoint) in enumerate(zip(checkpoints, opened, strict=True)):
-        network = Network(checkpoint.tree, starts[position % len(starts)], layout=layout, **settings)
+        start = starts[position % len(starts)]
+        network = Network(checkpoint.tree, start, layout=layout, image_size=image_size, **settings)
         try:
             network.check()
             refuse_too_many(len(network.inventory.layers))
+            shares.append(path_shares(checkpoint.tree) if paths else None)
         except SkipjaxError as error:
             raise SkipjaxError(f"{source}: {error}") from error
         networks.append(network if exact else affordable(network))
     if plot:
         plot.mkdir(parents=True, exist_ok=True)
 
-    summaries: list[dict[str, Any]] = []
-    for source, checkpoint, network in zip(checkpoints, opened, networks, strict=True):
+    results = []
+    for source, checkpoint, network, found in zip(checkpoints, opened, networks, shares, strict=True):
         with err.status(f"Measuring {len(network.inventory.layers)} layers"):
-            summaries.append({"checkpoint": source, "path": str(checkpoint.path)} | summarise(network, added))
+            results.append(Measured(source, checkpoint.path, network, summary_of(network, added), found))
+    warnings = _warnings(results)
     if as_json:
-        print_json(summaries[0] if len(summaries) == 1 else {"checkpoints": summaries})
+        records = list(map(_record, results))
+        print_json(records[0] if len(records) == 1 else {"checkpoints": records, "warnings": warnings})
     else:
-        for summary in summaries:
-            say(f"{summary['path']}: {len(summary['layers'])} layers")
-            if skipped:
-                rows = ([entry["name"], str(entry["shape"]), entry["reason"]] for entry in summary["skipped"])
-                print_table(["not a layer", "shape", "reason"], rows)
-        if len(summaries) == 1:
-            _print_layers(summaries[0])
-        _print_measures(summaries)
-    for summary in summaries:
-        for warning in summary["warnings"]:
-            warn(f"warning: {summary['checkpoint']}: {warning}")
+        _print(results, skipped)
+    for warning in warnings:
+        warn(f"warning: {warning}")
     if csv_file:
-        _write_csv(csv_file, summaries)
+        rows = ([result.source, *result.summary.measures.values()] for result in results)
+        weights.write_csv(csv_file, ["checkpoint", *results[0].summary.measures], rows)
     if plot:
-        _draw(plot, networks, summaries)
+        _draw(plot, results)
+    if html:
+        from skipjax.cli.pages import write_summaries
+
+        write_summaries(html, [(result.source, result.summary) for result in results], shares, warnings)
+        warn(f"The page is {html}")

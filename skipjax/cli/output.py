@@ -29,11 +29,11 @@ def warn(line: str) -> None:
     err.print(_printable(line), soft_wrap=True)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Print a table with its first column to the left and the rest to the right. No cell is cut short."""
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[str] = ()) -> None:
+    """Print a table with its first column, and any named in `left`, to the left. No cell is cut short."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for position, name in enumerate(header):
-        table.add_column(Text(_printable(name)), justify="right" if position else "left")
+        table.add_column(Text(_printable(name)), justify="right" if position and name not in left else "left")
     for row in rows:
         table.add_row(*(Text(_printable(cell)) for cell in row))
     table.width = out.measure(table, options=out.options.update_width(10_000)).maximum

@@ -11,6 +11,9 @@ from jax.tree_util import Partial
 from skipjax import measures
 from skipjax.execution.examples import Examples
 from skipjax.execution.jobs import Job, Requests
+from skipjax.layers import Inventory
+from skipjax.layers.formulas import Source
+from skipjax.layers.records import terms_of
 from skipjax.measures.catalogue import Measure
 from skipjax.measures.network import Network
 from skipjax.measures.registry import values_of
@@ -60,7 +63,9 @@ def is_measured(store: Store, run: str, measuring: Measuring) -> bool:
 
 def _correlations(measured: Network) -> dict[str, Correlation]:
     networks = {
-        pairing: measured if pairing == measured.pairing else Network(measured.variables, pairing=pairing)
+        pairing: measured
+        if pairing == measured.pairing
+        else Network(measured.variables, pairing=pairing, layout=measured.inventory)
         for pairing in (("inputs", "flow") if measured.inventory.ordered else ("inputs",))
     }
     return {
@@ -79,6 +84,7 @@ def _network(store: Store, run: str, seed: int, job: Job, measuring: Measuring) 
         apply,
         examples.training if any(measure.needs_data for measure in measuring.wanted.values()) else None,
         measuring.pairing,
+        task.layers if task.is_own else None,
         seed=seed,
         image_size=task.data.train.x.shape[1],
         objective=task.objective,
@@ -94,6 +100,12 @@ def _suits_vmap(network: Network, job: Job) -> bool:
     return dense and network.inventory.parameters <= _MOST_PARAMETERS_VMAPPED
 
 
+def _windows(inventory: Inventory) -> dict[str, str]:
+    """The axes of the convolutions that are stored as they are used."""
+    stored = {name for name, term in terms_of(inventory).items() if isinstance(term, Source)}
+    return {layer.array: layer.axes for layer in inventory.layers if layer.taps > 1 and layer.array in stored}
+
+
 def _measure(store: Store, run: str, network: Network, measuring: Measuring) -> None:
     stored = _stored(store, run)
     missing = {key: measure for key, measure in measuring.wanted.items() if key not in stored.values}
@@ -101,11 +113,13 @@ def _measure(store: Store, run: str, network: Network, measuring: Measuring) -> 
         return
     # The report counts the runs that lack a value, such as those of a design, which has no skip graph.
     values = values_of(missing.values(), network, warn=lambda _: None)
+    is_reread = any(measure.name == "wc" for measure in missing.values())
     measured = Measured(
         values=stored.values | {key: values[measure.name] for key, measure in missing.items()},
         revision=stored.revision,
         layers=[layer.name for layer in network.inventory.layers],
-        correlation=stored.correlation or _correlations(network),
+        windows=_windows(network.inventory),
+        correlation=stored.correlation if stored.correlation and not is_reread else _correlations(network),
     )
     store.write_measures(run, measured)
 

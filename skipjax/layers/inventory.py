@@ -1,205 +1,227 @@
 """A pytree as an ordered list of layers, with everything else accounted for."""
 
-import itertools
-import math
+import dataclasses
+import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
-
 from skipjax.errors import SkipjaxError
-from skipjax.layers.axes import declared_groups, infer_axes, spell_out
-from skipjax.layers.layout import NOT_A_LAYER, Layout, lookup, match, require_matches
-from skipjax.layers.leaves import Leaf, flatten, load, natural_key
+from skipjax.layers import adapters, copies, factors, folding, transformers
+from skipjax.layers.classes import Classes
+from skipjax.layers.cutting import layers_of
+from skipjax.layers.formulas import holds, sources_of
+from skipjax.layers.layout import Layout, match, require_matches
+from skipjax.layers.leaves import Leaf, flatten, natural_key, some
+from skipjax.layers.modules import with_module_types
 from skipjax.layers.order import arrange, is_numbered_family
-from skipjax.layers.roles import Family
+from skipjax.layers.readings import Reading
+from skipjax.layers.records import Inventory, Layer, Skipped, terms_of
+from skipjax.layers.roles import Family, Role
 from skipjax.layers.ties import find_ties
 
-
-@dataclass(frozen=True)
-class Layer:
-    """One layer: `units` outputs, each with `fan_in` = `taps` x `channels` incoming weights.
-
-    `array` names the stored array, of `shape`, and `axes` has a letter for each of its axes. In a grouped convolution
-    `channels` counts the inputs of one group.
-    """
-
-    name: str
-    array: str
-    shape: tuple[int, ...]
-    axes: str
-    groups: int = 1
-    _position: int = 0
-    _stack: tuple[int, ...] = ()
-    _part: tuple[int, int] = (0, 1)
-
-    def _sizes(self, letter: str) -> tuple[int, ...]:
-        return tuple(size for size, axis in zip(self.shape, self.axes, strict=True) if axis == letter)
-
-    @property
-    def _folded_groups(self) -> int:
-        """PyTorch's transposed convolutions store (in, out / groups, ...); all others store in / groups."""
-        return self.groups if self.axes.lstrip("s").startswith("iot") else 1
-
-    @property
-    def window(self) -> tuple[int, ...]:
-        return self._sizes("t")
-
-    @property
-    def taps(self) -> int:
-        return math.prod(self.window)
-
-    @property
-    def channels(self) -> int:
-        return math.prod(self._sizes("i")) // self._folded_groups
-
-    @property
-    def units(self) -> int:
-        return math.prod(self._sizes("o")) * self._folded_groups // self._part[1]
-
-    @property
-    def fan_in(self) -> int:
-        return self.taps * self.channels
-
-    def kernel(self, tree: Any) -> Any:
-        """This layer's weights in `tree`, as an array of shape (*window, channels, units)."""
-        return self._view(jax.tree.leaves(tree)[self._position])
-
-    def _view(self, stored: Any) -> Any:
-        order = sorted(range(len(self.axes)), key=lambda axis: "stio".index(self.axes[axis]))
-        array = load(stored).transpose(order)[self._stack]
-        if self._folded_groups > 1:
-            array = array.reshape(self.taps, self.groups, self.channels, -1).swapaxes(1, 2)
-        start = self._part[0] * self.units
-        return array.reshape(*self.window, self.channels, -1)[..., start : start + self.units]
+logger = logging.getLogger("skipjax")
+FACTOR = "factor of "
 
 
-class Skipped(NamedTuple):
-    """An array that is not a layer. A trainable one still counts in `parameters` and in distances from the start."""
+class Effective(NamedTuple):
+    """The weights that a network uses, the adapters still to be added to them, and the arrays that they come from."""
 
-    name: str
-    shape: tuple[int, ...]
-    reason: str
-    trainable: bool
-    tied_to: str | None = None
-
-
-@dataclass(frozen=True)
-class Inventory:
-    """What a pytree holds. `ordered` says whether `layers` is known to run from input to output."""
-
-    layers: tuple[Layer, ...]
-    skipped: tuple[Skipped, ...]
-    ordered: bool
-
-    @property
-    def trainable(self) -> dict[str, tuple[int, ...]]:
-        """The shape of every trainable array by name. Tied arrays are there once."""
-        kernels = {layer.array: layer.shape for layer in self.layers}
-        return kernels | {entry.name: entry.shape for entry in self.skipped if entry.trainable}
-
-    @property
-    def parameters(self) -> int:
-        return sum(math.prod(shape) for shape in self.trainable.values())
+    leaves: list[Leaf]
+    adapters: dict[str, adapters.Adapter]
+    factors: dict[Leaf, tuple[str, bool]]
+    warnings: list[str]
+    notes: list[str]
 
 
-def _layers_of(leaf: Leaf, axes: str, layout: Layout) -> Iterator[Layer]:
-    named_by_module = leaf.last in ("kernel", "weight", "w") and leaf.name.lower() != leaf.last
-    name = leaf.name[: -len(leaf.last) - 1] if named_by_module else leaf.name or "kernel"
-    parts = lookup(layout.split, leaf.name) or 1
-    groups = lookup(layout.groups, leaf.name) or declared_groups(leaf)
-    whole = Layer(name, leaf.name, leaf.shape, axes, groups)
-    if whole.units % parts or whole.units % groups or math.prod(whole._sizes("i")) % whole._folded_groups:
-        raise SkipjaxError(
-            f"{leaf.name!r} of shape {leaf.shape} cannot be cut into {parts} parts and {groups} groups; "
-            "correct the count, or narrow the pattern"
-        )
-    for *stack, part in itertools.product(*map(range, whole._sizes("s")), range(parts)):
-        suffix = "".join(f"[{index}]" for index in stack + [part] * (parts > 1))
-        yield Layer(name + suffix, leaf.name, leaf.shape, axes, groups, leaf.position, tuple(stack), (part, parts))
+def effective(stored: list[Leaf]) -> Effective:
+    leaves, warnings = copies.without_replicas(stored)
+    merged = factors.merged(leaves)
+    lora = adapters.detached(merged.leaves)
+    of_adapters = {
+        factor: (name, factor is not adapter.alpha)
+        for name, adapter in lora.adapters.items()
+        for factor in adapter.factors
+    }
+    return Effective(
+        sorted(map(transformers.with_config, lora.leaves), key=lambda leaf: natural_key(leaf.name)),
+        {name: adapter for name, adapter in lora.adapters.items() if name not in lora.alone},
+        merged.factors | of_adapters,
+        warnings + lora.warnings,
+        merged.notes + lora.notes,
+    )
 
 
-def _deselected(leaf: Leaf, layout: Layout) -> str | None:
+def deselected(leaf: Leaf, layout: Layout) -> Role | None:
     if any(match(pattern, leaf.name) for pattern in layout.exclude):
-        return "excluded"
-    return (
-        "not included" if layout.include and not any(match(pattern, leaf.name) for pattern in layout.include) else None
-    )
+        return Role("excluded", False)
+    is_left = layout.include and not any(match(pattern, leaf.name) for pattern in layout.include)
+    return Role("not included", False) if is_left else None
 
 
-def trained_names(leaves: Sequence[Leaf], layout: Layout | None) -> list[str]:
-    """The names of the selected arrays that are trained."""
-    family, layout = Family(leaves), layout or Layout()
-    return [leaf.name for leaf in leaves if not (_deselected(leaf, layout) or family.untrained(leaf))]
-
-
-def _classify(leaf: Leaf, family: Family, layout: Layout) -> Skipped | None:
-    """The entry for an array that is not a kernel."""
-    if reason := _deselected(leaf, layout):
-        return Skipped(leaf.name, leaf.shape, reason, False)
-    axes = lookup(layout.axes, leaf.name)
-    # Only an array's full name overrules what it seems to be: a wider pattern leaves biases and statistics alone.
-    if axes not in (None, NOT_A_LAYER) and leaf.name in layout.axes:
-        return None
-    if reason := family.untrained(leaf):
-        return Skipped(leaf.name, leaf.shape, reason, False)
-    reason = (
-        "declared not a layer" if axes == NOT_A_LAYER else family.plain(leaf) or family.table(leaf, axes is not None)
-    )
-    return Skipped(leaf.name, leaf.shape, reason, True) if reason else None
-
-
-def find_layers(tree: Any, layout: Layout | None = None) -> Inventory:
-    """Name the layers of any pytree of weights, and list every other array with the reason it is not one.
-
-    Only names, shapes and module types are used, so the tree may hold tracers. Raises `SkipjaxError` if there is no
-    layer, or if a kernel could be read in more than one way.
-    """
-    layout = layout or Layout()
-    leaves = flatten(tree)
-    if not leaves:
+def _check(stored: Sequence[Leaf], leaves: Sequence[Leaf], layout: Layout) -> None:
+    if not stored:
         raise SkipjaxError("no layers: there are no arrays here at all; pass the model's weights")
-    names = [leaf.name for leaf in leaves]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    if repeated := [name for name, count in Counter(leaf.name for leaf in stored).items() if count > 1]:
         raise SkipjaxError(f"two arrays are both named {repeated[0]!r}; rename one, or pass a part of the tree")
     for setting in ("include", "exclude", "axes", "split", "groups"):
-        require_matches(setting, getattr(layout, setting), names)
+        require_matches(setting, getattr(layout, setting), [leaf.name for leaf in leaves])
 
-    family = Family(leaves)
-    skipped = {leaf.name: entry for leaf in leaves if (entry := _classify(leaf, family, layout))}
-    # Embeddings come first, so an output head tied to one counts as that embedding, whether or not a file repeats it.
-    trainable = [leaf for leaf in leaves if leaf.name not in skipped or skipped[leaf.name].trainable]
-    ties = {} if layout.untied else find_ties(sorted(trainable, key=lambda leaf: leaf.name not in skipped), family)
-    for leaf in trainable:
-        if leaf.name in ties:
-            skipped[leaf.name] = Skipped(leaf.name, leaf.shape, f"tied to {ties[leaf.name]}", False, ties[leaf.name])
 
-    kernels = [leaf for leaf in leaves if leaf.name not in skipped]
-    if not kernels:
-        example = max(skipped.values(), key=lambda entry: len(entry.shape))
-        raise SkipjaxError(
-            f"no layers among the {len(leaves)} arrays ({example.name!r}: {example.reason}); pass the model's weights, "
-            "or give a kernel's axes under its full name"
-        )
-    axes = {leaf.name: spell_out(given, leaf) for leaf in kernels if (given := lookup(layout.axes, leaf.name))}
-    axes |= infer_axes([leaf for leaf in kernels if leaf.name not in axes], family)
-    layers = [layer for leaf in kernels for layer in _layers_of(leaf, axes[leaf.name], layout)]
-    layers.sort(key=lambda layer: natural_key(layer.name))
+def _left_as_they_are(stored: list[Leaf], layout: Layout) -> Effective:
+    """A factor that the layout names is measured as it is stored, or left out, and is part of no other weight."""
+    whole = effective(stored)
+    names = {leaf.name for leaf in whole.leaves}
+    patterns = [
+        pattern
+        for pattern in (*layout.include, *layout.exclude, *layout.axes, *layout.split, *layout.groups)
+        if whole.factors and not any(match(pattern, name) for name in names)
+    ]
+    named = {whole.factors[leaf][0] for leaf in whole.factors if any(match(p, leaf.name) for p in patterns)}
+    kept = [leaf for leaf, (name, _) in whole.factors.items() if name in named]
+    if not kept:
+        return whole
+    rest = effective([leaf for leaf in stored if leaf not in kept])
+    return rest._replace(leaves=sorted(rest.leaves + kept, key=lambda leaf: natural_key(leaf.name)))
+
+
+def _in_order(kernels: dict[Leaf, Reading], layout: Layout) -> tuple[tuple[Layer, ...], bool]:
+    """The layers, and whether they are known to run from input to output."""
+    places = {leaf: leaf.stated.place for leaf in kernels if leaf.stated and leaf.stated.place is not None}
+    known = sorted(places, key=places.__getitem__) if len(places) == len(kernels) else transformers.in_order([*kernels])
+    layers = [layer for leaf in known or kernels for layer in layers_of(leaf, kernels[leaf], layout)]
+    if layout.order or not known:
+        layers.sort(key=lambda layer: natural_key(layer.name))
+    names = [layer.name for layer in layers]
     if layout.order:
-        layers = [layers[position] for position in arrange([layer.name for layer in layers], layout.order)]
+        return tuple(layers[position] for position in arrange(names, layout.order)), True
     # The parts of a fused projection are numbered too, but they stand side by side.
-    settled = is_numbered_family([layer.name for layer in layers]) and all(layer._part[1] == 1 for layer in layers)
-    entries = tuple(skipped[name] for name in names if name in skipped)
-    return Inventory(tuple(layers), entries, bool(layout.order) or settled)
+    return tuple(layers), bool(known) or (is_numbered_family(names) and not layout.split)
 
 
-def position_of(layer: Layer) -> int:
-    """Where the layer's array stands among the leaves of its tree."""
-    return layer._position
+def _copy_warnings(readings: dict[Leaf, Reading]) -> list[str]:
+    """Whether this may be several networks. A trace has seen one network use them all."""
+    if any(reading.basis == "trace" for reading in readings.values()):
+        return []
+    counts = {leaf.shape[0] if reading.axes[0] == "s" else 1 for leaf, reading in readings.items()}
+    if len(readings) < 2 or len(counts) > 1 or counts == {1}:
+        return copies.twin_warnings(list(readings))
+    return [
+        f"every kernel is a stack of {min(counts)}, and all are measured as one network; if they are seeds or "
+        "replicas, take one of them first"
+    ]
 
 
-def kernel_in(layer: Layer, stored: Any) -> Any:
-    """As `Layer.kernel`, given the layer's array and not its tree."""
-    return layer._view(stored)
+def read_leaves(
+    stored: list[Leaf], layout: Layout, *, as_stored: bool = False, trained: Sequence[str] = ()
+) -> Inventory:
+    """`find_layers` of a tree's leaves. With `as_stored`, no weight is computed from its factors.
+
+    `trained` names the trained factors of any formulas that the leaves have already.
+    """
+    stored = list(map(with_module_types, stored))
+    found = Effective(stored, {}, {}, [], []) if as_stored else _left_as_they_are(stored, layout)
+    _check(stored, found.leaves, layout)
+    classes = Classes(found.leaves, layout)
+    roles = {leaf: role for leaf in found.leaves if (role := deselected(leaf, layout) or classes.role(leaf))}
+    # Embeddings come first, so an output head tied to one counts as that embedding, whether or not a file repeats it.
+    trainable = [leaf for leaf in found.leaves if leaf not in roles or roles[leaf].trainable]
+    unadapted = sorted((leaf for leaf in trainable if leaf.name not in found.adapters), key=lambda a: a not in roles)
+    ties = {} if layout.untied else find_ties(unadapted, classes.family)
+    roles |= {leaf: Role(f"tied to {ties[leaf.name]}", False) for leaf in trainable if leaf.name in ties}
+    readings = {leaf: classes.reading(leaf) for leaf in trainable if leaf not in roles}
+    if not readings:
+        example = max(roles, key=lambda leaf: len(leaf.shape))
+        raise SkipjaxError(
+            f"no layers among the {len(stored)} arrays ({example.name!r}: {roles[example].reason}); pass the model's "
+            "weights, or give a kernel's axes under its full name"
+        )
+    norms = folding.Norms(found.leaves)
+    folds = norms.folds(list(readings))
+    of_folding, on_norms = folding.remarks(norms, folds, layout.fold_norms)
+
+    def as_used(leaf: Leaf) -> Leaf:
+        used, reading = leaf, readings.get(leaf)
+        if leaf.name in found.adapters:
+            used = adapters.adapted(leaf, found.adapters[leaf.name], reading and reading.axes)
+        return folding.folded(used, readings[leaf], folds[leaf]) if layout.fold_norms and leaf in folds else used
+
+    used = {leaf: as_used(leaf) for leaf in trainable}
+    layers, ordered = _in_order({used[leaf]: reading for leaf, reading in readings.items()}, layout)
+    if layout.qkv and not any(layer.role for layer in layers):
+        raise SkipjaxError("no layer is known to be attention; give the folder with its config.json, or use --split")
+    names = {leaf.name for leaf in found.leaves}
+    skipped = [Skipped(leaf.name, leaf.shape, *role[:2], ties.get(leaf.name)) for leaf, role in roles.items()]
+    skipped += [
+        Skipped(leaf.name, leaf.shape, FACTOR + name, False)
+        for leaf, (name, _) in found.factors.items()
+        if leaf.name not in names
+    ]
+    formulas = tuple((leaf.name, leaf.formula) for leaf in used.values() if leaf.formula)
+    mains = {id(leaf.value) for leaf in trainable if leaf.formula}
+    in_formulas = [leaf.name for leaf in stored if id(leaf.value) in mains]
+    in_formulas += [leaf.name for leaf, (_, is_trained) in found.factors.items() if is_trained]
+    warnings = found.warnings + classes.doubts(readings, roles) + of_folding
+    return Inventory(
+        layers,
+        tuple(sorted(skipped, key=lambda entry: natural_key(entry.name))),
+        ordered,
+        (*warnings, *_copy_warnings(readings)),
+        (*found.notes, *on_norms),
+        _formulas=formulas,
+        _factors=(*trained, *in_formulas),
+    )
+
+
+def _reused(inventory: Inventory, leaves: list[Leaf]) -> Inventory:
+    """The inventory for another tree of the same model, in which the arrays may stand in other places."""
+    arrays, family = {leaf.name: leaf.value for leaf in leaves}, Family(leaves)
+    needed = {source for term in terms_of(inventory).values() for source in sources_of(term)}
+    known = {source.name for source in needed} | {entry.name for entry in inventory.skipped}
+    strangers = [leaf.name for leaf in leaves if leaf.name not in known and not family.untrained(leaf)]
+    if unfit := sorted(source.name for source in needed if not holds(arrays, source)) or strangers:
+        raise SkipjaxError(f"these weights differ from those that were read, in {some(unfit, 3)}; trace this model")
+    positions = {leaf.name: leaf.position for leaf in leaves}
+    terms = terms_of(inventory)
+
+    def moved(layer: Layer) -> Layer:
+        main = positions.get(layer.array, positions[sources_of(terms[layer.array])[0].name])
+        return dataclasses.replace(layer, _position=main)
+
+    layers = map(moved, inventory.layers)
+    return dataclasses.replace(inventory, layers=tuple(layers))
+
+
+def read_layers(tree: Any, layout: Layout | Inventory | None = None) -> Inventory:
+    """`find_layers`, without logging its warnings."""
+    if isinstance(layout, Inventory):
+        return _reused(layout, flatten(tree))
+    return read_leaves(flatten(tree), layout or Layout())
+
+
+def stored_layers(tree: Any) -> Inventory:
+    """The layers as they are stored, for code that changes the arrays themselves."""
+    return read_leaves(flatten(tree), Layout(), as_stored=True)
+
+
+def listed_by_name(inventory: Inventory) -> Inventory:
+    """The same layers, in the order that their names alone give."""
+    layers = sorted(inventory.layers, key=lambda layer: natural_key(layer.name))
+    return dataclasses.replace(inventory, layers=tuple(layers), ordered=is_numbered_family([a.name for a in layers]))
+
+
+def logged(inventory: Inventory) -> Inventory:
+    for warning in inventory.warnings:
+        logger.warning(warning)
+    return inventory
+
+
+def find_layers(tree: Any, layout: Layout | Inventory | None = None) -> Inventory:
+    """Name the layers of any pytree of weights or PyTorch module, and list every other array with the reason.
+
+    This goes by module types, configurations, shapes and names, so the tree may hold tracers. What stays in doubt is
+    in the result's `warnings`, which also go to the logger "skipjax". For a JAX model, `trace` leaves no doubt.
+
+    Raises `SkipjaxError` if there is no layer, or if a kernel has several readings and nothing favours one.
+    """
+    return logged(read_layers(tree, layout))

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 from skipjax.errors import SkipjaxError
 
@@ -27,20 +27,25 @@ class Layout:
         axes: one letter for each axis of a stored kernel: `i` input, `o` output, `t` tap of a convolution, `s` stack
             of separate layers. `"flax"` means (taps..., in, out), `"torch"` (out, in, taps...), and `"none"` a
             trainable array that is not a layer.
-        split: cut a fused projection into this many layers, along its outputs.
+        split: cut a fused projection along its outputs: into this many equal layers, or into layers of these sizes.
         groups: the number of groups of a convolution.
         order: the layers from input to output. Those that match one pattern stay in natural order, and neighbouring
             patterns that hold a `#` repeat for each number.
         untied: count every array, even one that shares memory with another or, in a file, has the same values.
+        qkv: cut a known transformer's fused attention into its query, key and value.
+        fold_norms: multiply each layer by the gain of the batch norm after it or, in a known transformer, of the norm
+            before it.
     """
 
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
     axes: Mapping[str, str] = field(default_factory=dict)
-    split: Mapping[str, int] = field(default_factory=dict)
+    split: Mapping[str, int | Sequence[int]] = field(default_factory=dict)
     groups: Mapping[str, int] = field(default_factory=dict)
     order: Sequence[str] = ()
     untied: bool = False
+    qkv: bool = False
+    fold_norms: bool = False
 
     def __post_init__(self) -> None:
         for setting in ("include", "exclude", "order"):
@@ -52,13 +57,18 @@ class Layout:
                     f"axes {axes!r} for {pattern!r} are not valid; give one letter for each axis (i input, o output, "
                     "t tap, s stack; at least one i and one o), or flax, torch or none"
                 )
-        for pattern, count in (*self.split.items(), *self.groups.items()):
+        split = {key: tuple(parts) if isinstance(parts, list) else parts for key, parts in self.split.items()}
+        object.__setattr__(self, "split", split)
+        sizes = [
+            (key, size) for key, parts in split.items() for size in (parts if isinstance(parts, tuple) else [parts])
+        ]
+        for pattern, count in (*sizes, *self.groups.items()):
             if not isinstance(count, int) or count < 1:
                 raise SkipjaxError(f"{count!r} is not a count for {pattern!r}; give a whole number of 1 or more")
 
     def __hash__(self) -> int:
         tables = (frozenset(table.items()) for table in (self.axes, self.split, self.groups))
-        return hash((self.include, self.exclude, self.order, self.untied, *tables))
+        return hash((self.include, self.exclude, self.order, self.untied, self.qkv, self.fold_norms, *tables))
 
 
 def match(pattern: str, name: str) -> re.Match[str] | None:
@@ -81,3 +91,17 @@ def require_matches(setting: str, patterns: Iterable[str], names: Sequence[str])
                 f"the {setting} pattern {pattern!r} matches nothing; patterns start at the beginning of names "
                 f"such as {names[-1]!r}, and * stands for any text"
             )
+
+
+def narrowed(layout: Layout, names: Sequence[str], others: Sequence[str]) -> Layout:
+    """The layout without the patterns that match some of the `others` and none of the `names`."""
+
+    def is_kept(pattern: str) -> bool:
+        return any(match(pattern, name) for name in names) or not any(match(pattern, name) for name in others)
+
+    tables: dict[str, Any] = {
+        setting: {pattern: value for pattern, value in getattr(layout, setting).items() if is_kept(pattern)}
+        for setting in ("axes", "split", "groups")
+    }
+    include = tuple(filter(is_kept, layout.include)) or layout.include
+    return replace(layout, include=include, exclude=tuple(filter(is_kept, layout.exclude)), **tables)

@@ -1,47 +1,50 @@
-"""A pytree as a flat list of named arrays, each with the module that owns it."""
+"""A pytree or a PyTorch module as a flat list of named arrays, each with the modules that own it."""
 
-import abc
+import dataclasses
 import math
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
 from skipjax.errors import SkipjaxError
+from skipjax.layers import pytorch
+from skipjax.layers.formulas import Formula, Source, Term
+from skipjax.layers.values import Statement, Stored, is_a
+
+Parts = tuple[str, ...]
 
 
-class Stored(abc.ABC):
-    """An array that stays in its file until it is needed."""
-
-    shape: tuple[int, ...]
-    dtype: Any
-
-    @abc.abstractmethod
-    def read(self) -> np.ndarray:
-        """Load the values."""
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Leaf:
-    """One array. `position` is its place in `jax.tree.leaves`, and `owners` the objects around it, outermost first."""
+    """One array. `position` is its place in `jax.tree.leaves`, and `owners` the objects around it, outermost first.
 
-    position: int
+    A weight that a `formula` gives has the position and the value of its main factor.
+    """
+
+    position: int | None
     name: str
-    parts: tuple[str, ...]
+    parts: Parts
     value: Any
     owners: tuple[Any, ...]
+    stated: Statement | None = None
+    config: Mapping[str, Any] | None = None
+    formula: Formula | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.value.shape)
+        return self.formula.shape if self.formula else tuple(self.value.shape)
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether it has two axes or more that are longer than 1."""
+        return sum(size > 1 for size in self.shape) > 1
 
     @property
     def dtype(self) -> str:
@@ -56,41 +59,23 @@ class Leaf:
         """The innermost name around the array that is not a bare number."""
         return next((part.lower() for part in reversed(self.parts[:-1]) if not part.isdigit()), "")
 
+    @property
+    def term(self) -> Term:
+        return self.formula or Source(self.name, self.shape)
+
     def owner(self, library: str, *classes: str) -> Any:
         """The innermost object around the array that is one of `library`'s `classes`, or None."""
-        for node in reversed(self.owners):
-            if any(kind.__name__ in classes and kind.__module__.startswith(library) for kind in type(node).__mro__):
-                return node
-        return None
+        return next((node for node in reversed(self.owners) if is_a(node, library, *classes)), None)
+
+    def renamed(self, name: str) -> "Leaf":
+        """The same array under another name."""
+        before = self.parts[: len(self.parts) - len(parts_of(self.name))]
+        formula = self.formula or Formula(lambda array: array, (self.term,), self.shape, name)
+        return dataclasses.replace(self, name=name, parts=before + parts_of(name), formula=formula)
 
 
-def _is_torch(value: Any) -> bool:
-    return any(kind.__module__.startswith("torch") for kind in type(value).__mro__)
-
-
-def load(value: Any) -> Any:
-    """A leaf's values as a NumPy or JAX array."""
-    if isinstance(value, Stored):
-        return value.read()
-    if _is_torch(value):
-        tensor = value.detach().cpu()
-        return (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy()
-    return value
-
-
-def widen(array: Any) -> jax.Array:
-    """At least float32."""
-    array = jnp.asarray(array)
-    return array if array.dtype == jnp.float64 else array.astype(jnp.float32)
-
-
-def memory(value: Any) -> Hashable:
-    """Equal for two leaves that are views of the same values, as tied weights are."""
-    if _is_torch(value):
-        return value.data_ptr(), value.numel()
-    if isinstance(value, np.ndarray) and value.flags.forc:
-        return value.ctypes.data, value.size
-    return id(value)
+def parts_of(name: str) -> Parts:
+    return tuple(re.split(r"[./]", name)) if name else ()
 
 
 def natural_key(name: str) -> list[tuple[int, int, str]]:
@@ -99,7 +84,12 @@ def natural_key(name: str) -> list[tuple[int, int, str]]:
     return [(0, int(piece), "") if piece[0] in "0123456789" else (1, 0, piece) for piece in pieces]
 
 
-def _walk(node: Any, path: tuple[str, ...], owners: tuple[Any, ...]) -> Iterator[tuple[tuple[str, ...], Any, tuple]]:
+def some(names: Sequence[str], most: int = 8) -> str:
+    """Names for a message."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _walk(node: Any, path: Parts, owners: tuple[Any, ...]) -> Iterator[tuple[Parts, Any, tuple]]:
     seen: list[Any] = []  # the first node asked about is the root, and every later one a child
 
     def is_child(item: Any) -> bool:
@@ -117,16 +107,27 @@ def _walk(node: Any, path: tuple[str, ...], owners: tuple[Any, ...]) -> Iterator
         yield from _walk(child, path + step, (*owners, node))
 
 
+def _leaf(position: int | None, path: Parts, value: Any, owners: tuple[Any, ...], *said: Any) -> Leaf:
+    name = "/".join(path)
+    return Leaf(position, re.sub(r"^(params[./])+", "", name), parts_of(name), value, owners, *said)
+
+
 def flatten(tree: Any) -> list[Leaf]:
     """The arrays of `tree` in natural order. A leading `params` is no part of their names."""
     leaves = []
     for position, (path, value, owners) in enumerate(_walk(tree, (), ())):
-        if hasattr(value, "shape") and hasattr(value, "dtype"):
-            name = "/".join(path)
-            parts = tuple(re.split(r"[./]", name)) if name else ()
-            leaves.append(Leaf(position, re.sub(r"^(params[./])+", "", name), parts, value, owners))
-        elif _is_torch(value) and hasattr(value, "parameters"):
-            raise SkipjaxError("a PyTorch module is not a pytree; pass its state_dict()")
+        if is_a(value, "torch", "Module"):
+            config = pytorch.config_of(value)
+            leaves += [
+                _leaf(None, (*path, name), array, (), said, config) for name, array, said in pytorch.arrays(value)
+            ]
+        elif hasattr(value, "shape") and hasattr(value, "dtype"):
+            said = (value.stated, value.config) if isinstance(value, Stored) else ()
+            leaves.append(_leaf(position, path, value, owners, *said))
         elif isinstance(value, Mapping):
             raise SkipjaxError(f"a {type(value).__name__} is not a pytree; convert it with dict(...)")
     return sorted(leaves, key=lambda leaf: natural_key(leaf.name))
+
+
+def by_name(tree: Any) -> dict[str, Any]:
+    return {leaf.name: leaf.value for leaf in flatten(tree)}

@@ -1,5 +1,6 @@
 """The built-in measures. Each is one function of a `Network`; docs/measures.md has the formulas."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -50,7 +51,8 @@ CATALOGUE: dict[str, Measure] = {}
 
 
 def value_of(measure: Measure, network: Network) -> Any:
-    return measure._function(network)
+    with jax.disable_jit() if network.foreign and measure.needs_data else contextlib.nullcontext():
+        return measure._function(network)
 
 
 def _add(
@@ -138,57 +140,92 @@ def _excess(term: str, net: Network) -> jax.Array:
     return net.terms[term] - net.once(_terms_by_chance)[term]
 
 
-_add("log_pfn", "log product of Frobenius norms", _log_pfn)
-_add("log_psn", "log product of spectral norms", _log_psn)
-_add("parameters", "trainable values", _parameters)
+_add("log_pfn", "size of the weights: log of the product of the layers' lengths (Frobenius norms)", _log_pfn)
+_add("log_psn", "the most that the layers together stretch an input, as a log (spectral norms)", _log_psn)
+_add("parameters", "number of trainable values", _parameters)
 _add(
     "sosp",
-    "parameters x sum of the moves' spectral norms",
+    "parameters x the most that training changed each layer's output, summed",
     lambda net: float(_parameters(net)) * net.move_norms.spectral.sum(),
     init=True,
 )
-_add("wc", "mean weight correlation", lambda net: net.terms["wc"])
-_add("wc_term", "within-layer correlation term", lambda net: net.terms["wc_term"])
-_add("gwc_term", "correlation term over all weights", lambda net: net.terms["gwc_term"])
-_add("cross_term", "cross-layer part of gwc_term", lambda net: net.terms["cross_term"])
-_add("shrinkage", "factor on R's off-diagonal entries", lambda net: net.terms["shrinkage"])
-_add("pb", "half the squared move", lambda net: net.squared_move / 2, init=True)
-_add("pbc", "pb + wc_term", lambda net: net.squared_move / 2 + net.terms["wc_term"], init=True)
-_add("pbgc", "pb + gwc_term", lambda net: net.squared_move / 2 + net.terms["gwc_term"], init=True)
-_add("pbc_total", "pb + layers x wc_term", lambda net: _total(net, "wc_term"), init=True)
-_add("pbgc_total", "pb + layers x gwc_term", lambda net: _total(net, "gwc_term"), init=True)
+_add(
+    "wc",
+    "how alike a layer's units are: 0 if at right angles, 1 if parallel; mean over layers",
+    lambda net: net.terms["wc"],
+)
+_add(
+    "wc_term",
+    "what that likeness adds to the papers' bound on the gap, for each layer",
+    lambda net: net.terms["wc_term"],
+)
+_add(
+    "gwc_term",
+    "the same, counting every input of a unit and the likeness between layers",
+    lambda net: net.terms["gwc_term"],
+)
+_add("cross_term", "the part of gwc_term that comes from likeness between layers", lambda net: net.terms["cross_term"])
+_add(
+    "shrinkage",
+    "1, unless the likeness between layers had to be scaled down by this to be possible",
+    lambda net: net.terms["shrinkage"],
+)
+_add("pb", "half the squared distance that training moved the weights", lambda net: net.squared_move / 2, init=True)
+_add(
+    "pbc",
+    "pb + wc_term: the weight-correlation paper's measure",
+    lambda net: net.squared_move / 2 + net.terms["wc_term"],
+    init=True,
+)
+_add(
+    "pbgc",
+    "pb + gwc_term: the skip paper's measure",
+    lambda net: net.squared_move / 2 + net.terms["gwc_term"],
+    init=True,
+)
+_add("pbc_total", "pbc with the layers' terms summed, not averaged", lambda net: _total(net, "wc_term"), init=True)
+_add("pbgc_total", "pbgc with the layers' terms summed, not averaged", lambda net: _total(net, "gwc_term"), init=True)
 
 PAPERS = tuple(CATALOGUE)
 
-_add("distance", "distance from initialisation", lambda net: jnp.sqrt(net.squared_move), init=True)
+_add("distance", "how far training moved the weights", lambda net: jnp.sqrt(net.squared_move), init=True)
 _add(
     "fro_distance",
-    "sum of the moves' squared Frobenius norms",
+    "the squared distance that each kernel moved, summed",
     lambda net: jnp.square(net.move_norms.frobenius).sum(),
     init=True,
 )
 _add(
     "spec_distance",
-    "sum of the moves' squared spectral norms",
+    "the most that training changed each layer's output, squared and summed",
     lambda net: jnp.square(net.move_norms.spectral).sum(),
     init=True,
 )
-_add("param_norm", "sum of squared Frobenius norms", lambda net: jnp.square(net.norms.frobenius).sum())
-_add("log_sum_fro", "log sum of squared Frobenius norms, balanced", lambda net: _log_sum(net, _log_pfn(net)))
-_add("log_sum_spec", "log sum of squared spectral norms, balanced", lambda net: _log_sum(net, _log_psn(net)))
-_add("fro_over_spec", "sum of stable ranks", lambda net: _stable_ranks(net).sum())
-_add("stable_rank", "mean stable rank", lambda net: _stable_ranks(net).mean())
+_add("param_norm", "sum of the squares of all kernels' weights", lambda net: jnp.square(net.norms.frobenius).sum())
+_add(
+    "log_sum_fro",
+    "log of param_norm, were the layers rescaled to equal lengths",
+    lambda net: _log_sum(net, _log_pfn(net)),
+)
+_add("log_sum_spec", "the same for their largest stretches", lambda net: _log_sum(net, _log_psn(net)))
+_add(
+    "fro_over_spec",
+    "how many directions each layer uses in effect (its stable rank), summed",
+    lambda net: _stable_ranks(net).sum(),
+)
+_add("stable_rank", "the same, averaged over layers", lambda net: _stable_ranks(net).mean())
 
 # These cost nothing beyond the papers' measures.
 FROM_NORMS = tuple(CATALOGUE)
 
-_add("log_pon", "log product of operator norms", _log_pon)
-_add("power_law_alpha", "mean power-law exponent of the spectra", _power_law_alpha)
+_add("log_pon", "as log_psn, with each convolution's true stretch of a whole image", _log_pon)
+_add("power_law_alpha", "how fast the layers' singular values fall off; lower means a few dominate", _power_law_alpha)
 
 _add("wc_excess", "weight correlation over its chance level, less 1", _wc_excess)
 for _term in ("wc_term", "gwc_term", "cross_term"):
     _add(f"{_term}_excess", f"{_term} less its value at chance", functools.partial(_excess, _term))
 
+_OF_PATHS = ("real inputs", "jax", "plain weights")
 _add_with_data = functools.partial(_add, sees=TRAINING)
 
 
@@ -215,23 +252,28 @@ _add_with_logits(
     lambda net: _log_spectral_bound(net, net.move_norms.frobenius),
     init=True,
 )
-_add_with_data("path_norm", "path norm", lambda net: net.once(paths.path_norm), "real inputs", revision=1)
+_add_with_data("path_norm", "path norm", lambda net: net.once(paths.path_norm), *_OF_PATHS, revision=1)
 _add_with_logits(
     "path_norm_over_margin",
     "path_norm / margin",
     lambda net: net.once(paths.path_norm) * np.exp(-_log_margin(net)),
-    "real inputs",
+    *_OF_PATHS,
     revision=1,
 )
-_add_with_data("fisher_rao", "Fisher-Rao norm", function.fisher_rao)
-_add_with_data("hessian_trace", "trace of the loss's Hessian", function.hessian_trace, slow=True)
-_add_search = functools.partial(_add_with_logits, slow=True)
+_add_with_data("fisher_rao", "Fisher-Rao norm", function.fisher_rao, "jax")
+_add_with_data("hessian_trace", "trace of the loss's Hessian", function.hessian_trace, "jax", slow=True)
+
+
+def _add_search(name: str, summary: str, of: Callable[[Network], Any], init: bool = False) -> None:
+    _add_with_logits(name, summary, of, "jax", init=init, slow=True)
+
+
 _add_search("pacbayes_flatness", "1 / sigma^2 of tolerated noise", lambda net: net.once(flatness.sigma) ** -2)
-_add_search("pacbayes_orig", "PAC-Bayes score from the origin", lambda net: flatness.pacbayes(net, net.squared_norm))
+_add_search("pacbayes_orig", "PAC-Bayes score from the origin", lambda net: flatness.pacbayes(net, False))
 _add_search(
     "pacbayes_init",
     "PAC-Bayes score from initialisation",
-    lambda net: flatness.pacbayes(net, net.squared_move),
+    lambda net: flatness.pacbayes(net, True),
     init=True,
 )
 _add_search(
@@ -282,9 +324,11 @@ _add_with_data("dbi_mixup", "overlap of classes x mixup error", clusters.dbi_mix
 _add("effective_depth", "mean layers on a path", lambda net: untrained.routes(net).mean_depth, "graph", sees=GRAPH)
 _add("path_count", "paths from input to output", lambda net: untrained.routes(net).number, "graph", sees=GRAPH)
 _add_untrained = functools.partial(_add_with_data, init=True)
-_add_untrained("naswot", "variety of activation patterns, untrained", untrained.naswot, "activations")
-_add_untrained("synflow", "log flow through the weights, untrained", untrained.synflow, "real inputs")
-_add_untrained("jacobian_covariance", "variety of input gradients, untrained", untrained.jacobian_covariance, "numbers")
+_add_untrained("naswot", "variety of activation patterns, untrained", untrained.naswot, "activations", "jax")
+_add_untrained("synflow", "log flow through the weights, untrained", untrained.synflow, *_OF_PATHS)
+_add_untrained(
+    "jacobian_covariance", "variety of input gradients, untrained", untrained.jacobian_covariance, "numbers", "jax"
+)
 
 
 def _add_unlabelled(name: str, summary: str, of: Callable[[Network], Any], *needs: str) -> None:
@@ -292,7 +336,9 @@ def _add_unlabelled(name: str, summary: str, of: Callable[[Network], Any], *need
 
 
 _add_unlabelled("confidence_drop", "confidence on training inputs less that on new ones", unlabelled.confidence_drop)
-_add_unlabelled("local_inconsistency", "most that a small move changes predictions", unlabelled.local_inconsistency)
+_add_unlabelled(
+    "local_inconsistency", "most that a small move changes predictions", unlabelled.local_inconsistency, "jax"
+)
 _add_unlabelled(
     "inconsistency",
     "KL from other seeds' predictions",

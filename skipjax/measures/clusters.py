@@ -1,5 +1,6 @@
 """The winner of the competition Predicting Generalization in Deep Learning (Natekar and Sharma 2020)."""
 
+import functools
 import math
 from typing import Any
 
@@ -14,10 +15,11 @@ from skipjax.measures.network import Network
 _POOL = 4
 
 
-@jax.jit
-def _features(function: Function, x: Any, _: jax.Array) -> jax.Array:
+@functools.partial(jax.jit, static_argnames="channels_first")
+def _features(function: Function, x: Any, _: jax.Array, channels_first: bool = False) -> jax.Array:
     features = jax.nn.relu(hidden_outputs(function, x)[0])
     if features.ndim == 4:
+        features = jnp.moveaxis(features, 1, -1) if channels_first else features
         window = (1, *(min(_POOL, side) for side in features.shape[1:3]), 1)
         features = jax.lax.reduce_window(features, -jnp.inf, jax.lax.max, window, window, "VALID")
     return features.reshape(len(features), -1)
@@ -41,6 +43,7 @@ def davies_bouldin(features: np.ndarray, labels: np.ndarray) -> float:
 
 def dbi_mixup(network: Network) -> float:
     """The Davies-Bouldin index of the first layer's features, times the error on midpoints within each class."""
-    features = np.concatenate(passes.by_batch(network, _features, training))
+    step: passes.Step = functools.partial(_features, channels_first=True) if network.channels_first else _features
+    features = np.concatenate(passes.by_batch(network, step, training))
     labels = np.concatenate([y for _, y in training(network)])
     return davies_bouldin(features, labels) * responses.scores(network, responses.mixed).error

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.layers import Inventory, Layer
-from skipjax.layers.leaves import load
+from skipjax.layers.values import load
 from skipjax.measures import directions, host
 
 PAIRINGS = ("inputs", "flow")
@@ -71,8 +71,9 @@ def comparisons(inventory: Inventory, pairing: str | None) -> list[Comparison]:
         return found
     if not inventory.ordered:
         raise SkipjaxError(
-            "the flow pairing needs the layers' order, and their names do not settle it; give it with "
-            f"Layout(order=[...]) or --order ('*' takes them by name, {layers[0].name!r} to {layers[-1].name!r})"
+            "the flow pairing needs the layers' order, and their names do not settle it; use skipjax.layers.trace, "
+            f"or give it with Layout(order=[...]) or --order "
+            f"('*' takes them by name, {layers[0].name!r} to {layers[-1].name!r})"
         )
     for width in sorted({layer.units for layer in layers} & {layer.channels for layer in layers}):
         writers = [_flowing(at, layer, directions.written) for at, layer in enumerate(layers) if layer.units == width]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from skipjax.layers.leaves import widen
+from skipjax.layers.values import widen
 
 HIGHEST = lax.Precision.HIGHEST
 # Cosines held at once. A megabyte stays in a core's cache; an accelerator wants far more work in each step.

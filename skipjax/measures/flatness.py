@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from skipjax.layers.leaves import load
 from skipjax.measures.function import (
     Batch,
     Function,
@@ -25,6 +24,7 @@ from skipjax.measures.function import (
     positions_of,
 )
 from skipjax.measures.network import Network
+from skipjax.measures.untrained import at_start
 
 ERROR_RISE = 0.1
 EPSILON = 1e-3
@@ -101,18 +101,24 @@ def _confidence(network: Network, scale: float) -> float:
     return math.log(network.once(positions_of) / scale) + 10
 
 
-def pacbayes(network: Network, squared_distance: jax.Array) -> float:
+def _weights(network: Network, initial: bool = False) -> np.ndarray:
+    """The stored weights, which are those that the noise is added to, as one vector."""
+    weights = network.once(at_start if initial else function_of).weights
+    return np.concatenate([np.ravel(weights[name]) for name in sorted(weights)], dtype=np.float64)
+
+
+def _from_prior(network: Network, from_init: bool) -> np.ndarray:
+    return _weights(network) - (_weights(network, True) if from_init else 0)
+
+
+def pacbayes(network: Network, from_init: bool) -> float:
     """|w - prior|^2 / (4 sigma^2) + log(m / sigma) + 10, for m examples."""
     scale = network.once(sigma)
-    return float(squared_distance) / (4 * scale**2) + _confidence(network, scale)
+    return float(np.square(_from_prior(network, from_init)).sum()) / (4 * scale**2) + _confidence(network, scale)
 
 
 def pacbayes_by_magnitude(network: Network, from_init: bool) -> float:
     """sum log((eps^2 + (s^2 + 1) mean((w - prior)^2)) / (eps^2 + s^2 (w_i - w0_i)^2)) / 4 + log(m / s) + 10."""
-    scale, count = network.once(sigma_by_magnitude), network.inventory.parameters
-    mean_square = float(network.squared_move if from_init else network.squared_norm) / count
-    total = count * math.log(EPSILON**2 + (scale**2 + 1) * mean_square)
-    for name, array in network.arrays.items():
-        start = np.asarray(load(network.initial_arrays[name]), np.float64)
-        total -= np.log(EPSILON**2 + np.square(scale * (np.asarray(load(array), np.float64) - start))).sum()
-    return float(total / 4 + _confidence(network, scale))
+    scale, mean_square = network.once(sigma_by_magnitude), np.square(_from_prior(network, from_init)).mean()
+    ratios = (EPSILON**2 + (scale**2 + 1) * mean_square) / (EPSILON**2 + np.square(scale * _from_prior(network, True)))
+    return float(np.log(ratios).sum() / 4 + _confidence(network, scale))

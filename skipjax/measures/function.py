@@ -6,6 +6,7 @@ The arguments that a `jax.tree_util.Partial` binds are data, so networks that di
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -18,7 +19,10 @@ from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers.leaves import flatten, load, widen
+from skipjax.layers.leaves import flatten
+from skipjax.layers.records import trained_in_store
+from skipjax.layers.values import load, widen
+from skipjax.measures.calling import Foreign
 from skipjax.measures.network import Network
 from skipjax.objectives import PADDING, Language, Objective, Regression, mistakes
 
@@ -78,15 +82,32 @@ def _as_pytree(call: Callable[..., Any]) -> Partial:
     return call if isinstance(call, Partial) else Partial(call)
 
 
+def _ignoring_weights(call: Callable[[Any], Any], _: None, x: Any) -> Any:
+    return call(x)
+
+
+def _foreign_function(network: Network, foreign: Foreign) -> Function:
+    """It has no weights that JAX could change, and runs only while jit is disabled."""
+    apply, activations = (
+        call and Partial(functools.partial(_ignoring_weights, functools.partial(foreign, call, network.variables)))
+        for call in (network.apply, network.activations)
+    )
+    assert apply is not None
+    return Function({}, {}, apply, activations, jax.tree.structure(None), (), network.objective)
+
+
 def function_of(network: Network) -> Function:
     assert network.apply is not None
+    if network.foreign:
+        return _foreign_function(network, network.foreign)
     values, structure = jax.tree.flatten(network.variables)
     slots: list[tuple[bool, Any]] = [(False, value) for value in values]
     ties = {entry.name: entry.tied_to for entry in network.inventory.skipped if entry.tied_to}
-    weights, fixed = {}, {}
+    weights, fixed, trained = {}, {}, trained_in_store(network.inventory)
     for leaf in flatten(network.variables):
+        assert leaf.position is not None
         slots[leaf.position] = True, ties.get(leaf.name, leaf.name)
-        if leaf.name in network.arrays:
+        if leaf.name in trained:
             weights[leaf.name] = widen(load(leaf.value))
         elif leaf.name not in ties:
             fixed[leaf.name] = jnp.asarray(load(leaf.value))
@@ -134,8 +155,9 @@ def checked_batches(network: Network, batches: Iterable[Any]) -> Iterator[Batch]
         if not isinstance(batch, tuple | list) or len(batch) != 2:
             raise SkipjaxError("a batch is not a pair (inputs, labels); pass a list of pairs, such as [(x, y)]")
         x = on_device(batch[0])
-        shape = _logits.eval_shape(network.once(function_of), x).shape
-        yield x, _checked_targets(np.asarray(batch[1]), shape, network.objective)
+        function = network.once(function_of)
+        shape = (function(x) if network.foreign else _logits.eval_shape(function, x)).shape
+        yield x, _checked_targets(np.asarray(load(batch[1])), shape, network.objective)
     if empty:
         raise SkipjaxError("there are no batches; pass a list of (inputs, labels)")
 

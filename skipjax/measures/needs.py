@@ -22,7 +22,9 @@ _WHAT = {
     "cross-entropy": "the cross-entropy as its loss",
     "real inputs": "real inputs, not tokens",
     "numbers": "inputs that are one array of real numbers",
-    "images": "images, as one array of shape (examples, height, width, channels)",
+    "images": "images, as one array of shape (examples, height, width, channels), or with PyTorch channels first",
+    "jax": "a network written in JAX, since it changes the weights or takes derivatives",
+    "plain weights": "kernels that are stored as they are used, and not as factors",
     "graph": "a skip graph (`graph`)",
     "activations": "the layers' outputs (`activations`; a study finds those of linen's layers outside a scan)",
     "unlabelled": "inputs that the network was not trained on (`unlabelled`)",
@@ -43,11 +45,12 @@ def met_by_task(objective: Objective, tokens: bool) -> set[str]:
     return {need for need, holds in met.items() if holds}
 
 
-def met_by_inputs(x: Any) -> set[str]:
+def met_by_inputs(x: Any, channels_first: bool = False) -> set[str]:
     """What a batch of inputs allows. An image with fewer rows than channels most likely has its channels first."""
     if not hasattr(x, "dtype"):
         return set()
-    met = {"numbers": jnp.issubdtype(x.dtype, jnp.floating), "images": x.ndim == 4 and x.shape[1] >= x.shape[3]}
+    are_images = x.ndim == 4 and (x.shape[1] <= x.shape[3] if channels_first else x.shape[1] >= x.shape[3])
+    met = {"numbers": jnp.issubdtype(x.dtype, jnp.floating), "images": are_images}
     return {need for need, holds in met.items() if holds}
 
 

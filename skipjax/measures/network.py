@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +11,15 @@ import numpy as np
 
 from skipjax import linalg
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Inventory, Layout, find_layers
-from skipjax.layers.inventory import kernel_in, trained_names
-from skipjax.layers.leaves import flatten, load, widen
+from skipjax.layers import Inventory, Layout
+from skipjax.layers.inventory import logged, read_layers
+from skipjax.layers.leaves import by_name
+from skipjax.layers.matching import initial_store
+from skipjax.layers.records import arrays_in, kernel_in
+from skipjax.layers.values import load, widen
 from skipjax.linalg.core import within_logdet
 from skipjax.measures import correlation, host, sampling
+from skipjax.measures.calling import Foreign
 from skipjax.measures.spectra import matrix_norms
 from skipjax.objectives import Classification, Objective
 from skipjax.topology import Topology
@@ -61,12 +65,18 @@ def _difference(array: Any, start: Any, dtype: Any) -> Any:
     return convert(array) if start is None else convert(array) - convert(start)
 
 
+def _loaded(arrays: dict[str, Any], starts: dict[str, Any], name: str, initial: bool) -> Any:
+    array = load((starts if initial else arrays)[name])
+    return np.asarray(array) if host.holds(array) else array
+
+
 @dataclass(frozen=True, eq=False)
 class Network:
     """Weights, and whatever else is known of the network. `compute` describes most fields.
 
     An `unlabelled` batch is its inputs, and which positions count or None if all do. `data_seed` draws the changes to
     the examples. A `cohort` lists networks of one shape and the same data, this one among them, which are run together.
+    A network that JAX cannot trace is called through `foreign`, and need have no `variables`.
     """
 
     variables: Any
@@ -74,7 +84,7 @@ class Network:
     apply: Callable[[Any, Any], jax.Array] | None = None
     batches: Iterable[tuple[Any, Any]] | None = None
     pairing: str = "inputs"
-    layout: Layout | None = None
+    layout: Layout | Inventory | None = None
     sample: int | None = None
     seed: int = 0
     cap: float | None = None
@@ -85,6 +95,7 @@ class Network:
     unlabelled: Sequence[tuple[Any, Any]] | None = None
     labelled: Labelled | None = None
     data_seed: int = 0
+    foreign: Foreign | None = None
     peers: list["Network"] = field(default_factory=list, repr=False)
     cohort: list["Network"] = field(default_factory=list, repr=False)
     _memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
@@ -95,42 +106,54 @@ class Network:
             self._memo[key] = function(self, *arguments)
         return self._memo[key]
 
+    @property
+    def channels_first(self) -> bool:
+        """PyTorch's images are (examples, channels, height, width)."""
+        return self.foreign is not None and self.foreign.takes_tensors
+
+    def warned(self) -> "Network":
+        """This network, once what is in doubt about its layers has been logged. A trace has logged its own."""
+        if self.variables is not None and not isinstance(self.layout, Inventory):
+            logged(self.inventory)
+        return self
+
     def check(self) -> None:
         """Refuse a wrong layout, pairing, cap or init before any long computation."""
         if self.cap is not None and host.holds(self.cap) and not self.cap > 0:
             raise SkipjaxError(f"the cap {self.cap} is not positive; give one such as 50000, or none")
-        _ = self.plan, self.init is None or self.initial_arrays
+        if self.variables is not None:
+            _ = self.plan, self.init is None or self.initial_arrays
 
     @cached_property
     def inventory(self) -> Inventory:
-        return find_layers(self.variables, self.layout)
+        return read_layers(self.variables, self.layout)
 
     @cached_property
     def arrays(self) -> dict[str, Any]:
         """The trainable arrays by name, not yet loaded."""
-        trainable = self.inventory.trainable
-        return {leaf.name: leaf.value for leaf in flatten(self.variables) if leaf.name in trainable}
+        return arrays_in(self.inventory, by_name(self.variables))
+
+    @cached_property
+    def initial_store(self) -> dict[str, Any]:
+        """The arrays of `init`, under the names that they have in `variables`."""
+        return initial_store(self.inventory, self.init, self.layout)
 
     @cached_property
     def initial_arrays(self) -> dict[str, Any]:
-        """The initial values of `arrays`, which have to match in names and shapes."""
-        leaves = {leaf.name: leaf for leaf in flatten(self.init)}
-        fix = "pass the same model's initial weights, saved the same way"
-        for name, shape in self.inventory.trainable.items():
-            if name not in leaves:
-                raise SkipjaxError(f"init has no array named {name!r}; {fix}")
-            if leaves[name].shape != shape:
-                raise SkipjaxError(f"{name!r} has shape {shape}, but {leaves[name].shape} in init; {fix}")
-        known = {*self.inventory.trainable, *(entry.name for entry in self.inventory.skipped)}
-        if extra := [name for name in trained_names(list(leaves.values()), self.layout) if name not in known]:
-            raise SkipjaxError(f"init has an array {extra[0]!r} that the weights lack; {fix}")
-        return {name: leaves[name].value for name in self.arrays}
+        """The initial values of `arrays`."""
+        return arrays_in(self.inventory, self.initial_store)
+
+    @cached_property
+    def _load_stack(self) -> Callable[[str, bool], Any]:
+        """The layers of a stack come one after another, and would each read all of it."""
+        return lru_cache(maxsize=2)(partial(_loaded, self.arrays, {} if self.init is None else self.initial_arrays))
 
     def kernel(self, position: int, *, initial: bool = False) -> Any:
         """A layer's weights as (*window, channels, units)."""
         layer = self.inventory.layers[position]
-        array = load((self.initial_arrays if initial else self.arrays)[layer.array])
-        return kernel_in(layer, np.asarray(array) if host.holds(array) else array)
+        if "s" in layer.axes:
+            return kernel_in(layer, self._load_stack(layer.array, initial))
+        return kernel_in(layer, _loaded(self.arrays, self.initial_arrays if initial else {}, layer.array, initial))
 
     def vectors(self, which: correlation.Vectors) -> Any:
         return which.side(self.kernel(which.layer))

@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Layout
+from skipjax.layers import Inventory, Layout
 from skipjax.measures.network import Network
 from skipjax.topology import Topology
 
@@ -38,13 +38,13 @@ def area_under_curve(scores: np.ndarray, truth: np.ndarray, counts: np.ndarray) 
         return (positives * (passed[below] + passed[up_to]) / 2).sum(0) / (positives.sum(0) * passed[-1])
 
 
-def skip_evidence(params: Any, *, layout: Layout | None = None) -> jax.Array:
+def skip_evidence(params: Any, *, layout: Layout | Inventory | None = None) -> jax.Array:
     """How strongly the weights suggest that skips carry hidden state k into hidden state m.
 
     Entry [k - 1, m - 1] is R_flow[k, m + 1] / chance - 1: how far above chance the layer that reads z_m is aligned
     with the layer that writes z_k. It is laid out as `Topology.adjacency`, and is NaN unless k < m and the shapes meet.
     """
-    network = Network(params, pairing="flow", layout=layout)
+    network = Network(params, pairing="flow", layout=layout).warned()
     return jnp.asarray(evidence_in(network.R, network.chance))
 
 

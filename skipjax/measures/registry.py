@@ -12,12 +12,14 @@ import numpy as np
 
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.imports import Loader, imported
-from skipjax.layers import Layout
-from skipjax.layers.leaves import load, widen
-from skipjax.measures import needs
+from skipjax.layers import Inventory, Layout
+from skipjax.layers.records import has_formulas
+from skipjax.layers.values import load, widen
+from skipjax.measures import calling, needs
 from skipjax.measures.catalogue import CATALOGUE, Measure, value_of
 from skipjax.measures.function import training
 from skipjax.measures.network import Labelled, Network
+from skipjax.measures.reasons import why_not_finite
 from skipjax.objectives import objective_named
 from skipjax.topology import Mask, Topology, as_topology
 
@@ -103,20 +105,29 @@ def resolve(name: Name, load_code: Loader = imported) -> Measure:
     return _own(name, function)
 
 
+def _is_factored(network: Network) -> bool:
+    return network.variables is not None and has_formulas(network.inventory)
+
+
 def _met_by(network: Network, wanted: set[str]) -> set[str]:
-    given = {
+    given: dict[str, Any] = {
         "graph": network.graph,
         "activations": network.activations,
         "unlabelled": network.unlabelled,
         "peers": network.peers or None,
         "held out": network.labelled,
     }
-    inputs = needs.met_by_inputs(training(network)[0][0]) if wanted & needs.OF_THE_INPUTS else set()
+    given["jax"] = None if network.foreign else True
+    given["plain weights"] = None if "plain weights" not in wanted or _is_factored(network) else True
+    inputs = set()
+    if wanted & needs.OF_THE_INPUTS:
+        with jax.disable_jit(network.foreign is not None):
+            inputs = needs.met_by_inputs(training(network)[0][0], network.channels_first)
     return needs.OF_THE_TASK | inputs | {need for need, value in given.items() if value is not None}
 
 
 def values_of(
-    names: Iterable[Name], network: Network, warn: Callable[[str], None] = logger.warning
+    names: Iterable[Name], network: Network, warn: Callable[[str], None] = logger.warning, explain: bool = False
 ) -> dict[str, float]:
     """Refuse what the task rules out or what lacks `init` or data. A measure that lacks anything else is NaN."""
     of_the_task = needs.met_by_task(network.objective, network.objective.task == "language")
@@ -135,7 +146,9 @@ def values_of(
     for measure in measures:
         if reason := needs.lacking(measure.name, measure.needs, met):
             warn(f"{reason}, so it is NaN")
-        values[measure.name] = math.nan if reason else float(value_of(measure, network))
+        values[measure.name] = value = math.nan if reason else float(value_of(measure, network))
+        if explain and not reason and not math.isfinite(value):
+            warn(f"{measure.name} is {value}: {why_not_finite(measure, network)}")
     return values
 
 
@@ -147,7 +160,7 @@ def compute(
     apply: Callable[[Any, Any], jax.Array] | None = None,
     batches: Iterable[tuple[Any, Any]] | None = None,
     pairing: str = "inputs",
-    layout: Layout | None = None,
+    layout: Layout | Inventory | None = None,
     sample: int | None = None,
     seed: int = 0,
     cap: float | None = None,
@@ -167,12 +180,14 @@ def compute(
         names: built-in names, `"module:function"` paths or functions. A function asks for what it needs by the names
             of its arguments: `variables` (or `params`), `kernels`, `init`, `init_kernels`, `R`, `apply`, `batches`,
             `key`, `graph`, `activations`, `unlabelled` and `peers`.
-        variables: any pytree of weights, with its batch statistics if `apply` needs them.
+        variables: any pytree of weights, with its batch statistics if `apply` needs them; an NNX or PyTorch module; or
+            None, for measures that only call `apply`.
         init: the same tree at initialisation.
-        apply: `apply(variables, x)` gives the outputs, in evaluation mode. Pass the same object on each call.
+        apply: `apply(variables, x)` gives the outputs, in evaluation mode. Pass the same object on each call. A
+            module needs none. It need not be written in JAX, unless a measure changes weights or takes derivatives.
         batches: pairs of inputs and targets from the training set.
         pairing: `"inputs"` or `"flow"`.
-        layout: settles what the tree does not.
+        layout: settles what the tree does not, or is the result of `skipjax.layers.trace`.
         sample: estimate R from draws of this many units of each layer.
         seed: for `sample` and the measures that draw noise.
         cap: an upper limit on each layer's part of `wc_term`.
@@ -189,14 +204,19 @@ def compute(
 
     Returns:
         Each measure's value by its name. One that needs any of the last six arguments and lacks it, or that needs
-        another kind of input, is NaN, and a warning to the logger "skipjax" says why.
+        another kind of input, is NaN. A warning to the logger "skipjax" gives the reason for any that is not finite.
     """
-    names = [names] if isinstance(names, str | Measure) or callable(names) else names
+    names = [names] if isinstance(names, str | Measure) or callable(names) else list(names)
     if hasattr(unlabelled, "shape") or not isinstance(peers, list | tuple):
         raise SkipjaxError("`unlabelled` and `peers` are lists; write unlabelled=[x] and peers=[variables]")
     if not isinstance(graph, Topology | Mask | None):
         raise SkipjaxError(f"the graph {graph!r} is no Topology; make one with skipjax.topology.Topology.parse")
     train, validation = (None if given is None else list(given) for given in (batches, validation))
+    apply, foreign = apply or (calling.call_module if calling.is_module(variables) else None), None
+    if apply and train and any(resolve(name).needs_data for name in names):
+        variables, *peers = map(calling.in_evaluation_mode, (variables, *peers))
+        if isinstance(train[0], tuple | list) and train[0]:
+            foreign = calling.foreign_call(apply, variables, train[0][0])
     network = Network(
         variables,
         init,
@@ -214,6 +234,7 @@ def compute(
         unlabelled=None if unlabelled is None else [(x, None) for x in unlabelled],
         labelled=None if test is None else Labelled(train or [], list(test), validation),
         data_seed=seed,
-    )
+        foreign=foreign,
+    ).warned()
     network.peers.extend([dataclasses.replace(network, variables=peer, peers=[]) for peer in peers])
-    return values_of(names, network)
+    return values_of(names, network, explain=True)

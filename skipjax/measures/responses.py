@@ -49,10 +49,8 @@ def _response(network: Network, changed: passes.Source, unchanged: passes.Source
 
 def _shifted(network: Network) -> Iterator[Batch]:
     for x, y in network.once(batches_of):
-        _, height, width, _ = x.shape
-        padded = np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
-        for top, left in ((0, 1), (2, 1), (1, 0), (1, 2)):
-            yield padded[:, top : top + height, left : left + width], y
+        for axis, step in itertools.product((2, 3) if network.channels_first else (1, 2), (-1, 1)):
+            yield np.take(np.asarray(x), np.arange(x.shape[axis]) + step, axis, mode="clip"), y
 
 
 def shift(network: Network) -> Scores:

@@ -1,20 +1,91 @@
-"""Everything that `skipjax measure` reports of one network, as plain data."""
+"""Everything that the weights of one network show: what `skipjax measure` prints."""
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skipjax.layers.leaves import load
-from skipjax.measures import catalogue, correlation, sampling
+from skipjax.layers import Inventory, Layout
+from skipjax.layers.leaves import some
+from skipjax.measures import catalogue, correlation, host, reasons, sampling, unusual
 from skipjax.measures.network import Network
-from skipjax.measures.registry import Name, values_of
+from skipjax.measures.registry import Name, resolve, values_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Exact R takes about three minutes on two cores at this many multiplications.
 EXACT_UP_TO = 1e13
 SAMPLE = 64
+_DESCRIBING = ("name", "shape", "axes", "basis", "alternatives", "role", "heads", "units", "fan_in", "taps", "channels")
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """What one network's weights show. It displays as tables in a notebook.
+
+    Attributes:
+        measures: each measure's value by its name.
+        meanings: what each of them means, in a line.
+        reasons: why, for any that is not finite.
+        layers: a dict for each layer, with its shape and its figures.
+        unusual: a layer's name and what stands out in it, for each such finding.
+        R: the correlation between each pair of layers.
+        chance: what each entry of R would be for random weights, and NaN where its pair is not defined.
+        inventory: how the weights were read.
+        sampled: None, or how R was estimated.
+        warnings: what to know before trusting the figures.
+    """
+
+    measures: dict[str, float]
+    meanings: dict[str, str]
+    reasons: dict[str, str]
+    layers: list[Row]
+    unusual: list[tuple[str, str]]
+    R: np.ndarray
+    chance: np.ndarray
+    inventory: Inventory
+    sampled: dict[str, Any] | None
+    warnings: list[str]
+
+    def table(self) -> "pd.DataFrame":
+        """A row for each layer, under its name."""
+        return as_frame(self.layers).set_index("name")
+
+    def scalars(self, prefix: str = "") -> dict[str, float]:
+        """The finite measures as `NAME`, and each layer's figures as `layers/FIGURE/LAYER`, for a training log."""
+        values = self.measures | {
+            f"layers/{key}/{row['name']}": value
+            for row in self.layers
+            for key, value in row.items()
+            if key not in (*_DESCRIBING, "chance") and value is not None
+        }
+        return {prefix + key: float(value) for key, value in values.items() if math.isfinite(value)}
+
+    def __repr__(self) -> str:
+        return f"Summary of {len(self.layers)} layers: {self.measures}"
+
+    def _repr_html_(self) -> str:
+        measures = [
+            {"measure": name, "value": f"{value:.6g}", "meaning": self.reasons.get(name, self.meanings[name])}
+            for name, value in self.measures.items()
+        ]
+        found = [{"layer": name, "unusual": text} for name, text in self.unusual]
+        return as_html([{"warning": text} for text in self.warnings], measures, found, self.layers)
+
+
+def as_frame(rows: Sequence[Row]) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(rows)
+
+
+def as_html(*tables: Sequence[Row]) -> str:
+    return "".join(as_frame(rows).dropna(axis=1, how="all").to_html(index=False) for rows in tables if rows)
 
 
 def affordable(network: Network) -> Network:
@@ -23,47 +94,55 @@ def affordable(network: Network) -> Network:
     return dataclasses.replace(network, sample=SAMPLE) if too_costly else network
 
 
-def _layer_rows(network: Network, with_exponents: bool) -> list[dict[str, Any]]:
-    columns = {
-        "rho": np.diag(network.R),
-        "chance": np.diag(network.chance),
-        "frobenius": network.norms.frobenius,
-        "spectral": network.norms.spectral,
-    }
+def _within_heads(kernel: Any, heads: int) -> float | None:
+    """rho among the units of one head, averaged over the heads."""
+    units: np.ndarray = np.asarray(kernel, np.float32).T.reshape(heads, -1, len(kernel))
+    size = units.shape[1]
+    lengths = np.linalg.norm(units, axis=2, keepdims=True)
+    units = units / np.where(lengths == 0, 1, lengths)
+    return float(np.abs(units @ units.swapaxes(1, 2))[:, ~np.eye(size, dtype=bool)].mean()) if size > 1 else None
+
+
+def _of_units(network: Network, position: int) -> Row:
+    kernel, heads = np.asarray(network.kernel(position)), network.inventory.layers[position].heads
+    return unusual.units_of(kernel)._asdict() | ({"rho_within_heads": _within_heads(kernel, heads)} if heads else {})
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _layer_rows(network: Network, with_exponents: bool) -> list[Row]:
+    frobenius, spectral = map(np.asarray, network.norms)
+    columns = {"rho": np.diag(network.R), "chance": np.diag(network.chance), "frobenius": frobenius}
+    columns |= {"spectral": spectral, "stable_rank": np.square(frobenius / spectral)}
     if network.sample is not None:
         columns["rho_standard_error"] = np.diag(sampling.jackknife(network.replicates, lambda R: R))
     if network.init is not None:
-        columns["move"] = network.move_norms.frobenius
+        columns["move"] = np.asarray(network.move_norms.frobenius)
     if with_exponents:
         columns["power_law_alpha"] = network.once(catalogue.exponents)
     values = {name: np.asarray(column).tolist() for name, column in columns.items()}
-    fields = ("name", "shape", "axes", "units", "fan_in", "taps", "channels")
+    layers = network.inventory.layers
+    of_units = host.each(lambda position: _of_units(network, position), len(layers), network.inventory.parameters)
     return [
-        {field: getattr(layer, field) for field in fields} | {name: column[at] for name, column in values.items()}
-        for at, layer in enumerate(network.inventory.layers)
+        {key: getattr(layer, key) for key in _DESCRIBING}
+        | {key: column[at] for key, column in values.items()}
+        | of_units[at]
+        for at, layer in enumerate(layers)
     ]
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-
-
-def _warnings(network: Network, measures: dict[str, float], layers: list[dict[str, Any]]) -> list[str]:
-    others = [entry.name for entry in network.inventory.skipped if entry.trainable]
-    broken = [layer["name"] for layer in layers if not math.isfinite(layer["frobenius"] + layer.get("move", 0))]
-    broken += [name for name in others if not np.isfinite(load(network.arrays[name])).all()]
+def _warnings(network: Network, measures: dict[str, float], layers: list[Row]) -> list[str]:
     findings = {
-        "NaN or infinite values in {}; every measure that depends on them is NaN": broken,
+        "NaN or infinite values in {}; every measure that depends on them is NaN": reasons.broken_arrays(network),
         "all weights are zero in {}, so the log norms are infinite": [
             layer["name"] for layer in layers if layer["frobenius"] == 0
         ],
         "all units are parallel in {}, so the correlation terms are infinite or rest on rounding": [
-            layer["name"] for layer in layers if layer["rho"] > 1 - 1e-6
+            layer["name"] for layer in layers if layer["rho"] > reasons.PARALLEL
         ],
     }
-    warnings = [text.format(_some(names)) for text, names in findings.items() if names]
+    warnings = [text.format(some(names, 3)) for text, names in findings.items() if names]
     if tied := [entry.name for entry in network.inventory.skipped if entry.tied_to]:
-        warnings.append(f"counted once, as repeats of other arrays: {_some(tied)}; --untied counts them apart")
+        warnings.append(f"counted once, as repeats of other arrays: {some(tied, 3)}; --untied counts them apart")
     if measures["shrinkage"] < 1:
         factor = measures["shrinkage"]
         warnings.append(
@@ -73,37 +152,50 @@ def _warnings(network: Network, measures: dict[str, float], layers: list[dict[st
         warnings.append(
             f"R is estimated from {sampling.REPLICATES} draws of {network.sample} units per layer (seed {network.seed})"
         )
-    return warnings
+    return [*warnings, *network.inventory.warnings]
 
 
-def summarise(network: Network, extra: Sequence[Name] = ()) -> dict[str, Any]:
-    """The measures that the weights allow at little cost and those in `extra`, each layer, and all that was skipped."""
+def _sampling(network: Network) -> dict[str, Any]:
+    errors = {name: float(error) for name, error in sampling.jackknife(network.replicates, network.terms_of).items()}
+    for score, term in (("pbc", "wc_term"), ("pbgc", "gwc_term")) if network.init is not None else ():
+        errors |= {score: errors[term], f"{score}_total": len(network.inventory.layers) * errors[term]}
+    return {"units": network.sample, "draws": sampling.REPLICATES, "seed": network.seed, "standard_errors": errors}
+
+
+def summary_of(network: Network, extra: Iterable[Name] = ()) -> Summary:
     usual = [
         name for name in catalogue.FROM_NORMS if network.init is not None or not catalogue.CATALOGUE[name].needs_init
     ]
-    measures = values_of([*usual, *extra], network)
-    layers = _layer_rows(network, "power_law_alpha" in measures)
-    sampled = None
-    if network.sample is not None:
-        errors = {
-            name: float(error) for name, error in sampling.jackknife(network.replicates, network.terms_of).items()
-        }
-        for score, term in (("pbc", "wc_term"), ("pbgc", "gwc_term")) if network.init is not None else ():
-            errors |= {score: errors[term], f"{score}_total": len(layers) * errors[term]}
-        sampled = {
-            "units": network.sample,
-            "draws": sampling.REPLICATES,
-            "seed": network.seed,
-            "standard_errors": errors,
-        }
-    return {
-        "measures": measures | {"parameters": network.inventory.parameters},
-        "layers": layers,
-        "skipped": [entry._asdict() for entry in network.inventory.skipped],
-        "pairing": network.pairing,
-        "ordered": network.inventory.ordered,
-        "R": np.asarray(network.R).tolist(),
-        "chance": network.chance.tolist(),
-        "sampled": sampled,
-        "warnings": _warnings(network, measures, layers),
-    }
+    asked = {measure.name: measure for measure in map(resolve, [*usual, *extra])}
+    measures = values_of(asked.values(), network) | {"parameters": network.inventory.parameters}
+    rows = _layer_rows(network, "power_law_alpha" in measures)
+    layers = zip(network.inventory.layers, rows, strict=True)
+    return Summary(
+        measures,
+        {name: measure.summary for name, measure in asked.items()},
+        {name: reasons.why_not_finite(asked[name], network) for name in asked if not math.isfinite(measures[name])},
+        rows,
+        [(layer.name, text) for layer, row in layers for text in unusual.findings(layer, row)],
+        np.asarray(network.R),
+        network.chance,
+        network.inventory,
+        None if network.sample is None else _sampling(network),
+        _warnings(network, measures, rows),
+    )
+
+
+def summarise(
+    variables: Any,
+    init: Any = None,
+    *,
+    extra: Iterable[Name] = (),
+    pairing: str = "inputs",
+    layout: Layout | Inventory | None = None,
+    sample: int | None = None,
+) -> Summary:
+    """What `skipjax measure` reports: the measures that need only weights, each layer's figures and what stands out.
+
+    Call it outside `jit`. `extra` adds measures by name; the other arguments are those of `compute`.
+    """
+    network = Network(variables, init, pairing=pairing, layout=layout, sample=sample).warned()
+    return summary_of(network, [extra] if isinstance(extra, str) else extra)

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from skipjax.layers.leaves import flatten, load, widen
+from skipjax.errors import SkipjaxError
+from skipjax.layers.values import load, widen
 from skipjax.measures import paths
 from skipjax.measures.function import Function, batches_of, function_of, hidden_outputs
 from skipjax.measures.network import Network
@@ -39,9 +40,11 @@ def routes(network: Network) -> Routes:
     return Routes(float(count) if count <= sys.float_info.max else math.inf, 1 + total / count)
 
 
-def _at_start(network: Network) -> Function:
+def at_start(network: Network) -> Function:
     """An array that is not trained, such as a running mean, keeps its last value if `init` lacks it."""
-    function, initial = network.once(function_of), {leaf.name: leaf.value for leaf in flatten(network.init)}
+    function, initial = network.once(function_of), network.initial_store
+    if missing := function.weights.keys() - initial.keys():
+        raise SkipjaxError(f"init has no array named {min(missing)!r}; pass this very model's initial weights")
     weights = {name: widen(load(initial[name])) for name in function.weights}
     fixed = {name: jnp.asarray(load(initial.get(name, last))) for name, last in function.fixed.items()}
     return dataclasses.replace(function, weights=weights, fixed=fixed)
@@ -64,7 +67,7 @@ def naswot(network: Network) -> float:
 
     Minus infinity if K is singular, as it is with fewer units than examples.
     """
-    agreements = np.asarray(_agreements(network.once(_at_start), _first_examples(network)), np.float64)
+    agreements = np.asarray(_agreements(network.once(at_start), _first_examples(network)), np.float64)
     if not np.isfinite(agreements).all():
         return math.nan
     full_rank = np.linalg.matrix_rank(agreements, hermitian=True) == len(agreements)
@@ -81,7 +84,7 @@ def jacobian_covariance(network: Network) -> float:
 
     The s are the eigenvalues of the correlations between the examples' gradients of the summed outputs in the input.
     """
-    gradients = np.asarray(_input_gradients(network.once(_at_start), _first_examples(network)), np.float64)
+    gradients = np.asarray(_input_gradients(network.once(at_start), _first_examples(network)), np.float64)
     if not (gradients.std(axis=1) > 0).all():
         return math.nan
     spectrum = np.linalg.eigvalsh(np.atleast_2d(np.corrcoef(gradients))) + _RIDGE
@@ -103,6 +106,6 @@ def synflow(network: Network) -> float:
     S is the sum of the outputs on an input of ones, with every weight made positive. NaN if that is out of range.
     """
     kernels = tuple(dict.fromkeys(layer.array for layer in network.inventory.layers))
-    function, x = network.once(_at_start), _first_examples(network)
+    function, x = network.once(at_start), _first_examples(network)
     total = float(paths.in_widest_type(lambda dtype: _flow(function, x, kernels, dtype)))
     return math.log(total) if 0 < total < math.inf else math.nan

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Layer, find_layers
+from skipjax.layers import Layer
+from skipjax.layers.inventory import stored_layers
 from skipjax.linalg import all_weights_logdet
 from skipjax.posterior.gaussian import HIGHEST, Diagonal, Posterior, Tree, like, standard_normal
 
@@ -33,7 +34,7 @@ class CrossLayer(Posterior):
     layers: tuple[Layer, ...] = field(default=(), metadata={"static": True})
 
     def _structure(self) -> tuple[tuple[Layer, ...], jax.Array]:
-        layers, R = self.layers or find_layers(self.mean).layers, jnp.asarray(self.R)
+        layers, R = self.layers or stored_layers(self.mean).layers, jnp.asarray(self.R)
         if R.shape != (len(layers),) * 2:
             raise SkipjaxError(f"the correlations are for {len(R)} layers but there are {len(layers)}; give one each")
         return layers, (R + R.T) / 2

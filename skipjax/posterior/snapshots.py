@@ -9,7 +9,8 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Layer, find_layers
+from skipjax.layers import Layer
+from skipjax.layers.inventory import stored_layers
 from skipjax.posterior.correlated import matrices
 from skipjax.posterior.gaussian import HIGHEST, Diagonal, LowRank, Tree
 
@@ -91,7 +92,7 @@ class Moments:
         """Empty summaries that keep the last `rank` deviations from the running mean."""
         if rank < 2:
             raise SkipjaxError(f"rank is {rank}; keep at least 2 deviations")
-        layers = find_layers(params).layers
+        layers = stored_layers(params).layers
         origin = jax.tree.map(lambda w: jnp.array(w, jnp.promote_types(w.dtype, jnp.float32)), params)
         offset, squares = (jax.tree.map(jnp.zeros_like, origin) for _ in range(2))
         recent = jax.tree.map(lambda w: jnp.zeros((rank, *w.shape), w.dtype), origin)

@@ -2,7 +2,8 @@
 
 from skipjax.analysis.calibration import PARTS, Calibration
 from skipjax.report import figures
-from skipjax.report.page import Plot, Section, Table, number, with_interval
+from skipjax.report.page import Plot, Section, number, with_interval
+from skipjax.report.tables import Table
 
 
 def finding(calibration: Calibration) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from skipjax.bounds.certificate import percent_up
-from skipjax.report.page import Section, Table, render
+from skipjax.report.page import Section, render
+from skipjax.report.tables import Table
 
 Record = Mapping[str, Any]
 

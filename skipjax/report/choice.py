@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from skipjax.analysis.choice import WINNER, Standing, Verdict
-from skipjax.report.page import COLOURS, Plot, Section, Table, literal, number, with_interval
+from skipjax.report.page import COLOURS, Plot, Section, literal, number, with_interval
 from skipjax.report.scores import format_of, spoken
+from skipjax.report.tables import Table
 from skipjax.stats import Estimate
 from skipjax.stats.choice import MOST_SEEDS
 from skipjax.store.records import Cost, SearchRecord

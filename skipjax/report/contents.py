@@ -11,10 +11,12 @@ from skipjax.analysis.choice import MOST_COSTED
 from skipjax.analysis.findings import Findings
 from skipjax.analysis.ranking import FEWEST_CELLS, Ranking
 from skipjax.errors import SkipjaxError
+from skipjax.layers.inventory import read_layers
 from skipjax.report import calibration, choice, descent, effects, explorer, figures, posterior, scores
 from skipjax.report.export import export, to_csv
-from skipjax.report.page import COLOURS, Plot, Section, Table, render, with_interval
+from skipjax.report.page import COLOURS, Plot, Section, render, with_interval
 from skipjax.report.ranking import claims_sections, ranking_finding, ranking_table, recovery_section, trust_section
+from skipjax.report.tables import Table
 from skipjax.report.weights import filter_figure
 from skipjax.store.files import is_read_only, write_bytes
 from skipjax.store.results import Run
@@ -144,8 +146,11 @@ class Report:
         return Section("Training", plots)
 
     def _filter_maps(self, cell: CellRuns) -> dict[str, np.ndarray]:
+        windows = cell.runs[0].measured.windows
+        if windows == {}:
+            return {}
         weights = self._study.weights(cell.runs[0].name)
-        layers = measures.find_layers(weights).layers
+        layers = read_layers(weights, measures.Layout(include=[*windows], axes=windows) if windows else None).layers
         return {
             layer.name: np.asarray(measures.filter_correlations(layer.kernel(weights)))
             for layer in layers

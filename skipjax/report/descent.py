@@ -1,8 +1,9 @@
 """The section on training with the decorrelation penalty."""
 
 from skipjax.analysis.descent import Change, Descent
-from skipjax.report.page import Section, Table, with_interval
+from skipjax.report.page import Section, with_interval
 from skipjax.report.scores import format_of, spoken
+from skipjax.report.tables import Table
 
 _MOST_IN_A_SENTENCE = 3
 

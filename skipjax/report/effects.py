@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from skipjax.analysis.effects import Effects, Skip
-from skipjax.report.page import COLOURS, Plot, Section, Table, with_interval
+from skipjax.report.page import COLOURS, Plot, Section, with_interval
 from skipjax.report.scores import format_of, spoken
+from skipjax.report.tables import Table
 from skipjax.stats import Estimate
 
 

@@ -10,8 +10,9 @@ from PIL import Image
 
 from skipjax.analysis.cells import CellRuns
 from skipjax.analysis.findings import Findings
-from skipjax.report.page import COLOURS, Section, Table, Widget, interval, number
+from skipjax.report.page import COLOURS, Section, Widget, interval, number
 from skipjax.report.scores import format_of, headline, spoken
+from skipjax.report.tables import Table
 from skipjax.strict_json import plain
 
 _PAIRINGS = ("inputs", "flow")

@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from skipjax.report.page import Plot, Section, Table, Widget
+from skipjax.report.page import Plot, Section, Widget
+from skipjax.report.tables import Table
 from skipjax.store.files import write_bytes
 
 _LATEX = {

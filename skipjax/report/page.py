@@ -11,20 +11,11 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
+from skipjax.report.tables import Table
 from skipjax.stats import Estimate
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-
-
-@dataclass(frozen=True)
-class Table:
-    """`name` is the stem of its exported files."""
-
-    name: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    caption: str = ""
 
 
 @dataclass(frozen=True)

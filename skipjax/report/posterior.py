@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 
 from skipjax.analysis.cells import summary
 from skipjax.analysis.posterior import agreement
-from skipjax.report.page import COLOURS, Plot, Section, Table, interval, literal, number, with_interval
+from skipjax.report.page import COLOURS, Plot, Section, interval, literal, number, with_interval
 from skipjax.report.scores import format_of, spoken
+from skipjax.report.tables import Table
 from skipjax.store.folder import Store
 from skipjax.store.results import Run
 

@@ -15,7 +15,8 @@ from skipjax.analysis.ranking import (
 from skipjax.analysis.recovery import Recovery
 from skipjax.analysis.trust import Trust
 from skipjax.measures.needs import PREDICTING
-from skipjax.report.page import Section, Table, interval, number, with_interval
+from skipjax.report.page import Section, interval, number, with_interval
+from skipjax.report.tables import Table
 from skipjax.stats import Association
 
 

@@ -1,7 +1,8 @@
 """How a task's scores are named and printed."""
 
 from skipjax.analysis.findings import Findings
-from skipjax.report.page import Table, number, with_interval
+from skipjax.report.page import number, with_interval
+from skipjax.report.tables import Table
 
 _NAMES = {"rmse": "RMSE", "rho": "correlation"}
 _FORMATS = {"error": ".2%", "rmse": ".4g"}

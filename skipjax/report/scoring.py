@@ -8,7 +8,8 @@ from typing import Any
 from skipjax.analysis.ranking import GAP_NAMES, SKIP_COUNT, TRAINING_LOSS, YARDSTICK
 from skipjax.analysis.scoring import Entry, Scoreboard
 from skipjax.measures.needs import PREDICTING
-from skipjax.report.page import Table, number, with_interval
+from skipjax.report.page import number, with_interval
+from skipjax.report.tables import Table
 
 _SHOWN_OF_A_GROUP = 2
 LEGEND = (

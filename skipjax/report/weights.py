@@ -1,4 +1,4 @@
-"""Heatmaps of weight correlation: R between layers, and each filter within a layer."""
+"""Figures of one network's weights: R between layers, each filter within a layer, paths, and a bar for each layer."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,15 +6,28 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import Normalize, TwoSlopeNorm
+from matplotlib.colors import Normalize, PowerNorm, TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
+from skipjax.measures import filter_correlations
+from skipjax.measures.network import Network
+from skipjax.report.page import COLOURS
+
 # Names come from users' files, and a $ in one must not start a formula.
 _PLAIN: dict[str, Any] = {"parse_math": False}
 _MOST_LABELS, _MOST_NUMBERS, _MOST_PANELS = 80, 8, 60
+
+
+def _label(axes: Axes, size: int, names: Sequence[str] | None) -> None:
+    places = range(0, size, math.ceil(size / _MOST_LABELS))
+    labels = [names[place] if names else str(place + 1) for place in places]
+    style: dict[str, Any] = {"fontsize": 8 if size <= 30 else 6, **_PLAIN}
+    axes.set_xticks(places, labels, rotation=90 if names else 0, **style)
+    axes.set_yticks(places, labels, **style)
+    axes.tick_params(length=0)
 
 
 def draw_correlation(
@@ -30,12 +43,7 @@ def draw_correlation(
     values = np.where(np.isnan(np.asarray(chance, float)), np.nan, np.asarray(R, float))
     image = axes.imshow(values, norm=norm, cmap=colours, interpolation="nearest")
     size = len(values)
-    places = range(0, size, math.ceil(size / _MOST_LABELS))
-    labels = [names[place] if names else str(place + 1) for place in places]
-    style: dict[str, Any] = {"fontsize": 8 if size <= 30 else 6, **_PLAIN}
-    axes.set_xticks(places, labels, rotation=90 if names else 0, **style)
-    axes.set_yticks(places, labels, **style)
-    axes.tick_params(length=0)
+    _label(axes, size, names)
     for row, column in np.argwhere(~np.isnan(values)) if size <= _MOST_NUMBERS else ():
         red, green, blue, _ = image.cmap(image.norm(values[row, column]))
         ink = "black" if 0.3 * red + 0.6 * green + 0.1 * blue > 0.5 else "white"
@@ -43,11 +51,19 @@ def draw_correlation(
     return image
 
 
-def correlation_figure(R: ArrayLike, chance: ArrayLike, names: Sequence[str], *, title: str = "") -> Figure:
-    """R beside its ratio to chance. The ratio can be compared between layers of different shapes."""
+def correlation_figure(
+    R: ArrayLike, chance: ArrayLike, names: Sequence[str], *, title: str = "", graph: np.ndarray | None = None
+) -> Figure:
+    """R beside its ratio to chance, which is comparable between layers of different shapes, and beside any `graph`."""
     side = min(3 + 0.12 * len(names), 9) + 0.05 * max(map(len, names))
-    figure = Figure(figsize=(2 * side + 1.5, side + 0.6), layout="compressed")
-    left, right = figure.subplots(1, 2)
+    panels = 2 if graph is None else 3
+    figure = Figure(figsize=(panels * side + 1.5, side + 0.6), layout="compressed")
+    left, right, *third = figure.subplots(1, panels)
+    if graph is not None:
+        third[0].imshow(graph | graph.T, cmap="Greys", vmin=0, vmax=1, interpolation="nearest")
+        _label(third[0], len(names), names)
+        third[0].tick_params(labelleft=False)
+        third[0].set_title("Black: one layer feeds the other", fontsize=10)
     ratio = np.asarray(R, float) / np.asarray(chance, float)
     reach = max(np.abs(ratio - 1)[np.isfinite(ratio)].max(initial=0), 0.1)
     centred = TwoSlopeNorm(1, max(1 - reach, 0), 1 + reach)
@@ -62,6 +78,13 @@ def correlation_figure(R: ArrayLike, chance: ArrayLike, names: Sequence[str], *,
     right.tick_params(labelleft=False)
     figure.suptitle(title, **_PLAIN)
     return figure
+
+
+def filter_maps(network: Network) -> dict[str, ArrayLike]:
+    """The convolutions' `filter_correlations` or, if there are none, every layer's."""
+    layers = network.inventory.layers
+    drawn = [place for place, layer in enumerate(layers) if layer.taps > 1] or range(len(layers))
+    return {layers[place].name: filter_correlations(network.kernel(place)) for place in drawn}
 
 
 def filter_figure(networks: Mapping[str, Mapping[str, ArrayLike]]) -> Figure:
@@ -96,4 +119,30 @@ def filter_figure(networks: Mapping[str, Mapping[str, ArrayLike]]) -> Figure:
             axes.set_xlabel("unit" if place + columns >= len(names) else "", fontsize=8)
             axes.set_ylabel("input channel" if place % columns == 0 and len(filters) > 1 else "", fontsize=8)
         part.colorbar(image, ax=panels, extend="both", label="mean |cos|", aspect=15 * count)
+    return figure
+
+
+def path_figure(shares: np.ndarray, names: Sequence[str]) -> Figure:
+    side = min(4 + 0.12 * len(names), 12)
+    figure = Figure(figsize=(side + 1, side), layout="compressed")
+    axes = figure.subplots()
+    image = axes.imshow(shares.T, norm=PowerNorm(0.5, 0, 1), cmap="magma_r", interpolation="nearest")
+    _label(axes, len(names), names)
+    axes.set(xlabel="writer", ylabel="reader")
+    figure.colorbar(image, ax=axes, fraction=0.04, label="the writer's share of what the reader reads")
+    return figure
+
+
+def bar_figure(names: Sequence[str], columns: Mapping[str, Sequence[float]]) -> Figure:
+    """A panel for each column, with a bar for each layer, from the first at the top."""
+    shown = range(0, len(names), math.ceil(len(names) / _MOST_LABELS))
+    size = (1.5 + 0.06 * max(map(len, names)) + 2.4 * len(columns), 1.2 + 0.14 * len(shown))
+    figure = Figure(figsize=size, layout="constrained")
+    panels = figure.subplots(1, len(columns), sharey=True, squeeze=False)[0]
+    for axes, (label, values) in zip(panels, columns.items(), strict=True):
+        axes.barh(range(len(names)), np.where(np.isfinite(values), values, 0), color=COLOURS[0])
+        axes.set_xlabel(label, fontsize=9)
+        axes.tick_params(labelsize=8)
+    panels[0].set_yticks(shown, [names[place] for place in shown], fontsize=7, **_PLAIN)
+    panels[0].set_ylim(len(names) - 0.5, -0.5)
     return figure

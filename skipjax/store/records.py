@@ -127,9 +127,13 @@ class Correlation(Record):
 
 
 class Measured(Record):
-    """measures.json. `correlation` is by pairing, and was taken at this `revision` of `wc`."""
+    """measures.json. `correlation` is by pairing, and was taken at this `revision` of `wc`.
+
+    `windows` gives the axes of each convolution's kernel.
+    """
 
     values: dict[str, float | None] = {}
     revision: int = 0
     layers: list[str] | None = None
+    windows: dict[str, str] | None = None
     correlation: dict[str, Correlation] = {}

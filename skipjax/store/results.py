@@ -121,6 +121,9 @@ class Results:
         """The final or initial Flax variables of the run with this name in the table's `run` column."""
         return self._stored.weights(run, initial)
 
+    def _repr_html_(self) -> str:
+        return self.table.to_html(max_rows=40)
+
 
 class RunState(NamedTuple):
     """`state` is done, diverged, running, failed, damaged or waiting, and `cause` is that of any fault."""

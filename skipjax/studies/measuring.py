@@ -8,6 +8,7 @@ from skipjax.execution.examples import has_activations, met_by
 from skipjax.execution.jobs import Job
 from skipjax.execution.measuring import Measuring
 from skipjax.imports import Loader
+from skipjax.layers.records import has_formulas
 from skipjax.measures.catalogue import CALIBRATION, CATALOGUE, PAPERS, Measure
 from skipjax.measures.needs import lacking
 from skipjax.measures.registry import resolve
@@ -24,12 +25,15 @@ def _met(study: Study, jobs: list[Job], asked: list[Measure]) -> set[str]:
     met = set.intersection(*map(met_by, tasks))
     if any("activations" in measure.needs for measure in asked):
         met |= {"activations"} if all(map(has_activations, tasks)) else set()
-    further = {"graph": any(job.graph for job in jobs), "peers": len(study.seeds) > 1}
+    further = {"graph": any(job.graph for job in jobs), "peers": len(study.seeds) > 1, "jax": True}
+    further["plain weights"] = not any(task.is_own and has_formulas(task.layers) for task in tasks)
     return met | {need for need, holds in further.items() if holds}
 
 
-def _key(study: Study, measure: Measure, load: Loader) -> str:
+def _key(study: Study, measure: Measure, load: Loader, is_traced: bool) -> str:
     sources = [load(measure.name).digest] if ":" in measure.name else []
+    if is_traced:
+        sources.append("traced")
     if "peers" in measure.needs:
         sources.append(f"seeds {digest(study.seeds)[:16]}")
     examples = study.measure_examples if measure.needs_data or "unlabelled" in measure.needs else None
@@ -49,5 +53,5 @@ def measuring_of(study: Study, jobs: list[Job], names: Sequence[str], load: Load
         if (reason := lacking(measure.name, measure.needs, met)) and measure.name in names:
             raise SkipjaxError(f"{reason}, which {study.name} does not have; leave that measure out")
         if not reason:
-            wanted[_key(study, measure, load)] = measure
+            wanted[_key(study, measure, load, any(job.gated.is_own for job in jobs))] = measure
     return Measuring(wanted, study.pairing, study.measure_examples)

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers import find_layers
+from skipjax.layers.inventory import stored_layers
 from skipjax.measures import chance_matrix, correlation_matrix
 from skipjax.models.calling import mode_arguments
 from skipjax.models.from_nnx import FromNNX
@@ -87,7 +87,7 @@ def _recorder(every: int) -> Observer:
 
 
 def _summary(full: FullCorrelation, params: Any) -> Record:
-    layers = find_layers(params).layers
+    layers = stored_layers(params).layers
     return by_layer(full, params, layers)._asdict() | {"unit_pairs": unit_pairs(full, params, layers)}
 
 
@@ -124,7 +124,7 @@ def _owners(params: Any, kept: np.ndarray) -> list[tuple[str, int]]:
 def _analyse_run(
     spec: PosteriorSpec, task: Task, state: State, values: np.ndarray, moments: Moments
 ) -> tuple[Record, Record]:
-    params, inventory = state.params, find_layers(state.params)
+    params, inventory = state.params, stored_layers(state.params)
     pairings = ("inputs", "flow") if inventory.ordered else ("inputs",)
     record: Record = {
         "weights": sum(leaf.size for leaf in jax.tree.leaves(params)),

@@ -14,7 +14,7 @@ from skipjax.bounds.risk import Progress
 from skipjax.data.dataset import Dataset, Split
 from skipjax.data.features import moments
 from skipjax.errors import SkipjaxError
-from skipjax.layers import find_layers
+from skipjax.layers.inventory import stored_layers
 from skipjax.layers.leaves import flatten
 from skipjax.studies.certificate_study import CertificateStudy
 from skipjax.training.loop import train_task
@@ -61,8 +61,8 @@ class Classifier:
 
 def _deviations(params: Any, scale: float) -> Any:
     """scale / sqrt(fan-in) for each kernel, and the smallest of those for every other array."""
-    kernels = {layer.array: scale * layer.fan_in**-0.5 for layer in find_layers(params).layers}
-    leaves = sorted(flatten(params), key=lambda leaf: leaf.position)
+    kernels = {layer.array: scale * layer.fan_in**-0.5 for layer in stored_layers(params).layers}
+    leaves = sorted(flatten(params), key=lambda leaf: leaf.position or 0)
     return jax.tree.unflatten(
         jax.tree.structure(params), [kernels.get(leaf.name, min(kernels.values())) for leaf in leaves]
     )

@@ -80,6 +80,7 @@ def _check(task: Task) -> Profile:
         expected = (*(batch.y.shape if kind == "language" else batch.y.shape[:1]), task.data.classes)
         if kind != "custom" and outputs.shape != expected:
             raise ValueError(f"it returns shape {outputs.shape} where {expected} is needed")
+        _ = task.layers
     with _blaming(f"the loss {task.recipe.loss} fails", "make it a JAX function of (outputs, targets)"):
         jax.eval_shape(task.objective.scores, outputs, batch.y)
     with _blaming(f"the optimiser {task.recipe.optimizer} fails", "check it and training.optimizer_args"):

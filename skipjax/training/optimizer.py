@@ -10,9 +10,11 @@ import optax
 from jax import Array
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers import find_layers
-from skipjax.layers.inventory import position_of
+from skipjax.layers import Inventory
+from skipjax.layers.inventory import read_layers, stored_layers
 from skipjax.layers.leaves import flatten
+from skipjax.layers.records import position_of
+from skipjax.layers.roles import Family
 from skipjax.regularizers import add_decorrelation
 from skipjax.training.recipe import Recipe
 
@@ -23,18 +25,20 @@ _OF_THE_RATE = ("rate", "tail_rate", "schedule", "warmup_steps")
 Factory = Callable[[Array, Array], optax.GradientTransformation]
 
 
-def decayed(params: Any) -> Any:
+def decayed(params: Any, layers: Inventory | None = None) -> Any:
     """True for kernels and embeddings, and False for biases, norm parameters and other vectors."""
-    spared = {entry.name for entry in find_layers(params).skipped if entry.reason in ("bias", "norm parameter")}
-    leaves = sorted(flatten(params), key=lambda leaf: leaf.position)
+    leaves = sorted(flatten(params), key=lambda leaf: leaf.position or 0)
+    family, kernels = Family(leaves), {layer.array for layer in layers.layers} if layers else set()
+    spared = {leaf.name for leaf in leaves if family.plain(leaf)} - kernels
     return jax.tree.unflatten(
         jax.tree.structure(params), [len(leaf.shape) > 1 and leaf.name not in spared for leaf in leaves]
     )
 
 
-def _muon_axes(params: Any) -> Any:
+def _muon_axes(params: Any, layers: Inventory | None) -> Any:
     """How Muon reads each kernel as a matrix. None leaves an array to Adam, as is usual for the output layer too."""
-    inventory, (arrays, structure) = find_layers(params), jax.tree.flatten(params)
+    inventory = read_layers(params, layers) if layers else stored_layers(params)
+    arrays, structure = jax.tree.flatten(params)
     axes = {
         position_of(layer): optax.contrib.MuonDimensionNumbers(
             *(tuple(axis for axis, letter in enumerate(layer.axes) if letter in letters) for letters in ("it", "o"))
@@ -44,9 +48,9 @@ def _muon_axes(params: Any) -> Any:
     return jax.tree.unflatten(structure, [axes.get(position) for position in range(len(arrays))])
 
 
-def _muon(recipe: Recipe, params: Any) -> optax.GradientTransformation:
+def _muon(recipe: Recipe, params: Any, layers: Inventory | None) -> optax.GradientTransformation:
     """The direction of descent. A rate of -1 undoes optax's own change of sign."""
-    axes = _muon_axes(params)
+    axes = _muon_axes(params, layers)
     return optax.contrib.muon(
         -1.0,
         adam_b1=recipe.momentum,
@@ -97,8 +101,10 @@ def _with_raw_keys(inner: optax.GradientTransformation) -> optax.GradientTransfo
     return optax.GradientTransformation(lambda params: raw(inner.init(params)), update)
 
 
-def chain(recipe: Recipe, own: Factory | None, params: Any, rate: Array, decay: Array) -> optax.GradientTransformation:
-    """From gradients to the change in the weights, at one step's `rate`.
+def chain(
+    recipe: Recipe, own: Factory | None, params: Any, layers: Inventory | None, rate: Array, decay: Array
+) -> optax.GradientTransformation:
+    """From gradients to the change in the weights, at one step's `rate`. `layers` are those of a trace, if any.
 
     SGD and Adam add the decay to the gradient of every array, as PyTorch does. AdamW and Muon add it afterwards, to the
     direction, and only for kernels and embeddings. The links have names so that a checkpoint survives a new one.
@@ -111,15 +117,17 @@ def chain(recipe: Recipe, own: Factory | None, params: Any, rate: Array, decay: 
         links["decay"] = optax.add_decayed_weights(decay)
     if recipe.decorrelation:
         every, cross_layer = recipe.decorrelation_every, recipe.cross_layer
-        links["decorrelation"] = add_decorrelation(recipe.decorrelation, every=every, cross_layer=cross_layer)
+        links["decorrelation"] = add_decorrelation(
+            recipe.decorrelation, every=every, cross_layer=cross_layer, layout=layers
+        )
     if own:
         return optax.named_chain(*links.items(), ("own", _with_raw_keys(own(rate, decay))))
     if recipe.optimizer == "muon":
-        links["direction"] = _muon(recipe, params)
+        links["direction"] = _muon(recipe, params, layers)
     elif recipe.optimizer == "sgd":
         links["direction"] = optax.trace(recipe.momentum)
     else:
         links["direction"] = optax.scale_by_adam(recipe.momentum, recipe.beta2)
     if not coupled:
-        links["decay"] = optax.add_decayed_weights(decay, decayed(params))
+        links["decay"] = optax.add_decayed_weights(decay, decayed(params, layers))
     return optax.named_chain(*links.items(), ("rate", optax.scale_by_learning_rate(rate)))

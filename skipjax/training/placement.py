@@ -15,7 +15,6 @@ from jax.extend.core import jaxprs_in_params
 
 from skipjax.data.dataset import Split
 from skipjax.errors import SkipjaxError
-from skipjax.layers import find_layers
 from skipjax.training.steps import Task
 
 _CPU_CACHE_BYTES = 2**20
@@ -72,9 +71,9 @@ def workers(bytes_per_batch: int) -> int:
     return max(1, min(cores, int(_MEMORY_SHARE * free_memory() / bytes_per_batch)))
 
 
-def step_options(variables: Any) -> dict[str, Any] | None:
+def step_options(task: Task) -> dict[str, Any] | None:
     """Compiler options. A narrow convolution's products are so small that sharing them between cores slows them."""
-    widths = [layer.units for layer in find_layers(variables).layers if layer.taps > 1]
+    widths = [layer.units for layer in task.layers.layers if layer.taps > 1]
     narrow = jax.default_backend() == "cpu" and 0 < max(widths, default=0) <= _NARROW_UNITS
     return {"xla_cpu_multi_thread_eigen": False} if narrow else None
 
@@ -104,7 +103,7 @@ def profile(task: Task) -> Profile:
 
     traced = jax.make_jaxpr(lambda *given: residuals(*given)(jnp.float32(1)))(state, batch)
     saved = jax.eval_shape(residuals, state, batch)
-    convolutional = any(layer.taps > 1 for layer in find_layers(state.variables).layers)
+    convolutional = any(layer.taps > 1 for layer in task.layers.layers)
     layouts = list(_convolutions(traced.jaxpr))
     # Inside a loop XLA's CPU backend has no fast kernel for the transposed convolutions that autodiff makes.
     slow_in_loop = any(layout.lhs_spec != _NHWC or layout.rhs_spec != (3, 2, 0, 1) for layout in layouts)

@@ -13,9 +13,16 @@ from jax import Array, lax
 
 from skipjax.data.dataset import Dataset, Split, objective_of
 from skipjax.imports import Loader, imported
+from skipjax.layers import Inventory, Layout
+from skipjax.layers.inventory import listed_by_name, logged, read_layers
+from skipjax.layers.layout import NOT_A_LAYER, match
+from skipjax.layers.leaves import by_name
+from skipjax.layers.records import has_formulas
+from skipjax.layers.tracing import traced
 from skipjax.live import is_own, loaded
 from skipjax.models.activations import layer_outputs
 from skipjax.models.calling import mode_arguments
+from skipjax.models.from_nnx import FromNNX
 from skipjax.models.transformer import GPT
 from skipjax.objectives import Objective, Regression
 from skipjax.training.optimizer import Factory, chain, own_factory
@@ -26,6 +33,7 @@ from skipjax.training.timeline import Rates, Timeline, rates_of
 INIT, ORDER, AUGMENT, DROPOUT = range(4)
 _CROP_MARGIN = 4
 _TOKENS_IN_A_PIECE = 512
+_WIRING = "*wiring"
 
 
 class State(NamedTuple):
@@ -98,10 +106,31 @@ class Task:
         return own_factory(self.recipe, loaded(named, self.load).value) if is_own(named) else None
 
     def optimizer(self, params: Any, rates: Rates, step: Array) -> optax.GradientTransformation:
-        return chain(self.recipe, self._own_optimizer, params, self.timeline.rate(step, rates), rates.decay)
+        # The optimiser changes the stored arrays. Its program names a run, so it keeps the order of their names.
+        layers = listed_by_name(self.layers) if self.is_own and not has_formulas(self.layers) else None
+        return chain(self.recipe, self._own_optimizer, params, layers, self.timeline.rate(step, rates), rates.decay)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the model, or its block, is the user's."""
+        is_built_in = type(self.model).__module__.startswith("skipjax.") and not isinstance(self.model, FromNNX)
+        return not is_built_in or getattr(self.model, "block", None) is not None
+
+    @cached_property
+    def layers(self) -> Inventory:
+        """The user's model is traced, since its names may mean anything. A wiring's own weights are no layers."""
+        variables = jax.eval_shape(self.initial_variables, jax.ShapeDtypeStruct((), jnp.uint32))
+        if not self.is_own:
+            return read_layers(variables)
+        is_wired = any(match(_WIRING, name) for name in by_name(variables))
+        layout = Layout(axes={_WIRING: NOT_A_LAYER} if is_wired else {})
+        return logged(traced(self.outputs, variables, jax.eval_shape(self._example), layout))
+
+    def _example(self) -> Array:
+        return jnp.zeros((1, *self.data.train.x.shape[1:]), jnp.int32 if self.data.vocabulary else jnp.float32)
 
     def initial_variables(self, seed: Array) -> dict[str, Any]:
-        example = jnp.zeros((1, *self.data.train.x.shape[1:]), jnp.int32 if self.data.vocabulary else jnp.float32)
+        example = self._example()
         stats = dict(nn.meta.unbox(self.model.init(_key(seed, INIT), example, **mode_arguments(self.model, False))))
         return {"params": jax.tree.map(lambda weight: weight.astype(jnp.float32), stats.pop("params")), **stats}
 

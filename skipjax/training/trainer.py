@@ -12,7 +12,8 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from skipjax.data.dataset import Split
-from skipjax.layers import find_layers
+from skipjax.layers import Inventory
+from skipjax.layers.inventory import listed_by_name, read_layers
 from skipjax.measures import weight_correlation
 from skipjax.training.placement import step_options
 from skipjax.training.steps import ORDER, State, Task
@@ -26,9 +27,9 @@ def _ignore(carry: Any, params: Any, step: Array) -> Any:
     return carry
 
 
-def _layer_correlations(variables: Any) -> Array:
+def _layer_correlations(variables: Any, layers: Inventory) -> Array:
     """Kernels of one shape share their code, since a deep network has hundreds."""
-    kernels = [layer.kernel(variables) for layer in find_layers(variables).layers]
+    kernels = [layer.kernel(variables) for layer in listed_by_name(read_layers(variables, layers)).layers]
     found = jnp.zeros(len(kernels))
     for shape in dict.fromkeys(kernel.shape for kernel in kernels):
         alike = np.flatnonzero([kernel.shape == shape for kernel in kernels])
@@ -56,7 +57,7 @@ class Trainer:
         unoptimised = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else None
         self._start = jax.jit(task.start, compiler_options=unoptimised)
         self._score = self.over_runs(lambda split, state: task.score(state, split))
-        self._correlations = self.over_runs(lambda _, state: _layer_correlations(state.variables))
+        self._correlations = self.over_runs(lambda _, state: _layer_correlations(state.variables, task.layers))
         self._advancer = functools.cache(self._compile_advance)
         self._last = threading.local()
 
@@ -165,5 +166,5 @@ class Trainer:
 
             return lax.fori_loop(first, first + count, one_step, run) if self.scan else one_step(first, run)
 
-        options = step_options(self._start.eval_shape(np.uint32(0)).variables)
+        options = step_options(self.task)
         return self.over_runs(advance, donate_argnums=1, compiler_options=options)

@@ -54,7 +54,7 @@ def test_axes_follow_the_evidence(shapes, axes):
         ({}, "no layers"),
         ({"norm": {"scale": (3,)}, "embedding": (5, 3)}, "no layers among the 2 arrays"),
         ({"a": {"kernel": (3, 4, 5)}}, "ambiguous.*--axes 'a/kernel=tio'"),
-        ({"a": {"kernel": (4, 4, 5), "bias": (4, 5)}}, r"ambiguous \(sio or ioo\)"),
+        ({"a": {"kernel": (4, 4, 5), "bias": (4, 5)}}, r"ambiguous \(ioo or sio\)"),
         ({"net": {"conv": {"kernel": (3, 3, 3, 4, 5)}}}, "ambiguous"),
         ({"w1": (4, 4), "w2": (4, 4)}, "ambiguous.*w#"),
         (
@@ -64,7 +64,7 @@ def test_axes_follow_the_evidence(shapes, axes):
         ({"a": {"kernel": (3, 4), "bias": (7,)}}, "does not fit its bias"),
         ({"a": {"kernel": (3, 4), "mixer": (3, 4)}}, "cannot tell whether 'a/mixer'"),
         ({"a.weight": (3, 4), "visual.lookup": (3, 4)}, "cannot tell whether 'visual.lookup'"),
-        ({"a.weight_v": (3, 4), "a.weight_g": (3, 1)}, "one factor"),
+        ({"a.weight_v": (3, 4)}, "one factor"),
         ({"a/kernel": (3, 4), "a": {"kernel": (3, 4)}}, "both named"),
     ],
 )

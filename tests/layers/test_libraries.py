@@ -10,7 +10,6 @@ from flax import nnx
 from flax.training.train_state import TrainState
 
 from skipjax import measures
-from skipjax.errors import SkipjaxError
 from skipjax.layers import Layout, find_layers
 from skipjax.regularizers import add_decorrelation
 
@@ -189,16 +188,13 @@ def test_pytorch():
     modules["head"].weight = modules["token_emb"].weight
     model = torch.nn.ModuleDict(modules)
     state = model.state_dict()
-    with pytest.raises(SkipjaxError, match="does not fit its bias"):
-        find_layers(state)
-    layout = Layout(axes={"deconv": "iott"}, groups={"deconv": 2})
     expected = {"mix.in_proj_weight": (1, 4, 12), "mix.out_proj": (1, 4, 4), "first": (3, 2, 6), "depthwise": (9, 1, 6)}
     expected |= {"rnn.weight_ih_l0": (1, 3, 8), "rnn.weight_hh_l0": (1, 2, 8), "stem": (256, 3, 3)}
     expected |= {"volume": (8, 2, 3), "up": (9, 6, 5), "deconv": (9, 3, 4)}
-    assert geometry(state, axes=layout.axes, groups=layout.groups) == expected
-    values = measures.compute(["parameters", "param_norm"], state, layout=layout)
+    assert geometry(state) == geometry(model) == expected
+    values = measures.compute(["parameters", "param_norm"], state)
     assert values["parameters"] == sum(tensor.numel() for tensor in model.parameters())
-    inventory = find_layers(state, layout)
+    inventory = find_layers(state)
     assert values["param_norm"] == pytest.approx(sum(state[x.array].float().square().sum() for x in inventory.layers))
 
     # Unit 3 is in the second group, so an impulse in input 4 reaches it through that group's channel 1.
@@ -206,5 +202,7 @@ def test_pytorch():
     impulse[0, 4] = 1
     response = (model["deconv"](impulse)[0, 3] - model["deconv"].bias[3]).detach()
     np.testing.assert_allclose(inventory.layers[0].kernel(state)[:, :, 1, 3], response, atol=1e-6)
-    with pytest.raises(SkipjaxError, match=r"state_dict\(\)"):
-        find_layers(model)
+    live = find_layers(model)
+    np.testing.assert_allclose(live.layers[0].kernel(model)[:, :, 1, 3], response, atol=1e-6)
+    assert ({layer.basis for layer in live.layers}, live.warnings) == ({"module type"}, ())
+    assert live.parameters == inventory.parameters

@@ -10,7 +10,7 @@ import typer.main
 from skipjax.cli import app
 
 MODULES = ["bounds", "checkpoints", "data", "errors", "layers", "linalg", "linalg.dense", "measures", "models"]
-MODULES += ["posterior", "regularizers", "stats", "sweep", "topology", "training"]
+MODULES += ["plots", "posterior", "regularizers", "stats", "sweep", "topology", "training"]
 
 
 def _default(value):

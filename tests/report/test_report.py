@@ -16,8 +16,8 @@ from skipjax.analysis.ranking import Ranking, ok_runs
 from skipjax.analysis.trust import trust_in
 from skipjax.report import descent, export, figures
 from skipjax.report.contents import Report
-from skipjax.report.page import Table
 from skipjax.report.ranking import ranking_finding, trust_section
+from skipjax.report.tables import Table
 from skipjax.store.records import RunResult
 from skipjax.store.results import Run, StoredStudy
 from skipjax.sweep import Results, Study, sweep

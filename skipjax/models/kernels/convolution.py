@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from skipjax.layers.dataflow import CONVOLUTION_SCOPE
 from skipjax.models.kernels import winograd
 from skipjax.models.kernels.blocks import image_blocks, map_blocks
 
@@ -30,6 +31,7 @@ def plain_convolution(x: Array, kernel: Array, stride: int = 1) -> Array:
     )
 
 
+@jax.named_scope(CONVOLUTION_SCOPE)
 def convolve(x: Array, kernel: Array, stride: int = 1, train: bool = False) -> Array:
     """The same function as `plain_convolution`. With `train`, on CPU, it has fast gradients and no forward mode."""
     if jax.default_backend() != "cpu":

@@ -1,0 +1,50 @@
+"""An array in a file, and the errors of reading one."""
+
+import contextlib
+import importlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skipjax.errors import SkipjaxError
+from skipjax.layers.values import Statement, Stored
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Each library has its own exceptions for a damaged file; they all become one line."""
+    try:
+        yield
+    except (SkipjaxError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][:120] or type(error).__name__
+        raise SkipjaxError(f"{path} is damaged or cut short ({cause}); download or save it again") from error
+
+
+@dataclass(frozen=True, eq=False)
+class FileArray(Stored):
+    path: Path
+    shape: tuple[int, ...]
+    dtype: str
+    fetch: Callable[[], Any]
+    stated: Statement | None = None
+    config: Mapping[str, Any] | None = None
+
+    def read(self) -> np.ndarray:
+        with reading(self.path):
+            return np.asarray(self.fetch())
+
+
+Arrays = dict[str, FileArray]
+
+
+def library(name: str, extra: str, why: str) -> Any:
+    """An optional dependency."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise SkipjaxError(f"{why}, pip install 'skipjax[{extra}]'") from error

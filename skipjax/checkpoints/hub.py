@@ -1,0 +1,45 @@
+"""Models on Hugging Face."""
+
+from pathlib import Path
+
+from skipjax.checkpoints import configs
+from skipjax.checkpoints.arrays import library
+from skipjax.errors import SkipjaxError
+
+# In the order of preference. One format is enough: many models are stored in three or four.
+STEMS = (
+    "model.safetensors",
+    "pytorch_model.bin",
+    "flax_model.msgpack",
+    "diffusion_pytorch_model.safetensors",
+    "adapter_model.safetensors",
+    "adapter_model.bin",
+    "model.onnx",
+    "model.keras",
+)
+
+
+def download(name: str) -> Path:
+    """The folder or file of `owner/name`, which may go on with a `/subfolder` or `/file`, and have an `@revision`."""
+    hub = library("huggingface_hub", "hub", f"there is no file {name}; if it is a Hugging Face model")
+    path, _, revision = name.partition("@")
+    parts = [part for part in path.split("/") if part]
+    model, inside = "/".join(parts[:2]), "".join(f"{part}/" for part in parts[2:])
+    attempts = [(inside + stem, inside) for stem in STEMS]
+    # The name may be a file's.
+    attempts[:0] = [(inside[:-1], inside.removesuffix(f"{parts[-1]}/"))] if "." in parts[-1] and inside else []
+    for file, folder in attempts:
+        start, _, ending = file.rpartition(".")
+        weights = [file, f"{file}.index.json", f"{start}-*-of-*.{ending}", f"{file}_data", f"{file}.data"]
+        patterns = [*weights, folder + configs.MODEL, folder + configs.ADAPTER]
+        try:
+            root = Path(hub.snapshot_download(model, revision=revision or None, allow_patterns=patterns))
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0][:120]
+            raise SkipjaxError(
+                f"there is no file {name}, and Hugging Face did not give a model of that name ({cause}); "
+                "check the name, your login and the network"
+            ) from error
+        if found := [root / candidate for candidate in weights[:2] if (root / candidate).is_file()]:
+            return found[0]
+    raise SkipjaxError(f"{name} has none of {', '.join(STEMS[:4])} or their like; name the file, as hf://{model}/FILE")

@@ -1,0 +1,159 @@
+"""Keras files: `.keras`, `.weights.h5` and the older `.h5`. Keras itself is not needed, and no layer is built."""
+
+import contextlib
+import json
+import re
+import zipfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from skipjax.checkpoints.arrays import Arrays, FileArray, library
+from skipjax.errors import SkipjaxError
+from skipjax.layers.values import Statement
+
+ARCHIVED_WEIGHTS = "model.weights.h5"
+BASIS = "layer type"
+_STATISTICS = ["moving_mean", "moving_variance"]
+# By the start of a layer's type, in lower case and without underscores: the names of its arrays of two axes or more.
+_KERNELS = {
+    "embedding": ["embeddings"],
+    "separable": ["depthwise_kernel", "pointwise_kernel"],
+    "depthwise": ["depthwise_kernel"],
+    "cell": ["kernel", "recurrent_kernel", "bias"],
+}
+_IN_A_LAYER = ("query", "key", "value", "output", "forward", "backward")
+
+
+class Known(NamedTuple):
+    """A layer of the model's configuration."""
+
+    kind: str
+    groups: int
+    place: int
+
+
+@contextlib.contextmanager
+def _opened(path: Path, archived: bool) -> Iterator[Any]:
+    h5py = library("h5py", "keras", f"{path} is a Keras or HDF5 file; to read it")
+    with contextlib.ExitStack() as stack:
+        source = stack.enter_context(zipfile.ZipFile(path)).open(ARCHIVED_WEIGHTS) if archived else path.open("rb")
+        try:
+            file = stack.enter_context(h5py.File(stack.enter_context(source)))
+        except OSError as error:
+            raise SkipjaxError(f"{path} is damaged or cut short ({error}); save the model again") from error
+        yield file
+
+
+def _kind(name: str) -> str:
+    return re.sub(r"_\d+$", "", name).replace("_", "").lower()
+
+
+def _configured(model: Any) -> Iterator[tuple[str, str, int]]:
+    """The name, type and groups of each layer, from input to output."""
+    settings = model.get("config") or {}
+    for layer in settings.get("layers", ()):
+        if "layers" in layer["config"]:
+            yield from _configured(layer)
+        else:
+            yield layer["config"].get("name"), _kind(layer["class_name"]), layer["config"].get("groups", 1)
+
+
+def _known(config: str | bytes | None) -> dict[str, Known]:
+    layers = list(_configured(json.loads(config or "{}")))
+    names = [name for name, _, _ in layers]
+    return {
+        name: Known(kind, groups, place) for place, (name, kind, groups) in enumerate(layers) if names.count(name) == 1
+    }
+
+
+def _names(kind: str, shapes: list[tuple[int, ...]]) -> list[str]:
+    """Keras 3 numbers a layer's arrays in the order in which the layer makes them."""
+    if len(shapes[0]) < 2:
+        is_batch_norm = kind == "batchnormalization" or len(shapes) == 4
+        names = ["gamma", "beta"][: len(shapes) - 2] + _STATISTICS if is_batch_norm else ["gamma", "beta"]
+    elif kind.endswith("normalization"):
+        names = ["gamma", "beta"]
+    else:
+        names = [*next((names for start, names in _KERNELS.items() if kind.startswith(start)), ["kernel"]), "bias"]
+        # In a layer of the user's own, a second matrix is no bias.
+        names = names[:1] if names[1] == "bias" and shapes[1:] and len(shapes[1]) >= len(shapes[0]) else names
+    return [names[place] if place < len(names) else f"variable_{place}" for place in range(len(shapes))]
+
+
+def _axes(kind: str, name: str, module: str, rank: int) -> str | None:
+    if "kernel" not in name:
+        return None
+    if kind in ("multiheadattention", "groupedqueryattention", "groupquery"):
+        return "iio" if "output" in module else "ioo"
+    if re.fullmatch(r"conv\ddtranspose", kind):
+        return "t" * (rank - 2) + "oi"
+    is_plain = re.fullmatch(r"dense|(separable|depthwise)?conv(lstm)?\dd|cell|lstm|gru|simplernn|bidirectional", kind)
+    return "t" * (rank - 2) + "io" if is_plain else None
+
+
+def _fetch(path: Path, archived: bool, key: str, shape: tuple[int, ...]) -> Any:
+    with _opened(path, archived) as file:
+        return file[key][()].reshape(shape)
+
+
+def _array(path: Path, archived: bool, dataset: Any, full_name: str, kind: str, known: Known | None) -> FileArray:
+    if dataset.external or dataset.is_virtual:
+        raise SkipjaxError(f"{path} keeps {dataset.name} in another file; save the model again, whole")
+    (module, _, name), shape, groups = full_name.rpartition("/"), dataset.shape, known.groups if known else 1
+    axes = _axes(kind, name, module.rpartition("/")[2], len(shape))
+    if axes and (name == "depthwise_kernel" or kind.startswith("depthwise")):
+        # (taps..., channels, multiplier) is a grouped convolution with one input in each group.
+        shape, groups = (*shape[:-2], 1, shape[-2] * shape[-1]), shape[-2]
+    inner = next((place for place, word in enumerate(_IN_A_LAYER) if word in module.partition("/")[2]), 0)
+    place = known and (known.place * len(_IN_A_LAYER) + inner)
+    stated = Statement(BASIS, axes, groups=groups, place=place) if axes else None
+    # A subclassed model names its layers as it likes, so there a lone matrix may be an embedding.
+    if not axes and name == "kernel" and len(shape) == 2 and len(dataset.parent) == 1:
+        stated = Statement("convention", "io", others=("none",))
+    return FileArray(path, shape, dataset.dtype.name, partial(_fetch, path, archived, dataset.name, shape), stated)
+
+
+def _numbered(group: Any, names: tuple[str, ...], kinds: tuple[str, ...]) -> Iterator[tuple[Any, tuple[str, ...], str]]:
+    """Keras 3's arrays, each with the names around it and its layer's type. A list names its layers by their types."""
+    own = group.get("vars", {})
+    datasets = [own[key] for key in sorted(own, key=lambda key: (len(key), key))]
+    kind = next((kind for kind in kinds if "attention" in kind and "dense" in kinds[-1]), kinds[-1] if kinds else "")
+    for dataset, name in zip(datasets, datasets and _names(kind, [array.shape for array in datasets]), strict=True):
+        yield dataset, (*names, name), kind
+    for key, child in group.items():
+        if key == "layers" or (key.startswith("_") and "vars" not in child):
+            yield from _numbered(child, names, kinds)
+        elif key not in ("vars", "optimizer", "metrics"):
+            given = child["vars"].attrs.get("name", key) if "vars" in child else key
+            is_listed = group.name.endswith("layers") or key == "cell" or key.endswith("_dense")
+            yield from _numbered(child, (*names, given), (*kinds, _kind(key) if is_listed else ""))
+
+
+def _named(group: Any) -> Iterator[tuple[Any, tuple[str, ...], str]]:
+    """The older format's arrays, which have names of their own."""
+    datasets: list[Any] = []
+    group.visititems(lambda _, node: datasets.append(node) if hasattr(node, "dtype") else None)
+    for dataset in datasets:
+        layer, *inner = dataset.name.removeprefix(group.name).strip("/").removesuffix(":0").split("/")
+        # A weight's own name repeats its layer's, after the model's.
+        yield dataset, (layer, *inner[inner.index(layer) + 1 if layer in inner[:-1] else 0 :]), ""
+
+
+def read_keras(path: Path, archived: bool) -> Arrays:
+    with _opened(path, archived) as file:
+        if archived:
+            with zipfile.ZipFile(path) as archive:
+                known = _known(archive.read("config.json"))
+        else:
+            known = _known(file.attrs.get("model_config"))
+        is_numbered = "vars" in file or "layers" in file
+        arrays = {}
+        for dataset, names, kind in _numbered(file, (), ()) if is_numbered else _named(file.get("model_weights", file)):
+            layer = next((known[name] for name in names if name in known), None)
+            name = "/".join(names)
+            if name in arrays:
+                raise SkipjaxError(f"two layers of {path} are both named {name!r}; give them names of their own")
+            arrays[name] = _array(path, archived, dataset, name, kind or (layer.kind if layer else ""), layer)
+    return arrays

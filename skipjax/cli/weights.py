@@ -1,0 +1,75 @@
+"""What `skipjax measure` and `skipjax diff` share: the options that say how to read a checkpoint, and their outputs."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from skipjax.errors import SkipjaxError
+
+if TYPE_CHECKING:
+    from skipjax.layers import Layout
+
+_PANEL = "Layout (each may be repeated)"
+
+
+def _patterns(text: str, metavar: str = "PATTERN") -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel=_PANEL, show_default=False)
+
+
+Patterns = list[str] | None
+Include = Annotated[Patterns, _patterns("Measure only these arrays. * stands for any text.")]
+Exclude = Annotated[Patterns, _patterns("Leave these arrays out.")]
+Axes = Annotated[
+    Patterns, _patterns("A letter for each axis (i in, o out, t tap, s stack), or flax, torch or none.", "PATTERN=AXES")
+]
+Split = Annotated[Patterns, _patterns("Cut a fused projection into layers: 3 equal ones, or 32,8,8.", "PATTERN=COUNT")]
+Groups = Annotated[Patterns, _patterns("The groups of a convolution.", "PATTERN=COUNT")]
+Order = Annotated[Patterns, _patterns("The layers from input to output.")]
+Untied = Annotated[bool, typer.Option("--untied", help="Count arrays with equal values apart.")]
+QKV = Annotated[bool, typer.Option("--qkv", help="Cut a transformer's fused attention into query, key and value.")]
+FoldNorms = Annotated[bool, typer.Option("--fold-norms", help="Count each norm's gain as part of its layer.")]
+Base = Annotated[str | None, typer.Option(metavar="CHECKPOINT", help="The model that a LoRA adapter adapts.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with tables and figures.")]
+
+
+def _table(flag: str, entries: Patterns, form: str) -> dict[str, str]:
+    table = {}
+    for entry in entries or ():
+        pattern, _, value = entry.rpartition("=")
+        if not pattern or not re.fullmatch(form, value):
+            raise SkipjaxError(f"cannot read --{flag} {entry}; write PATTERN={'AXES' if flag == 'axes' else 'COUNT'}")
+        table[pattern] = value
+    return table
+
+
+def layout_of(*, axes: Patterns, split: Patterns, groups: Patterns, **others: Any) -> "Layout":
+    from skipjax.layers import Layout
+
+    sizes = {
+        key: tuple(map(int, text.split(","))) for key, text in _table("split", split, r"\d{1,9}(,\d{1,9})*").items()
+    }
+    return Layout(
+        axes=_table("axes", axes, ".*"),
+        split={key: parts if len(parts) > 1 else parts[0] for key, parts in sizes.items()},
+        groups={key: int(text) for key, text in _table("groups", groups, r"\d{1,9}").items()},
+        **{key: value for key, value in others.items() if value},
+    )
+
+
+def check_target(flag: str, path: Path | None) -> None:
+    """The ending keeps a slip from overwriting a checkpoint."""
+    if path and (path.suffix.lower() != f".{flag}" or not path.parent.is_dir()):
+        raise SkipjaxError(f"cannot write to {path}; give --{flag} a name ending in .{flag}, in a folder that exists")
+
+
+def write_csv(path: Path, header: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Each row starts with a name, which a spreadsheet must not take for a formula."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows([f"'{name}" if name[0] in "=+-@\t\r" else name, *values] for name, *values in rows)

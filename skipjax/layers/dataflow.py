@@ -1,0 +1,308 @@
+"""Running a jaxpr on what is known of its values, to see which weights meet the input in a matrix product."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from skipjax.layers.formulas import Formula, Source, Term, evaluate
+from skipjax.layers.views import Base, View
+
+# skipjax's own convolutions are matrix products on CPU. They mark themselves with this `jax.named_scope`.
+CONVOLUTION_SCOPE = "skipjax_convolution"
+_PRODUCTS = ("dot_general", "conv_general_dilated", "ragged_dot_general")
+_LOOPS = ("scan", "while", "cond")
+_UNCHANGED = (
+    *("convert_element_type", "copy", "copy_p", "stop_gradient", "sharding_constraint", "reshard", "name"),
+    *("optimization_barrier", "device_put", "pvary", "reduce_precision", "rev", "concatenate"),
+)
+_ELEMENTWISE = (
+    *("add", "add_any", "sub", "mul", "div", "neg", "abs", "sign", "exp", "tanh", "logistic"),
+    *("max", "min", "select_n", "round", "clamp", "square", "integer_pow", "log1p"),
+)
+_AFFINE = ("add", "sub", "mul", "div", "convert_element_type", "reshape", "transpose", "squeeze", "broadcast_in_dim")
+# After this many rounds of a loop, every carried value has met every layer.
+_ROUNDS = 3
+
+
+class Use(NamedTuple):
+    """An array as the kernel of a product. `axes` is None if they could not be followed there."""
+
+    name: str
+    view: View | None
+    axes: str | None
+    groups: int
+    reads: int | None
+
+
+@dataclass(frozen=True)
+class Value:
+    """One that depends on the input has a `state`. Any other has a `term`, and names the `arrays` that it is made of.
+
+    `after` lists the uses whose output this is, but for shifts and scales. `pinned` is a convolution in the making.
+    """
+
+    state: int | None = None
+    term: Term | None = None
+    arrays: frozenset[str] = frozenset()
+    views: tuple[View, ...] = ()
+    after: tuple[int, ...] = ()
+    pinned: View | None = None
+
+
+class State(NamedTuple):
+    """Made by the kernels of some `uses`, or by joining other states. An input has neither."""
+
+    uses: tuple[int, ...] = ()
+    parents: tuple[int, ...] = ()
+
+
+def _constant(value: Any) -> Value:
+    return Value(term=Formula(lambda: value, (), jnp.shape(value)))
+
+
+def _bind(primitive: Any, params: Mapping[str, Any], position: int, *arrays: Any) -> Any:
+    result = primitive.bind(*arrays, **params)
+    return result[position] if primitive.multiple_results else result
+
+
+def _roles(equation: Any, side: int) -> dict[int, str]:
+    """A letter for each axis of one operand of a product."""
+    numbers, rank = equation.params.get("dimension_numbers"), equation.invars[side].aval.ndim
+    if equation.primitive.name == "conv_general_dilated":
+        return dict.fromkeys(range(rank), "t") | {numbers.rhs_spec[0]: "o", numbers.rhs_spec[1]: "i"}
+    ragged = equation.params.get("ragged_dot_dimension_numbers")
+    summed, batched = ragged.dot_dimension_numbers if ragged else numbers
+    stacks = (*batched[side], *(ragged.rhs_group_dimensions if ragged and side else ()))
+    return dict.fromkeys(range(rank), "o") | dict.fromkeys(summed[side], "i") | dict.fromkeys(stacks, "s")
+
+
+def _with_window(axes: str | None, view: View) -> str | None:
+    """A square window that is flattened with the channels, to multiply patches of an image, is a convolution's."""
+    shape = view.base.shape
+    if max(map(len, view.axes), default=0) < 3:
+        return axes
+    return (
+        "ttio"
+        if axes == "iiio" and shape[0] == shape[1]
+        else "oitt"
+        if axes == "oiii" and shape[2] == shape[3]
+        else axes
+    )
+
+
+class Dataflow:
+    """What a network does with its arrays.
+
+    Attributes:
+        uses: the kernels of its layers, in the order of their calls.
+        states: where each value that depends on the input comes from.
+        looked_up: the arrays that the input indexes.
+        touched: those that affect the input or the output at all.
+        multiplied: those that reach some product, with or without the input.
+        follows: for an array that only shifts or scales a layer's output, that layer's kernel.
+    """
+
+    def __init__(self, trained: Iterable[str]) -> None:
+        self.uses: list[Use] = []
+        self.states: list[State] = []
+        self.looked_up: set[str] = set()
+        self.touched: set[str] = set()
+        self.multiplied: set[str] = set()
+        self.follows: dict[str, str] = {}
+        self._trained, self._known = set(trained), dict[Term, Any]()
+
+    def _state(self, state: State) -> int:
+        self.states.append(state)
+        return len(self.states) - 1
+
+    def input(self) -> Value:
+        return Value(self._state(State()))
+
+    @staticmethod
+    def weight(source: Source, dtype: Any) -> Value:
+        term = Formula(functools.partial(jnp.asarray, dtype=dtype), (source,), source.shape)
+        return Value(None, term, frozenset([source.name]), (View.of(Base(*source)),))
+
+    def run(self, program: Any, arguments: Sequence[Value]) -> list[Value]:
+        jaxpr = getattr(program, "jaxpr", program)
+        values = dict(zip(jaxpr.constvars, map(_constant, getattr(program, "consts", ())), strict=True))
+        values |= zip(jaxpr.invars, arguments, strict=True)
+
+        def read(variable: Any) -> Value:
+            return _constant(variable.val) if hasattr(variable, "val") else values[variable]
+
+        for equation in jaxpr.eqns:
+            results = self._equation(equation, [read(variable) for variable in equation.invars])
+            values |= zip(equation.outvars, results, strict=True)
+        return [read(variable) for variable in jaxpr.outvars]
+
+    def _equation(self, equation: Any, operands: list[Value]) -> list[Value]:
+        name, params = equation.primitive.name, equation.params
+        if CONVOLUTION_SCOPE in str(equation.source_info.name_stack):
+            operands = [
+                dataclasses.replace(value, pinned=value.views[0])
+                if not value.pinned and value.views and len(value.views[0].axes) == 4
+                else value
+                for value in operands
+            ]
+        has_input = any(value.state is not None for value in operands)
+        if has_input and name == "scan":
+            return self._scan(equation, operands)
+        if has_input and name == "cond":
+            branches = [self.run(branch, operands[1:]) for branch in params["branches"]]
+            return [self._joined(results) for results in zip(*branches, strict=True)]
+        if has_input and name == "while":
+            fixed, carried = (
+                operands[params["cond_nconsts"] :][: params["body_nconsts"]],
+                operands[-len(equation.outvars) :],
+            )
+            for _ in range(_ROUNDS):
+                carried = self.run(params["body_jaxpr"], fixed + carried)
+            return carried
+        # jit, remat, custom derivatives and shard_map all hold the function that they call.
+        for inner in (params[key] for key in ("jaxpr", "call_jaxpr", "call") if key in params and name not in _LOOPS):
+            jaxpr = getattr(inner, "jaxpr", inner)
+            if name != "reduce" and (len(jaxpr.invars), len(jaxpr.outvars)) == (len(operands), len(equation.outvars)):
+                return self.run(inner, operands)
+        if name in _PRODUCTS and (output := self._product(equation, operands)):
+            return [output]
+        return [self._result(equation, operands, position) for position in range(len(equation.outvars))]
+
+    def _joined(self, operands: Sequence[Value]) -> Value:
+        states = tuple(dict.fromkeys(value.state for value in operands if value.state is not None))
+        self.touched.update(*(value.arrays for value in operands))
+        return Value(states[0] if len(states) == 1 else self._state(State(parents=states)))
+
+    def _product(self, equation: Any, operands: list[Value]) -> Value | None:
+        """The output of a layer, or None if this product is none."""
+        is_dot = equation.primitive.name == "dot_general"
+        self.multiplied.update(*(value.arrays for value in operands))
+        for side in (1, 0) if is_dot else (1,):
+            kernel, x = operands[side], operands[1 - side]
+            # A constant, such as a recurrent layer's first state, counts as an input. A pinned kernel only meets one.
+            if x.state is None and (x.arrays or kernel.pinned or not kernel.views):
+                continue
+            groups, first = equation.params.get("feature_group_count", 1), len(self.uses)
+            followed = [(view, _with_window(view.letters(_roles(equation, side)), view)) for view in kernel.views]
+            for view, axes in [(kernel.pinned, "ttio")] if kernel.pinned else followed:
+                # The rows of an embedding that the input picks are no kernel, but the experts that it picks are.
+                if axes or kernel.state is None:
+                    self.uses.append(Use(view.base.name, view, axes, groups, x.state))
+            if not kernel.views and not kernel.pinned:
+                self.uses += [Use(name, None, None, 1, x.state) for name in sorted(kernel.arrays)]
+            if uses := tuple(range(first, len(self.uses))):
+                self.touched |= kernel.arrays
+                return Value(self._state(State(uses)), after=uses)
+        return None
+
+    def _index(self, value: Value) -> int | None:
+        if value.term is None or value.arrays:
+            return None
+        with jax.ensure_compile_time_eval():
+            index = evaluate(value.term, {}, self._known)
+        return None if isinstance(index, jax.core.Tracer) else int(index)
+
+    def _moved(self, view: View, equation: Any, operands: Sequence[Value], position: int) -> View | None:
+        """The view after an operation that only rearranges, or None."""
+        name, params = equation.primitive.name, equation.params
+        before, after = equation.invars[0].aval.shape, equation.outvars[position].aval.shape
+        if name == "transpose":
+            return view.arranged(params["permutation"])
+        if name == "squeeze":
+            return view.arranged([axis for axis in range(len(before)) if axis not in params["dimensions"]])
+        if name == "broadcast_in_dim":
+            places = list(params["broadcast_dimensions"])
+            return view.arranged([places.index(axis) if axis in places else None for axis in range(len(after))])
+        if name == "reshape" and params["dimensions"] is None:
+            return view.reshaped(after)
+        if name == "slice":
+            return view.sliced(before, after, params["start_indices"])
+        if name == "dynamic_slice":
+            return view.sliced(before, after, [self._index(start) for start in operands[1:]])
+        if name == "split":
+            return view.sliced(before, after, [sum(params["sizes"][:position])] * len(before))
+        if name == "unstack":
+            taken = view.sliced(
+                before, [1 if k == params["axis"] else n for k, n in enumerate(before)], [position] * len(before)
+            )
+            return taken and taken.arranged([axis for axis in range(len(before)) if axis != params["axis"]])
+        if name == "gather" and (taken := view.sliced(before, params["slice_sizes"], [None] * len(before))):
+            numbers = params["dimension_numbers"]
+            dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
+            kept = dict(zip(numbers.offset_dims, (k for k in range(len(before)) if k not in dropped), strict=True))
+            return taken.arranged([kept.get(axis) for axis in range(len(after))])
+        return None
+
+    def _views(self, equation: Any, operands: Sequence[Value], position: int) -> tuple[View, ...]:
+        name = equation.primitive.name
+        if name == "concatenate":
+            return tuple(view for value in operands for view in value.views)
+        if name in _UNCHANGED:
+            return operands[position].views
+        moved = [self._moved(view, equation, operands, position) for view in (operands[0].views if operands else ())]
+        return tuple(view for view in moved if view) if all(moved) else ()
+
+    def _changed(self, operands: Sequence[Value], term: Formula) -> tuple[View, ...]:
+        """A kernel that is changed elementwise, as by a mask or a norm, is a kernel still."""
+        views = [value.views[0] for value in operands if len(value.views) == 1]
+        whole = [view for view in views if view.size == math.prod(term.shape)]
+        if not whole:
+            return ()
+        main = max(whole, key=lambda view: view.base.name in self._trained)
+        return (View.of(Base(main.base.name, term.shape, term, main.base.picks + main.picks)),)
+
+    def _result(self, equation: Any, operands: Sequence[Value], position: int) -> Value:
+        name, views = equation.primitive.name, self._views(equation, operands, position)
+        if name in _UNCHANGED and name != "concatenate" and operands[position].state is not None:
+            return operands[position]
+        inputs = [value for value in operands if value.state is not None]
+        arrays = frozenset().union(*(value.arrays for value in operands))
+        if not inputs:
+            compute = functools.partial(_bind, equation.primitive, equation.params, position)
+            shape = getattr(equation.outvars[position].aval, "shape", ())
+            term = Formula(compute, tuple(value.term for value in operands if value.term), shape)
+            views = self._changed(operands, term) if name in _ELEMENTWISE else views
+            return Value(None, term, arrays, views, pinned=next((a.pinned for a in operands if a.pinned), None))
+        if name in ("gather", "dynamic_slice") and operands[0].state is None and operands[0].arrays:
+            self.looked_up |= {view.base.name for view in operands[0].views}
+            self.touched |= arrays
+            return Value(self._state(State()), views=views)
+        if name == "select_n":
+            # jnp.take fills in what is out of range.
+            views = next((value.views for value in inputs if value.views), ())
+        after = inputs[0].after if name in _AFFINE and len(inputs) == 1 else ()
+        if len(after) == 1:
+            self.follows |= {array: self.uses[after[0]].name for array in arrays if array not in self.follows}
+        return dataclasses.replace(self._joined(operands), views=views, after=after)
+
+    def _slice_of(self, value: Value, shape: tuple[int, ...], index: int) -> Value:
+        if value.term is None:
+            return Value(value.state)
+        views = (view.sliced(shape, (1, *shape[1:]), [index] * len(shape)) for view in value.views)
+        term = Formula(lambda array: array[index], (value.term,), shape[1:])
+        return Value(None, term, value.arrays, tuple(view.arranged(range(1, len(shape))) for view in views if view))
+
+    def _scan(self, equation: Any, operands: list[Value]) -> list[Value]:
+        """Unrolled as far as a stack of layers may go. What is sliced has one axis more outside than inside."""
+        body, length = equation.params["jaxpr"], equation.params["length"]
+        inner, shapes = getattr(body, "jaxpr", body), [variable.aval.shape for variable in equation.invars]
+        sliced = sum(len(shape) > variable.aval.ndim for shape, variable in zip(shapes, inner.invars, strict=True))
+        kept = sum(a.aval.ndim == b.aval.ndim for a, b in zip(equation.outvars, inner.outvars, strict=True))
+        first_sliced = len(operands) - sliced
+        fixed, carried = operands[: first_sliced - kept], operands[first_sliced - kept : first_sliced]
+        stacks = [shape[0] for value, shape in zip(operands, shapes, strict=True) if value.views and len(shape) > 2]
+        rounds = list(range(length))[:: -1 if equation.params["reverse"] else 1][: max([_ROUNDS, *stacks])]
+        outputs = []
+        for index in rounds:
+            slices = [self._slice_of(operands[k], shapes[k], index) for k in range(first_sliced, len(operands))]
+            results = self.run(body, [*fixed, *carried, *slices])
+            carried = results[:kept]
+            outputs.append(results[kept:])
+        stacked = [self._joined([row[k] for row in outputs]) for k in range(len(equation.outvars) - kept)]
+        return carried + stacked

@@ -1,0 +1,100 @@
+"""Weights that are not stored but computed, such as a kernel times its mask."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from skipjax.errors import SkipjaxError
+from skipjax.layers.values import Stored, load
+
+
+class Source(NamedTuple):
+    """A stored array."""
+
+    name: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """`compute` of the `inputs`' values. A tree that lacks its sources may hold the result itself, under `name`."""
+
+    compute: Callable[..., Any]
+    inputs: tuple["Formula | Source", ...]
+    shape: tuple[int, ...]
+    name: str | None = None
+
+
+Term = Formula | Source
+
+
+def of_reals(compute: Callable[..., Any]) -> Callable[..., Any]:
+    """`compute` in float32 at least, on NumPy or JAX arrays alike."""
+
+    @np.errstate(invalid="ignore", divide="ignore", over="ignore")
+    def widened(*arrays: Any) -> Any:
+        return compute(*(array if array.dtype == np.float64 else array.astype(np.float32) for array in arrays))
+
+    return widened
+
+
+def sources_of(term: Term) -> list[Source]:
+    seen, waiting = {term: None}, [term]
+    while waiting:
+        for part in getattr(waiting.pop(), "inputs", ()):
+            if part not in seen:
+                seen[part] = None
+                waiting.append(part)
+    return [part for part in seen if isinstance(part, Source)]
+
+
+def holds(arrays: Mapping[str, Any], source: Source) -> bool:
+    return source.name in arrays and tuple(arrays[source.name].shape) == source.shape
+
+
+def evaluate(term: Term, arrays: Mapping[str, Any], done: dict[Term, Any]) -> Any:
+    """The term's value. `done` keeps those of its parts, which may be shared."""
+    if term not in done:
+        if isinstance(term, Source):
+            done[term] = load(arrays[term.name])
+        else:
+            done[term] = term.compute(*(evaluate(part, arrays, done) for part in term.inputs))
+    return done[term]
+
+
+@dataclass(frozen=True, eq=False)
+class Computed(Stored):
+    formula: Formula
+    arrays: Mapping[str, Any]
+    shape: tuple[int, ...]
+    dtype: Any
+
+    def read(self) -> Any:
+        return evaluate(self.formula, self.arrays, {})
+
+
+def _resolved(term: Term, arrays: Mapping[str, Any]) -> Term:
+    if all(holds(arrays, source) for source in sources_of(term)):
+        return term
+    if term.name is not None and holds(arrays, Source(term.name, term.shape)):
+        return Source(term.name, term.shape)
+    if isinstance(term, Formula):
+        return Formula(term.compute, tuple(_resolved(part, arrays) for part in term.inputs), term.shape)
+    if term.name in arrays:
+        raise SkipjaxError(f"{term.name!r} has shape {term.shape}, but {tuple(arrays[term.name].shape)}")
+    raise SkipjaxError(f"there is no array named {term.name!r}")
+
+
+def bound(term: Term, arrays: Mapping[str, Any]) -> Any:
+    """The term in a tree with these arrays, not yet loaded. Raises the start of a message if they do not suffice."""
+    term = _resolved(term, arrays)
+    if isinstance(term, Source):
+        return arrays[term.name]
+    given = [arrays[source.name] for source in sources_of(term)]
+    if any(isinstance(array, jax.core.Tracer) for array in given):
+        return evaluate(term, arrays, {})
+    is_double = all(str(array.dtype).endswith("float64") for array in given)
+    return Computed(term, arrays, term.shape, "float64" if is_double else "float32")

@@ -1,0 +1,98 @@
+"""Which arrays of two trees are the same part of a model."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from skipjax.errors import SkipjaxError
+from skipjax.layers.formulas import bound, holds, sources_of
+from skipjax.layers.inventory import deselected, effective
+from skipjax.layers.layout import Layout
+from skipjax.layers.leaves import Parts, flatten, parts_of
+from skipjax.layers.records import Inventory, arrays_in, terms_of
+from skipjax.layers.roles import Family
+from skipjax.layers.ties import find_ties
+
+# DataParallel, torch.compile and Flax's collections wrap a model, and older BERT files name a norm's arrays otherwise.
+_WRAPPERS = ("module", "_orig_mod", "params")
+_SYNONYMS = {"gamma": "weight", "beta": "bias"}
+_DEEPEST_PREFIX = 3
+
+
+def _key(name: str) -> Parts:
+    return tuple(_SYNONYMS.get(part, part) for part in parts_of(name) if part not in _WRAPPERS)
+
+
+def _keyed(names: Sequence[str]) -> dict[Parts, str]:
+    counts = Counter(map(_key, names))
+    return {_key(name): name for name in names if counts[_key(name)] == 1}
+
+
+def _endings(keys: Sequence[Parts]) -> dict[Parts, list[Parts]]:
+    """For each ending of a name, the prefixes that it has."""
+    found: dict[Parts, list[Parts]] = {}
+    for key in keys:
+        for depth in range(min(_DEEPEST_PREFIX, max(len(key) - 2, 0)) + 1):
+            # A prefix names the model. One that ends in a number names one of its blocks.
+            if not (depth and re.search(r"(^|_|layer|block)\d+$", key[depth - 1])):
+                found.setdefault(key[depth:], []).append(key[:depth])
+    return found
+
+
+def counterparts(names: Sequence[str], others: Sequence[str]) -> dict[str, str]:
+    """For each name, the other tree's name for that array, if it has one. Wrappers and one prefix may differ."""
+    own, theirs, same = _keyed(names), _keyed(others), set(others)
+    pairs = {name: theirs[key] for key, name in own.items() if key in theirs} | {a: a for a in names if a in same}
+    if len(pairs) == min(len(names), len(others)):
+        return pairs
+    endings, votes = _endings(list(theirs)), Counter[tuple[Parts, Parts]]()
+    for ending, prefixes in _endings(list(own)).items():
+        votes.update((a, b) for a in prefixes for b in endings.get(ending, ()) if a != b)
+    most = max(votes.values(), default=0)
+    best = [prefixes for prefixes, count in votes.items() if count == most > len(pairs)]
+    if not best:
+        return pairs
+    before, after = min(best, key=lambda prefixes: len(prefixes[0] + prefixes[1]))
+    moved = {name: after + key[len(before) :] for key, name in own.items() if key[: len(before)] == before}
+    return pairs | {name: theirs[key] for name, key in moved.items() if key in theirs}
+
+
+def initial_store(inventory: Inventory, init: Any, layout: Layout | Inventory | None) -> dict[str, Any]:
+    """The arrays of `init` under the names that the inventory has for them. Refuses another model's."""
+    stored = flatten(init)
+    arrays = {leaf.name: leaf.value for leaf in stored}
+    leaves = effective(stored).leaves
+    family = Family(leaves)
+    computed = {leaf.name: bound(leaf.formula, arrays) for leaf in leaves if leaf.formula}
+    trained = [leaf for leaf in leaves if not family.untrained(leaf)]
+    sources = [source.name for term in terms_of(inventory).values() for source in sources_of(term)]
+    wanted = [*dict.fromkeys([*inventory.trainable, *sources, *(entry.name for entry in inventory.skipped)])]
+    pairs = counterparts(wanted, [*dict.fromkeys([*(leaf.name for leaf in trained), *arrays])])
+    # Where init has the factors too, the inventory's own formula makes the weight from them.
+    as_stored = {
+        source.name
+        for parts in map(sources_of, terms_of(inventory).values())
+        if all(part.name in pairs and holds(arrays, part._replace(name=pairs[part.name])) for part in parts)
+        and (len(parts) > 1 or pairs[parts[0].name] not in computed)
+        for source in parts
+    }
+    found = {
+        name: (arrays if name in as_stored or other not in computed else computed)[other]
+        for name, other in pairs.items()
+    }
+    # One file may keep both names of a tied array, and the other only the second.
+    found = {
+        entry.tied_to: found[entry.name] for entry in inventory.skipped if entry.tied_to and entry.name in found
+    } | found
+    fix = "pass the same model's initial weights, or compare two models with skipjax diff"
+    try:
+        arrays_in(inventory, found)
+    except SkipjaxError as error:
+        raise SkipjaxError(f"{error} in init; {fix}") from None
+    selection, matched = layout if isinstance(layout, Layout) else Layout(), set(pairs.values())
+    extra = [leaf for leaf in trained if leaf.name not in matched and not deselected(leaf, selection)]
+    ties = find_ties(sorted(trained, key=lambda leaf: leaf.name not in matched), family) if extra else {}
+    if extra := [leaf for leaf in extra if leaf.name not in ties]:
+        raise SkipjaxError(f"init has an array {extra[0].name!r} that the weights lack; {fix}")
+    return found

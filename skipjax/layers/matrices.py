@@ -1,0 +1,77 @@
+"""Whether a matrix is stored as (in, out) or as (out, in)."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from skipjax.layers.leaves import Leaf, Parts
+from skipjax.layers.order import is_numbered_family
+from skipjax.layers.readings import Reading, fitting
+from skipjax.layers.roles import Family, scopes_around
+
+# Hugging Face's GPT-2 stores these as (in, out), and its other matrices as (out, in).
+GPT2 = re.compile(r"c_attn|q_attn|c_fc|c_proj")
+_BOTH = ("io", "oi")
+
+
+def _kin(leaf: Leaf) -> tuple[str, bool]:
+    """Matrices of one kin are stored alike."""
+    return re.sub(r"_?\d+", "", leaf.last), bool(GPT2.fullmatch(leaf.module))
+
+
+def _chained(matrices: Sequence[Leaf]) -> set[str]:
+    """The one reading, if there is one, under which each matrix of a numbered family feeds the next."""
+    # Dotted names are PyTorch's.
+    if len(matrices) < 2 or "." in matrices[0].name or not is_numbered_family([leaf.name for leaf in matrices]):
+        return set()
+    pairs = list(itertools.pairwise(leaf.shape for leaf in matrices))
+    chains = {"io": all(a[1] == b[0] for a, b in pairs), "oi": all(a[0] == b[1] for a, b in pairs)}
+    return {axes for axes, holds in chains.items() if holds} if sum(chains.values()) == 1 else set()
+
+
+def _shown(members: Sequence[Leaf], by_bias: dict[Leaf, list[str]]) -> set[str]:
+    """How some matrices of one kin show themselves to be stored."""
+    if shown := {by_bias[leaf][0] for leaf in members if len(by_bias[leaf]) == 1}:
+        return shown
+    widening = [leaf.shape for leaf in members if leaf.module in ("c_attn", "c_fc")]
+    return {"io" if rows < columns else "oi" for rows, columns in widening} or _chained(members)
+
+
+def _by_convention(leaf: Leaf) -> Reading:
+    word, is_gpt2 = _kin(leaf)
+    if "kernel" in word:
+        return Reading("io", "convention")
+    if leaf.last == "w":
+        return Reading("io", "names", ("oi",))
+    if not re.search(r"weight(?!s)", word):
+        return Reading("", "", _BOTH)
+    is_pytorch = ("." in leaf.name or word != "weight") and not is_gpt2
+    return Reading("oi", "convention") if is_pytorch else Reading("oi", "names", ("io",))
+
+
+def read_matrices(matrices: Sequence[Leaf], family: Family) -> dict[str, Reading]:
+    """The bias decides. A square matrix, or one with no bias, is stored the way that its nearest kin are."""
+    by_bias = {leaf: fitting(_BOTH, leaf, family.bias(leaf)) for leaf in matrices}
+    groups: dict[tuple[Parts, Hashable], list[Leaf]] = defaultdict(list)
+    for leaf in matrices:
+        for scope in scopes_around(leaf):
+            groups[scope, _kin(leaf)].append(leaf)
+    shown = {key: _shown(members, by_bias) for key, members in groups.items()}
+
+    def read(leaf: Leaf) -> Reading:
+        if len(by_bias[leaf]) < 2:
+            return Reading("".join(by_bias[leaf]), "bias")
+        nearest = next(filter(None, (shown[scope, _kin(leaf)] for scope in scopes_around(leaf))), set())
+        if "kernel" in leaf.last and not any(len(by_bias[other]) == 1 for other in groups[(), _kin(leaf)]):
+            nearest = set()
+        if len(nearest | ({"io"} if "kernel" in leaf.last else set())) > 1:
+            return Reading("", "", _BOTH)
+        return Reading(min(nearest), "siblings") if nearest else _by_convention(leaf)
+
+    def doubted(reading: Reading, leaf: Leaf) -> Reading:
+        """In PyTorch and Equinox, an embedding looks just like a dense layer without a bias."""
+        may_be_table = leaf.last == "weight" and family.bias(leaf) is None
+        return reading._replace(others=(*reading.others, "none")) if may_be_table else reading
+
+    return {leaf.name: doubted(read(leaf), leaf) for leaf in matrices}

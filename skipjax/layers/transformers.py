@@ -1,0 +1,156 @@
+"""What a Hugging Face configuration says of a model's arrays. In a known family, the names mean what they say."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from skipjax.layers.leaves import Leaf, natural_key
+from skipjax.layers.matrices import GPT2
+from skipjax.layers.readings import Reading
+from skipjax.layers.values import Statement
+
+BASIS = "configuration"
+QUERY, KEY, VALUE, FUSED, OUTPUT = "query", "key", "value", "query, key and value", "attention output"
+GATE, UP, DOWN = "gate", "up", "down"
+WRITERS = (OUTPUT, DOWN)
+
+
+class PreNorm(NamedTuple):
+    """The norms before a block's attention and its MLP, and whether they subtract the mean."""
+
+    attention: str
+    mlp: str
+    centres: bool
+
+
+_LLAMA = PreNorm("input_layernorm", "post_attention_layernorm", False)
+PRE_NORMS = {
+    "gpt2": PreNorm("ln_1", "ln_2", True),
+    **dict.fromkeys(("llama", "mistral", "phi3", "qwen2", "qwen3"), _LLAMA),
+    **dict.fromkeys(("vit", "deit"), PreNorm("layernorm_before", "layernorm_after", True)),
+}
+TRANSFORMERS = (
+    *PRE_NORMS,
+    "bart",
+    "bert",
+    "dinov2",
+    "distilbert",
+    "roberta",
+    "t5",
+    "wav2vec2",
+    "whisper",
+    "xlm-roberta",
+)
+# None of these has a transposed convolution. timm's configurations name an architecture.
+_CONVOLUTIONAL = re.compile(
+    r"(wide_)?resne[x]?t.*|vgg.*|densenet.*|convnext.*|regnet.*|efficientnet.*|mobilenet.*|vit_.*"
+)
+# In the order in which a block runs them.
+_ROLES = {
+    FUSED: r"c_attn|qkv_proj",
+    QUERY: r"query|q_proj|q_lin|q|q_attn",
+    KEY: r"key|k_proj|k_lin|k",
+    VALUE: r"value|v_proj|v_lin|v",
+    OUTPUT: r"(attn|\w*attention)\.(c_proj|output\.dense)|o_proj|out_proj|out_lin|o",
+    GATE: r"gate_proj|wi_0",
+    UP: r"c_fc|up_proj|gate_up_proj|intermediate[._]dense|fc1|lin1|wi|wi_1|weights_in",
+    DOWN: r"c_proj|down_proj|output[._]dense|fc2|lin2|wo|weights_out",
+}
+_BLOCK = re.compile(r"(.*?(?:^|\.)(?:h|layers?|blocks?)\.(\d+))\.(.+)")
+_CROSS = re.compile(r"cross|encoder_attn|EncDecAttention")
+_BEFORE = ("feature_extractor", "feature_projection", "embed", r"encoder\.conv")
+_AFTER = ("pooler", r"pre_classifier|transform\b|projector|dense$", "")
+
+
+class Place(NamedTuple):
+    """A layer of a transformer's block. `block` is that module's name, with dots."""
+
+    block: str
+    role: str
+    is_cross: bool
+
+
+def family_of(config: Mapping[str, Any] | None) -> str | None:
+    """The model's type, if it is one whose names are known."""
+    name = config and (config.get("model_type") or config.get("architecture"))
+    return name if isinstance(name, str) and (name in TRANSFORMERS or _CONVOLUTIONAL.fullmatch(name)) else None
+
+
+def number(config: Mapping[str, Any] | None, *keys: str) -> int | None:
+    return next((value for key in keys if isinstance(value := (config or {}).get(key), int) and value > 0), None)
+
+
+def may_be_table(leaf: Leaf) -> bool | None:
+    """Whether a matrix has as many rows as some embedding in the configuration. None without a vocabulary there."""
+    if not number(leaf.config, "vocab_size"):
+        return None
+    keys = [key for key in leaf.config or () if re.search(r"vocab_size|position|buckets", key)]
+    # Some models keep two more rows, for padding.
+    return any(0 <= leaf.shape[0] - size <= 2 for key in keys if (size := number(leaf.config, key)))
+
+
+def with_config(leaf: Leaf) -> Leaf:
+    """State what the usual conventions would get wrong."""
+    family, said = family_of(leaf.config), leaf.stated
+    if (said and said.axes) or leaf.last not in ("weight", "kernel") or len(leaf.shape) < 2:
+        return leaf
+    if family == "gpt2" and GPT2.fullmatch(leaf.module):
+        return dataclasses.replace(leaf, stated=Statement(BASIS, "io" if leaf.last == "weight" else "oi"))
+    if family == "wav2vec2" and "pos_conv_embed" in leaf.parts and leaf.last == "weight":
+        groups = number(leaf.config, "num_conv_pos_embedding_groups") or 1
+        return dataclasses.replace(leaf, stated=Statement(BASIS, "oit", groups=groups))
+    return leaf
+
+
+def confirmed(reading: Reading, leaf: Leaf) -> Reading:
+    """The reading without the doubts that the configuration removes."""
+    if family_of(leaf.config) and reading.others:
+        axes = reading.axes or (reading.others[0] if leaf.last == "weight" else "")
+        return Reading(axes, BASIS) if axes else reading
+    if may_be_table(leaf) is False:
+        return reading._replace(others=tuple(axes for axes in reading.others if axes != "none"))
+    return reading
+
+
+def _module(leaf: Leaf) -> str:
+    return ".".join(leaf.parts[:-1])
+
+
+def place_of(leaf: Leaf) -> Place | None:
+    found = _BLOCK.fullmatch(_module(leaf))
+    if family_of(leaf.config) not in TRANSFORMERS or not found:
+        return None
+    roles = (role for role, pattern in _ROLES.items() if re.fullmatch(rf"(.*\.)?({pattern})", found[3]))
+    return next((Place(found[1], role, bool(_CROSS.search(found[3]))) for role in roles), None)
+
+
+def head_counts(leaf: Leaf) -> dict[str, int]:
+    """How many heads each projection writes. Empty if the configuration does not say."""
+    stack = "decoder" if "decoder" in leaf.parts else "encoder"
+    heads = number(leaf.config, f"{stack}_attention_heads", "num_attention_heads", "n_head", "n_heads", "num_heads")
+    if not heads:
+        return {}
+    shared = number(leaf.config, "num_key_value_heads") or heads
+    return {QUERY: heads, KEY: shared, VALUE: shared}
+
+
+def _rank(leaf: Leaf) -> tuple[Any, ...] | None:
+    name, place = _module(leaf), place_of(leaf)
+    stack = int("decoder" in leaf.parts[:-2])
+    if place is not None:
+        step = 2 if place.role in (GATE, UP, DOWN) else int(place.is_cross)
+        return stack, 1, int(place.block.rpartition(".")[2]), step, list(_ROLES).index(place.role)
+    if _BLOCK.fullmatch(name):
+        return None
+    before = [rank for rank, pattern in enumerate(_BEFORE) if re.search(pattern, name)]
+    after = [rank for rank, pattern in enumerate(_AFTER) if re.search(pattern, name)]
+    return (stack, 0, before[0], natural_key(name)) if before else (2, 0, after[0], natural_key(name))
+
+
+def in_order(kernels: Sequence[Leaf]) -> list[Leaf] | None:
+    """The kernels from input to output, if all belong to a known transformer."""
+    ranks = {leaf: _rank(leaf) for leaf in kernels if family_of(leaf.config) in TRANSFORMERS}
+    if len(ranks) < len(kernels) or None in ranks.values():
+        return None
+    return sorted(kernels, key=lambda leaf: ranks[leaf] or ())

@@ -1,0 +1,89 @@
+"""How to call a user's network: an NNX or PyTorch module, a JAX function, or any other function."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from skipjax.layers import pytorch
+from skipjax.layers.values import is_a, load
+
+logger = logging.getLogger("skipjax")
+Apply = Callable[[Any, Any], Any]
+_IN_TRAINING = "the model is in training mode, with dropout or batch statistics; it is measured in evaluation mode"
+
+
+def call_module(module: Any, x: Any) -> Any:
+    """A Hugging Face model returns a record, which holds its logits."""
+    outputs = module(x)
+    return getattr(outputs, "logits", outputs)
+
+
+def is_module(variables: Any) -> bool:
+    return is_a(variables, "torch", "Module") or (is_a(variables, "flax", "Module") and callable(variables))
+
+
+def in_evaluation_mode(variables: Any) -> Any:
+    """An NNX module in training mode is copied. A PyTorch module changes its mode for each call."""
+    if is_a(variables, "torch", "Module"):
+        if any(part.training and is_a(part, "torch", "_DropoutNd", "_BatchNorm") for part in variables.modules()):
+            logger.warning(_IN_TRAINING)
+    elif is_module(variables):
+        from flax import nnx
+
+        parts = [part for _, part in nnx.iter_graph(variables) if isinstance(part, nnx.Module)]
+        is_dropping = any(getattr(part, "deterministic", None) is False and getattr(part, "rate", 1) for part in parts)
+        if is_dropping or any(getattr(part, "use_running_average", None) is False for part in parts):
+            logger.warning(_IN_TRAINING)
+            variables = nnx.clone(variables)
+            variables.eval()
+    return variables
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """Calls a network that JAX cannot trace, with NumPy arrays or, if it `takes_tensors`, with PyTorch's."""
+
+    takes_tensors: bool
+
+    def __call__(self, call: Apply, variables: Any, x: Any) -> Any:
+        arrays = jax.tree.map(np.array, x)
+        if not self.takes_tensors:
+            return _as_jax(call(variables, arrays))
+        import torch
+
+        module = variables if is_a(variables, "torch", "Module") else torch.nn.Module()
+        like = next((weight for weight in module.parameters() if weight.is_floating_point()), torch.zeros(()))
+
+        def tensor(array: np.ndarray) -> Any:
+            dtype = {"f": like.dtype, "i": torch.int64}.get(array.dtype.kind)
+            return torch.as_tensor(array, dtype=dtype, device=like.device)
+
+        with pytorch.evaluating(module):
+            return _as_jax(call(variables, jax.tree.map(tensor, arrays)))
+
+
+def _as_jax(outputs: Any) -> Any:
+    return jax.tree.map(lambda array: jnp.asarray(load(array)), outputs)
+
+
+def foreign_call(apply: Apply, variables: Any, x: Any) -> Foreign | None:
+    """None if JAX can trace `apply`. A fault of the function's own shows when it is called in earnest."""
+    if is_a(variables, "torch", "Module"):
+        return Foreign(True)
+    values, structure = jax.tree.flatten((variables, x))
+    is_array = [hasattr(value, "shape") and hasattr(value, "dtype") for value in values]
+
+    def call(arrays: list[Any]) -> Any:
+        given = [array if traced else value for array, value, traced in zip(arrays, values, is_array, strict=True)]
+        return apply(*jax.tree.unflatten(structure, given))
+
+    try:
+        jax.eval_shape(call, [load(value) if traced else None for value, traced in zip(values, is_array, strict=True)])
+    except (TypeError, AttributeError, IndexError):
+        return Foreign(any(is_a(value, "torch") for value in values))
+    return None

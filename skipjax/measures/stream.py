@@ -1,0 +1,87 @@
+"""Which sublayer of a transformer reads which, through the residual stream that they all add to."""
+
+import itertools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from skipjax.errors import SkipjaxError
+from skipjax.layers import Layout, transformers
+from skipjax.layers.leaves import flatten
+from skipjax.measures.network import Network
+from skipjax.measures.summary import as_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PathShares:
+    """`shares[k, s]` is the share of sublayer k in what sublayer s reads, and NaN unless k comes before s.
+
+    `sublayers` names them in order: each block's attention, and then its MLP.
+    """
+
+    sublayers: list[str]
+    shares: np.ndarray
+
+    def table(self) -> "pd.DataFrame":
+        """A row for each path, with its `writer`, `reader` and `share`, from the largest share down."""
+        paths = itertools.combinations(enumerate(self.sublayers), 2)
+        rows = [{"writer": a, "reader": b, "share": self.shares[k, s]} for (k, a), (s, b) in paths]
+        return as_frame(rows).sort_values("share", ascending=False, ignore_index=True)
+
+    def __repr__(self) -> str:
+        return f"PathShares of {len(self.sublayers)} sublayers"
+
+    def _repr_html_(self) -> str:
+        return self.table().to_html(index=False, max_rows=40)
+
+
+def _sublayers(network: Network) -> dict[str, tuple[list[int], int]]:
+    """For each sublayer, the places of the layers that read the stream, and of the one that writes to it."""
+    found: dict[str, tuple[list[int], int]] = {}
+    readers: list[int] = []
+    for place, layer in enumerate(network.inventory.layers):
+        if layer.role in transformers.WRITERS:
+            found[f"{len(found) // 2} {'attention' if layer.role == transformers.OUTPUT else 'MLP'}"] = readers, place
+            readers = []
+        elif layer.role:
+            readers.append(place)
+    return found
+
+
+def path_shares(variables: Any) -> PathShares:
+    """From a transformer's weights alone: how much of what each sublayer reads comes from each earlier one.
+
+    Sublayer k writes through O_k, and sublayer s reads through I_s, which has its norm's gain folded in, and is centred
+    over the stream if that norm centres. The share of k in s is |O_k I_s|^2 over its sum for all k before s.
+
+    Args:
+        variables: a Hugging Face model, or the `tree` of its folder, of a family whose norms come before its sublayers.
+    """
+    families = {family for leaf in flatten(variables) if (family := transformers.family_of(leaf.config))}
+    families &= set(transformers.PRE_NORMS)
+    if len(families) != 1:
+        raise SkipjaxError(
+            "paths need a transformer whose norms come before its sublayers; give a folder with the config.json of "
+            f"one of these: {', '.join(transformers.PRE_NORMS)}"
+        )
+    centres = transformers.PRE_NORMS[families.pop()].centres
+    network = Network(variables, layout=Layout(fold_norms=True))
+    sublayers = _sublayers(network)
+    if not network.inventory.ordered or len(sublayers) < 2 or not all(readers for readers, _ in sublayers.values()):
+        raise SkipjaxError("some of this transformer's layers are missing or unknown; give the whole model")
+    # |O I|^2 is the inner product of O^T O and I I^T, so each matrix is multiplied once.
+    written: list[np.ndarray] = []
+    sizes = np.full((len(sublayers),) * 2, np.nan)
+    for position, (readers, writer) in enumerate(sublayers.values()):
+        reads = np.hstack([np.asarray(network.kernel(place), np.float32) for place in readers])
+        reads = reads - reads.mean(0) if centres else reads
+        gram = reads @ reads.T
+        sizes[:position, position] = [np.einsum("ij,ij->i", gram, other).sum(dtype=np.float64) for other in written]
+        writes = np.asarray(network.kernel(writer), np.float32)
+        written.append(writes.T @ writes)
+    with np.errstate(invalid="ignore"):
+        return PathShares(list(sublayers), sizes / np.nansum(sizes, axis=0))

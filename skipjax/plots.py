@@ -1,0 +1,48 @@
+"""Figures of a network's weights. Each function returns a matplotlib `Figure`, and leaves pyplot's state alone."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from skipjax.layers import Inventory, Layout
+from skipjax.measures import Diff, PathShares, Summary
+from skipjax.measures.network import Network
+from skipjax.report import weights
+
+__all__ = ["correlation", "filters", "layers", "moves", "paths"]
+
+
+def correlation(summary: Summary, *, title: str = "") -> Figure:
+    """R and its ratio to chance. If the layers come from a trace, the true graph stands beside them."""
+    names = [row["name"] for row in summary.layers]
+    return weights.correlation_figure(
+        summary.R, summary.chance, names, title=title, graph=summary.inventory.adjacency()
+    )
+
+
+def layers(summary: Summary) -> Figure:
+    """Each layer's correlation over its chance level, its spectral norm and its stable rank."""
+    table = summary.table()
+    columns = {"correlation / chance": table.rho / table.chance, "spectral norm": table.spectral}
+    return weights.bar_figure(list(table.index), columns | {"stable rank": table.stable_rank})
+
+
+def filters(variables: Any, *, layout: Layout | Inventory | None = None) -> Figure:
+    """Each filter's correlation with the rest of its layer: for the convolutions or, if there are none, every layer."""
+    return weights.filter_figure({"": weights.filter_maps(Network(variables, layout=layout).warned())})
+
+
+def moves(diff: Diff) -> Figure:
+    """Each shared layer's relative move, and the change in its correlation."""
+    table = diff.table()
+    columns = {
+        "|after - before| / |before|": table.relative_move,
+        "change in correlation": table.rho_after - table.rho_before,
+    }
+    return weights.bar_figure(list(table.index), columns)
+
+
+def paths(shares: PathShares) -> Figure:
+    """How much of what each sublayer of a transformer reads comes from each earlier one."""
+    return weights.path_figure(np.asarray(shares.shares), shares.sublayers)

@@ -1,0 +1,117 @@
+"""The tables and sentences of `skipjax measure` and `skipjax diff`. Nothing here draws, so it loads quickly."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from skipjax.measures import Diff, PathShares, Summary
+from skipjax.report.tables import Table
+
+_LAYER_COLUMNS = {"axes": "", "units": "", "fan_in": "", "rho": ".4f", "rho_standard_error": ".4f", "chance": ".4f"}
+_LAYER_COLUMNS |= {"frobenius": ".4g", "spectral": ".4g", "stable_rank": ".3g", "move": ".4g", "power_law_alpha": ".3g"}
+_LAYER_COLUMNS |= {"heads": "", "rho_within_heads": ".4f", "basis": ""}
+_DIFF_COLUMNS = {"relative_move": ".3g", "cosine": ".5f", "rho_before": ".4f", "rho_after": ".4f"}
+_DIFF_COLUMNS |= {"spectral_before": ".4g", "spectral_after": ".4g"}
+_SHORT = {
+    "rho_standard_error": "+-",
+    "power_law_alpha": "alpha",
+    "rho_within_heads": "rho in a head",
+    "stable_rank": "rank",
+}
+LEGEND = (
+    "rho: how alike a layer's units are (mean |cos|); chance: the same for random weights; frobenius: the weights' "
+    "length; spectral: the most that the layer stretches an input; rank: how many directions it uses in effect; "
+    "basis: the evidence for its axes."
+)
+NO_VERDICT = (
+    "None of these tells by itself how well a network generalises: the measures that rank networks best also run "
+    "them on data (skipjax.measures.compute)."
+)
+DIFF_LEGEND = (
+    "relative_move is |after - before| / |before|; cosine is 1 if the weights only changed in scale; rho is how alike "
+    "a layer's units are; spectral is the most that it stretches an input."
+)
+
+
+def _number(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
+
+
+def _by_layer(name: str, rows: Sequence[dict[str, Any]], columns: dict[str, str], caption: str) -> Table:
+    shown = [key for key in columns if any(row.get(key) is not None for row in rows)]
+    cells = [
+        [row["name"], *("" if row.get(key) is None else format(row[key], columns[key]) for key in shown)]
+        for row in rows
+    ]
+    return Table(name, ["layer", *(_SHORT.get(key, key) for key in shown)], cells, caption)
+
+
+def layer_table(summary: Summary) -> Table:
+    return _by_layer("layers", summary.layers, _LAYER_COLUMNS, LEGEND)
+
+
+def diff_table(diff: Diff) -> Table:
+    return _by_layer("moves", diff.layers, _DIFF_COLUMNS, DIFF_LEGEND)
+
+
+def skipped_table(summary: Summary) -> Table:
+    rows = [[entry.name, str(entry.shape), entry.reason] for entry in summary.inventory.skipped]
+    return Table("skipped", ["not a layer", "shape", "reason"], rows)
+
+
+def measure_table(summaries: Sequence[tuple[str, Summary]]) -> Table:
+    """A column for each checkpoint or, for more than three, a row. One alone has the meanings beside it."""
+
+    def cells(summary: Summary) -> dict[str, str]:
+        errors, found = summary.sampled["standard_errors"] if summary.sampled else {}, {}
+        for name, value in summary.measures.items():
+            found[name] = _number(value) + (f" +- {errors[name]:.2g}" if errors.get(name) else "")
+            if name == "wc":
+                found["wc by chance"] = _number(sum(row["chance"] for row in summary.layers) / len(summary.layers))
+        return found
+
+    columns, first = [cells(summary) for _, summary in summaries], summaries[0][1]
+    header = ["measure", *(source for source, _ in summaries)]
+    rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
+    if len(summaries) == 1:
+        meanings = first.meanings | {"wc by chance": "wc of random weights of these shapes"}
+        meanings |= {name: f"not finite: {reason}" for name, reason in first.reasons.items()}
+        header, rows = ["measure", "value", "meaning"], [[*row, meanings[row[0]]] for row in rows]
+    if len(summaries) > 3:
+        header, *rows = map(list, zip(["checkpoint", *header[1:]], *rows, strict=True))
+    return Table("measures", header, rows, NO_VERDICT)
+
+
+def remarks(summary: Summary) -> list[str]:
+    """How the checkpoint was read."""
+    inventory = summary.inventory
+    kinds = ("tied" if entry.tied_to else entry.reason.partition(" of ")[0] for entry in inventory.skipped)
+    others = ", ".join(f"{reason} ({count})" for reason, count in Counter(kinds).most_common())
+    lines = ["Layers are listed by name, which may not be their order in the network."] * (not inventory.ordered)
+    return lines + [f"Not layers: {others}."] * bool(others) + [f"Note: {note}." for note in inventory.notes]
+
+
+def path_table(paths: PathShares) -> Table:
+    """For each sublayer, the three that it reads most."""
+    rows = []
+    for reader, name in list(enumerate(paths.sublayers))[1:]:
+        writers = sorted(range(reader), key=lambda writer: -paths.shares[writer, reader])[:3]
+        cells = [f"{paths.sublayers[writer]} ({paths.shares[writer, reader]:.0%})" for writer in writers]
+        rows.append([name, *cells, *[""] * (3 - len(cells))])
+    caption = "Whose output each sublayer reads through the residual stream, with its share, from the weights alone."
+    return Table("paths", ["sublayer", "reads most", "second", "third"], rows, caption)
+
+
+def diff_finding(diff: Diff) -> str:
+    most = max(diff.layers, key=lambda row: row["relative_move"])
+    if diff.relative_move == 0:
+        return f"The {len(diff.layers)} shared layers are identical."
+    return (
+        f"The {len(diff.layers)} shared layers moved by {diff.relative_move:.2%} of their length. "
+        f"{most['name']} moved most, by {most['relative_move']:.2%}."
+    )
+
+
+def unshared(diff: Diff) -> list[str]:
+    lists = {"Only before": diff.only_before, "Only after": diff.only_after, "In different shapes": diff.reshaped}
+    return [f"{title}: {', '.join(names)}" for title, names in lists.items() if names]
