@@ -23,9 +23,10 @@ def download(name: str) -> Path:
     """The folder or file of `owner/name`, which may go on with a `/subfolder` or `/file`, and have an `@revision`."""
     hub = library("huggingface_hub", "hub", f"there is no file {name}; if it is a Hugging Face model")
     path, _, revision = name.partition("@")
-    parts = [part for part in path.split("/") if part]
+    parts = path.strip("/").split("/")
     model, inside = "/".join(parts[:2]), "".join(f"{part}/" for part in parts[2:])
-    attempts = [(inside + stem, inside) for stem in STEMS]
+    # Exports are usually kept in a folder that is named after their format.
+    attempts = [(inside + stem, inside) for stem in sorted(STEMS, key=lambda stem: not stem.endswith(f".{parts[-1]}"))]
     # The name may be a file's.
     attempts[:0] = [(inside[:-1], inside.removesuffix(f"{parts[-1]}/"))] if "." in parts[-1] and inside else []
     for file, folder in attempts:

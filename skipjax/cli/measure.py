@@ -61,7 +61,7 @@ def _print(results: list[Measured], skipped: bool) -> None:
         if len(summary.unusual) > _MOST_UNUSUAL:
             say(f"There are {len(summary.unusual) - _MOST_UNUSUAL} more such findings; --html and --json list all.")
     table = checkpoint.measure_table([(result.source, result.summary) for result in results])
-    print_table(table.header, table.rows, left=("meaning",))
+    print_table(table.header, table.rows, left=table.prose)
     say(table.caption)
 
 
@@ -166,7 +166,7 @@ def measure(
             shares.append(path_shares(checkpoint.tree) if paths else None)
         except SkipjaxError as error:
             raise SkipjaxError(f"{source}: {error}") from error
-        networks.append(network if exact else affordable(network))
+        networks.append(network if exact else affordable(network, is_aside=paths))
     if plot:
         plot.mkdir(parents=True, exist_ok=True)
 

@@ -89,6 +89,8 @@ class Classes:
             for (axes, others), leaves in alike.items()
             if others
         ]
+        if warnings and all(reading.axes == spell_out("torch", leaf) for leaf, reading in readings.items()):
+            warnings[-1] += ". If every reading is right, --axes '*=torch' says so"
         return warnings + [
             f"{some([leaf.name for leaf in leaves])}: shaped like kernels, but left out ({reason}); to measure one, "
             f"give its axes under its full name, as in --axes '{leaves[0].name}={_usual_axes(leaves[0])}'"

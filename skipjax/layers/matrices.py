@@ -34,6 +34,8 @@ def _shown(members: Sequence[Leaf], by_bias: dict[Leaf, list[str]]) -> set[str]:
     """How some matrices of one kin show themselves to be stored."""
     if shown := {by_bias[leaf][0] for leaf in members if len(by_bias[leaf]) == 1}:
         return shown
+    if "kernel" in members[0].last:
+        return set()
     widening = [leaf.shape for leaf in members if leaf.module in ("c_attn", "c_fc")]
     return {"io" if rows < columns else "oi" for rows, columns in widening} or _chained(members)
 
@@ -63,8 +65,6 @@ def read_matrices(matrices: Sequence[Leaf], family: Family) -> dict[str, Reading
         if len(by_bias[leaf]) < 2:
             return Reading("".join(by_bias[leaf]), "bias")
         nearest = next(filter(None, (shown[scope, _kin(leaf)] for scope in scopes_around(leaf))), set())
-        if "kernel" in leaf.last and not any(len(by_bias[other]) == 1 for other in groups[(), _kin(leaf)]):
-            nearest = set()
         if len(nearest | ({"io"} if "kernel" in leaf.last else set())) > 1:
             return Reading("", "", _BOTH)
         return Reading(min(nearest), "siblings") if nearest else _by_convention(leaf)

@@ -1,5 +1,6 @@
 """How to call a user's network: an NNX or PyTorch module, a JAX function, or any other function."""
 
+import functools
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from skipjax.layers import pytorch
 from skipjax.layers.values import is_a, load
@@ -71,19 +73,25 @@ def _as_jax(outputs: Any) -> Any:
     return jax.tree.map(lambda array: jnp.asarray(load(array)), outputs)
 
 
+def as_pytree(call: Callable[..., Any]) -> Partial:
+    return call if isinstance(call, Partial) else Partial(call)
+
+
+@functools.partial(jax.jit, static_argnames=("others", "structure"))
+def _called(apply: Partial, arrays: list[Any], others: tuple[Any, ...], structure: Any) -> Any:
+    values = [other if array is None else array for array, other in zip(arrays, others, strict=True)]
+    return apply(*jax.tree.unflatten(structure, values))
+
+
 def foreign_call(apply: Apply, variables: Any, x: Any) -> Foreign | None:
     """None if JAX can trace `apply`. A fault of the function's own shows when it is called in earnest."""
-    if is_a(variables, "torch", "Module"):
-        return Foreign(True)
     values, structure = jax.tree.flatten((variables, x))
-    is_array = [hasattr(value, "shape") and hasattr(value, "dtype") for value in values]
-
-    def call(arrays: list[Any]) -> Any:
-        given = [array if traced else value for array, value, traced in zip(arrays, values, is_array, strict=True)]
-        return apply(*jax.tree.unflatten(structure, given))
-
+    if any(is_a(value, "torch", "Module") for value in values):
+        return Foreign(True)
+    arrays = [load(value) if hasattr(value, "shape") and hasattr(value, "dtype") else None for value in values]
+    others = tuple(value if array is None else None for array, value in zip(arrays, values, strict=True))
     try:
-        jax.eval_shape(call, [load(value) if traced else None for value, traced in zip(values, is_array, strict=True)])
+        _called.eval_shape(as_pytree(apply), arrays, others, structure)
     except (TypeError, AttributeError, IndexError):
         return Foreign(any(is_a(value, "torch") for value in values))
     return None

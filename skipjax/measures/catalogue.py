@@ -69,12 +69,25 @@ def _add(
     CATALOGUE[name] = Measure(name, summary, init, needs_data, of, revision, frozenset(needs), sees, slow)
 
 
-def _log_pfn(net: Network) -> jax.Array:
-    return jnp.log(net.norms.frobenius).sum()
+@jax.jit
+def _norm_sums(frobenius: jax.Array, spectral: jax.Array) -> dict[str, jax.Array]:
+    """One program for all of these: each operation by itself would take a compilation."""
+    stable_ranks, depth = jnp.square(frobenius / spectral), len(frobenius)
+    logs = {"log_pfn": jnp.log(frobenius).sum(), "log_psn": jnp.log(spectral).sum()}
+    return logs | {
+        "param_norm": jnp.square(frobenius).sum(),
+        "log_sum_fro": _log_sum(depth, logs["log_pfn"]),
+        "log_sum_spec": _log_sum(depth, logs["log_psn"]),
+        "fro_over_spec": stable_ranks.sum(),
+        "stable_rank": stable_ranks.mean(),
+    }
 
 
-def _log_psn(net: Network) -> jax.Array:
-    return jnp.log(net.norms.spectral).sum()
+def _of_norms(name: str, net: Network) -> jax.Array:
+    return _norm_sums(*net.norms)[name]
+
+
+_log_pfn, _log_psn = (functools.partial(_of_norms, name) for name in ("log_pfn", "log_psn"))
 
 
 def _parameters(net: Network) -> np.float64:
@@ -86,18 +99,13 @@ def _total(net: Network, term: str) -> jax.Array:
     return net.squared_move / 2 + len(net.inventory.layers) * net.terms[term]
 
 
-def _stable_ranks(net: Network) -> jax.Array:
-    return jnp.square(net.norms.frobenius / net.norms.spectral)
-
-
 def _log_margin(net: Network) -> float:
     """Undefined when a tenth of the examples are misclassified: |gamma| would make a bad fit look like a good one."""
     margin = net.once(function.margin)
     return math.log(margin) if margin > 0 else math.nan
 
 
-def _log_sum(net: Network, log_product: Any) -> Any:
-    depth = len(net.inventory.layers)
+def _log_sum(depth: int, log_product: Any) -> Any:
     return math.log(depth) + 2 * log_product / depth
 
 
@@ -156,12 +164,12 @@ _add(
 )
 _add(
     "wc_term",
-    "what that likeness adds to the papers' bound on the gap, for each layer",
+    "what that likeness adds to the papers' bound on the gap; mean over layers",
     lambda net: net.terms["wc_term"],
 )
 _add(
     "gwc_term",
-    "the same, counting every input of a unit and the likeness between layers",
+    "as wc_term, counting every input of a unit and the likeness between layers",
     lambda net: net.terms["gwc_term"],
 )
 _add("cross_term", "the part of gwc_term that comes from likeness between layers", lambda net: net.terms["cross_term"])
@@ -201,19 +209,14 @@ _add(
     lambda net: jnp.square(net.move_norms.spectral).sum(),
     init=True,
 )
-_add("param_norm", "sum of the squares of all kernels' weights", lambda net: jnp.square(net.norms.frobenius).sum())
-_add(
-    "log_sum_fro",
-    "log of param_norm, were the layers rescaled to equal lengths",
-    lambda net: _log_sum(net, _log_pfn(net)),
-)
-_add("log_sum_spec", "the same for their largest stretches", lambda net: _log_sum(net, _log_psn(net)))
-_add(
-    "fro_over_spec",
-    "how many directions each layer uses in effect (its stable rank), summed",
-    lambda net: _stable_ranks(net).sum(),
-)
-_add("stable_rank", "the same, averaged over layers", lambda net: _stable_ranks(net).mean())
+for _name, _summary in {
+    "param_norm": "sum of the squares of all kernels' weights",
+    "log_sum_fro": "log of param_norm, were the layers rescaled to equal lengths",
+    "log_sum_spec": "as log_sum_fro, with each layer's largest stretch for its length",
+    "fro_over_spec": "how many directions each layer uses in effect (its stable rank), summed",
+    "stable_rank": "how many directions a layer uses in effect, averaged over layers",
+}.items():
+    _add(_name, _summary, functools.partial(_of_norms, _name))
 
 # These cost nothing beyond the papers' measures.
 FROM_NORMS = tuple(CATALOGUE)
@@ -238,10 +241,14 @@ _add_with_logits("inverse_margin", "1 / margin^2", lambda net: np.exp(-2 * _log_
 _add_with_logits("log_pfn_over_margin", "log_pfn - log margin", lambda net: _log_pfn(net) - _log_margin(net))
 _add_with_logits("log_psn_over_margin", "log_psn - log margin", lambda net: _log_psn(net) - _log_margin(net))
 _add_with_logits(
-    "log_sum_fro_over_margin", "log_sum_fro at margin 1", lambda net: _log_sum(net, _log_pfn(net) - _log_margin(net))
+    "log_sum_fro_over_margin",
+    "log_sum_fro at margin 1",
+    lambda net: _log_sum(len(net.inventory.layers), _log_pfn(net) - _log_margin(net)),
 )
 _add_with_logits(
-    "log_sum_spec_over_margin", "log_sum_spec at margin 1", lambda net: _log_sum(net, _log_psn(net) - _log_margin(net))
+    "log_sum_spec_over_margin",
+    "log_sum_spec at margin 1",
+    lambda net: _log_sum(len(net.inventory.layers), _log_psn(net) - _log_margin(net)),
 )
 _add_with_logits(
     "log_spec_orig", "log spectral bound from the origin", lambda net: _log_spectral_bound(net, net.norms.frobenius)

@@ -22,7 +22,7 @@ from skipjax.errors import SkipjaxError
 from skipjax.layers.leaves import flatten
 from skipjax.layers.records import trained_in_store
 from skipjax.layers.values import load, widen
-from skipjax.measures.calling import Foreign
+from skipjax.measures.calling import Foreign, as_pytree
 from skipjax.measures.network import Network
 from skipjax.objectives import PADDING, Language, Objective, Regression, mistakes
 
@@ -78,10 +78,6 @@ def hidden_outputs(function: Function, x: Any) -> list[jax.Array]:
     return [widen(output) for output in outputs[:-1]]
 
 
-def _as_pytree(call: Callable[..., Any]) -> Partial:
-    return call if isinstance(call, Partial) else Partial(call)
-
-
 def _ignoring_weights(call: Callable[[Any], Any], _: None, x: Any) -> Any:
     return call(x)
 
@@ -111,8 +107,8 @@ def function_of(network: Network) -> Function:
             weights[leaf.name] = widen(load(leaf.value))
         elif leaf.name not in ties:
             fixed[leaf.name] = jnp.asarray(load(leaf.value))
-    activations = None if network.activations is None else _as_pytree(network.activations)
-    return Function(weights, fixed, _as_pytree(network.apply), activations, structure, tuple(slots), network.objective)
+    activations = None if network.activations is None else as_pytree(network.activations)
+    return Function(weights, fixed, as_pytree(network.apply), activations, structure, tuple(slots), network.objective)
 
 
 @jax.jit

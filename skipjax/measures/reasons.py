@@ -31,7 +31,9 @@ _CAUSES = {
 
 def broken_arrays(network: Network) -> list[str]:
     """The layers and other trainable arrays that hold NaN or infinite values, now or at the start."""
-    sizes = network.norms.frobenius + (0 if network.init is None else network.move_norms.frobenius)
+    sizes = np.asarray(network.norms.frobenius) + np.asarray(
+        0 if network.init is None else network.move_norms.frobenius
+    )
     layers = [
         layer.name
         for layer, is_finite in zip(network.inventory.layers, np.isfinite(sizes), strict=True)

@@ -88,9 +88,10 @@ def as_html(*tables: Sequence[Row]) -> str:
     return "".join(as_frame(rows).dropna(axis=1, how="all").to_html(index=False) for rows in tables if rows)
 
 
-def affordable(network: Network) -> Network:
-    """The network, set to sample R if comparing all units would take too long."""
-    too_costly = network.sample is None and correlation.multiplications(network.plan) > EXACT_UP_TO
+def affordable(network: Network, is_aside: bool = False) -> Network:
+    """The network, set to sample R if comparing all units would take too long. As an aside, R gets a tenth as long."""
+    limit = EXACT_UP_TO / 10 if is_aside else EXACT_UP_TO
+    too_costly = network.sample is None and correlation.multiplications(network.plan) > limit
     return dataclasses.replace(network, sample=SAMPLE) if too_costly else network
 
 

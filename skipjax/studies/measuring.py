@@ -51,7 +51,7 @@ def measuring_of(study: Study, jobs: list[Job], names: Sequence[str], load: Load
     met, wanted = _met(study, jobs, asked), {}
     for measure in asked:
         if (reason := lacking(measure.name, measure.needs, met)) and measure.name in names:
-            raise SkipjaxError(f"{reason}, which {study.name} does not have; leave that measure out")
+            raise SkipjaxError(f"{reason}, which the study {study.name!r} does not have; leave that measure out")
         if not reason:
             wanted[_key(study, measure, load, any(job.gated.is_own for job in jobs))] = measure
     return Measuring(wanted, study.pairing, study.measure_examples)

@@ -75,7 +75,7 @@ def test_pb_counts_biases_and_scales_but_not_statistics():
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda init: init.pop("layer_2"), "init has no array named 'layer_2/kernel'"),
+        (lambda init: init.pop("layer_2"), "no array named 'layer_2/kernel' in init"),
         (lambda init: init.update(layer_4={"kernel": np.ones((1, 3))}), r"shape \(4, 3\), but \(1, 3\) in init"),
         (lambda init: init.update(layer_5={"kernel": np.ones((3, 3))}), "init has an array 'layer_5/kernel'"),
     ],

@@ -91,3 +91,15 @@ def test_transformers(name, definition, reference):
             weight = module.weight.detach().numpy()
             kernels[stored[weight.flat[:64].tobytes()]] = weight if as_stored else np.moveaxis(weight, (1, 0), (-2, -1))
     check(result, kernels, sum(tensor.numel() for tensor in model.parameters()), reference)
+
+
+def test_wav2vec2_is_read_with_no_flags():
+    from skipjax.checkpoints import open_checkpoint
+    from skipjax.layers import find_layers
+
+    transformers, name = pytest.importorskip("transformers"), "facebook/wav2vec2-base-960h"
+    tree = open_checkpoint(name).tree
+    inventory = find_layers(tree)
+    assert (len(inventory.layers), inventory.ordered, inventory.warnings) == (82, True, ())
+    used = transformers.AutoModel.from_pretrained(name).encoder.pos_conv_embed.conv.weight.detach().numpy()
+    np.testing.assert_allclose(inventory.layers[8].kernel(tree), used.transpose(2, 1, 0), rtol=1e-4, atol=1e-7)

@@ -149,7 +149,7 @@ class Peeking(nn.Module):
         ({"data": CYCLE, "model": Peeking}, "depends on later tokens"),
         ({"data": CYCLE}, "mlp reads numbers, but the data holds text; use gpt"),
         ({"data": CLASSES, "model": {"name": "gpt"}}, "gpt reads text"),
-        ({"data": QUANTITY, "measures": ["margin"]}, "margin needs a margin or an error rate"),
+        ({"data": QUANTITY, "measures": ["margin"]}, "margin needs outputs that score classes"),
         ({"data": QUANTITY, "training": {"label_smoothing": 0.1}}, "needs classes"),
         ({"data": QUANTITY | {"task": "custom"}}, "has no loss"),
         ({"data": CLASSES, "model": {"block": nn.Dense(5), "width": 4}}, "keep the shape"),
