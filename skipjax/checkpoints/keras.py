@@ -1,11 +1,10 @@
 """Keras files: `.keras`, `.weights.h5` and the older `.h5`. Keras itself is not needed, and no layer is built."""
 
-import contextlib
+import io
 import json
 import re
 import zipfile
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,16 +33,19 @@ class Known(NamedTuple):
     place: int
 
 
-@contextlib.contextmanager
-def _opened(path: Path, archived: bool) -> Iterator[Any]:
+def _opened(path: Path, archived: bool) -> tuple[Any, str | bytes | None]:
+    """The HDF5 file, which stays open while its arrays are held, and the model's configuration."""
     h5py = library("h5py", "keras", f"{path} is a Keras or HDF5 file; to read it")
-    with contextlib.ExitStack() as stack:
-        source = stack.enter_context(zipfile.ZipFile(path)).open(ARCHIVED_WEIGHTS) if archived else path.open("rb")
-        try:
-            file = stack.enter_context(h5py.File(stack.enter_context(source)))
-        except OSError as error:
-            raise SkipjaxError(f"{path} is damaged or cut short ({error}); save the model again") from error
-        yield file
+    source, config = None, None
+    if archived:
+        # HDF5 is read out of order, which inside a zip archive would mean reading it anew each time.
+        with zipfile.ZipFile(path) as archive:
+            source, config = io.BytesIO(archive.read(ARCHIVED_WEIGHTS)), archive.read("config.json")
+    try:
+        file = h5py.File(source or path, locking=False)
+    except OSError as error:
+        raise SkipjaxError(f"{path} is damaged or cut short ({error}); save the model again") from error
+    return file, config or file.attrs.get("model_config")
 
 
 def _kind(name: str) -> str:
@@ -93,12 +95,7 @@ def _axes(kind: str, name: str, module: str, rank: int) -> str | None:
     return "t" * (rank - 2) + "io" if is_plain else None
 
 
-def _fetch(path: Path, archived: bool, key: str, shape: tuple[int, ...]) -> Any:
-    with _opened(path, archived) as file:
-        return file[key][()].reshape(shape)
-
-
-def _array(path: Path, archived: bool, dataset: Any, full_name: str, kind: str, known: Known | None) -> FileArray:
+def _array(path: Path, dataset: Any, full_name: str, kind: str, known: Known | None) -> FileArray:
     if dataset.external or dataset.is_virtual:
         raise SkipjaxError(f"{path} keeps {dataset.name} in another file; save the model again, whole")
     (module, _, name), shape, groups = full_name.rpartition("/"), dataset.shape, known.groups if known else 1
@@ -109,10 +106,12 @@ def _array(path: Path, archived: bool, dataset: Any, full_name: str, kind: str, 
     inner = next((place for place, word in enumerate(_IN_A_LAYER) if word in module.partition("/")[2]), 0)
     place = known and (known.place * len(_IN_A_LAYER) + inner)
     stated = Statement(BASIS, axes, groups=groups, place=place) if axes else None
+    if kind == "prelu":
+        stated = Statement(BASIS, role="slope of an activation")
     # A subclassed model names its layers as it likes, so there a lone matrix may be an embedding.
-    if not axes and name == "kernel" and len(shape) == 2 and len(dataset.parent) == 1:
+    if not stated and name == "kernel" and len(shape) == 2 and len(dataset.parent) == 1:
         stated = Statement("convention", "io", others=("none",))
-    return FileArray(path, shape, dataset.dtype.name, partial(_fetch, path, archived, dataset.name, shape), stated)
+    return FileArray(path, shape, dataset.dtype.name, lambda: dataset[()].reshape(shape), stated)
 
 
 def _numbered(group: Any, names: tuple[str, ...], kinds: tuple[str, ...]) -> Iterator[tuple[Any, tuple[str, ...], str]]:
@@ -142,18 +141,13 @@ def _named(group: Any) -> Iterator[tuple[Any, tuple[str, ...], str]]:
 
 
 def read_keras(path: Path, archived: bool) -> Arrays:
-    with _opened(path, archived) as file:
-        if archived:
-            with zipfile.ZipFile(path) as archive:
-                known = _known(archive.read("config.json"))
-        else:
-            known = _known(file.attrs.get("model_config"))
-        is_numbered = "vars" in file or "layers" in file
-        arrays = {}
-        for dataset, names, kind in _numbered(file, (), ()) if is_numbered else _named(file.get("model_weights", file)):
-            layer = next((known[name] for name in names if name in known), None)
-            name = "/".join(names)
-            if name in arrays:
-                raise SkipjaxError(f"two layers of {path} are both named {name!r}; give them names of their own")
-            arrays[name] = _array(path, archived, dataset, name, kind or (layer.kind if layer else ""), layer)
+    file, config = _opened(path, archived)
+    known, arrays = _known(config), {}
+    is_numbered = "vars" in file or "layers" in file
+    for dataset, names, kind in _numbered(file, (), ()) if is_numbered else _named(file.get("model_weights", file)):
+        layer = next((known[name] for name in names if name in known), None)
+        name = "/".join(names)
+        if name in arrays:
+            raise SkipjaxError(f"two layers of {path} are both named {name!r}; give them names of their own")
+        arrays[name] = _array(path, dataset, name, kind or (layer.kind if layer else ""), layer)
     return arrays

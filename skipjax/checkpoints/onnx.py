@@ -65,7 +65,8 @@ def read_onnx(path: Path) -> Arrays:
     tensors = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
     # Some exporters keep weights in nodes. Most such constants are no weights, and count only as kernels.
     constants = {node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant"}
-    aliases = {name: Alias(name, tuple(range(len(tensor.dims)))) for name, tensor in (constants | tensors).items()}
+    stored = constants | tensors
+    aliases = {name: Alias(name, tuple(range(len(tensor.dims)))) for name, tensor in stored.items()}
     said: dict[str, Statement | None] = {}
     names = {}
     for place, node in enumerate(nodes):
@@ -83,7 +84,7 @@ def read_onnx(path: Path) -> Arrays:
             if letters := _axes(node, slot, len(order)):
                 axes = "".join(letters[order.index(axis)] for axis in range(len(order)))
                 said[name] = Statement(BASIS, axes, groups=_setting(node, "group", 1), place=place)
-                tensors[name] = (constants | tensors)[name]
+                tensors[name] = stored[name]
                 # PyTorch's exporter leaves a transposed weight unnamed, but names the node after its module.
                 if name.startswith("onnx::") and (module := node.name.rpartition("/")[0].strip("/")):
                     names[name] = f"{module.replace('/', '.')}.{'weight' if slot < 2 else 'recurrent_weight'}"

@@ -80,6 +80,17 @@ def _checked(module: str, factors: dict[str, list[Leaf]], alpha: Leaf | None) ->
     raise SkipjaxError(f"the LoRA factors of {module} are incomplete, stacked or do not fit; merge them before saving")
 
 
+def _unwrapped(leaves: list[Leaf]) -> list[Leaf]:
+    """PEFT moves an adapted layer into `base_layer`, and keeps a module that it trains whole beside its original."""
+    names = {leaf: re.sub(r"base_layer\.|modules_to_save\.\w+\.", "", leaf.name) for leaf in leaves}
+    replaced = {name for leaf, name in names.items() if "modules_to_save" in leaf.name}
+    return [
+        leaf if name == leaf.name else leaf.renamed(name)
+        for leaf, name in names.items()
+        if "original_module." not in name or name.replace("original_module.", "") not in replaced
+    ]
+
+
 def detached(leaves: list[Leaf]) -> Detached:
     modules: dict[str, dict[str, list[Leaf]]] = defaultdict(lambda: defaultdict(list))
     for leaf in leaves:
@@ -92,9 +103,7 @@ def detached(leaves: list[Leaf]) -> Detached:
             modules[found[1]]["down" if found[3] in ("A", "a", "down") else "up"].append(leaf)
     if not modules:
         return Detached(leaves, {}, set(), [], [])
-    leaves = [
-        leaf.renamed(name) if (name := leaf.name.replace("base_layer.", "")) != leaf.name else leaf for leaf in leaves
-    ]
+    leaves = _unwrapped(leaves)
     named, adapters, alone = {leaf.name: leaf for leaf in leaves}, {}, {}
     for module, factors in modules.items():
         adapter = _checked(module, factors, named.get(f"{module}.alpha"))

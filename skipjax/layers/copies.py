@@ -11,8 +11,9 @@ from skipjax.layers.formulas import Formula
 from skipjax.layers.leaves import Leaf, Parts, some
 from skipjax.layers.values import has_values, load
 
+OPTIMISER = "optimiser state"
 _SHADOWS = {
-    "optimiser state": re.compile(r"opt|optim|opt_?states?|(.*_)?optimi[sz]ers?(_.*)?|(lr_)?schedulers?(_.*)?"),
+    OPTIMISER: re.compile(r"opt|optim|opt_?states?|(.*_)?optimi[sz]ers?(_.*)?|(lr_)?schedulers?(_.*)?"),
     "moving average": re.compile(r"(.*_)?ema(_.*)?"),
 }
 _IN_ONE_BLOCK = 4
@@ -32,7 +33,7 @@ def is_moment(leaf: Leaf) -> bool:
     """Whether an array under an optimiser's name is laid out as an optimiser's own, and not as a model's weight."""
     reason, scope = _scope(leaf) or ("", ())
     is_inside = any(_MOMENT.fullmatch(part.lower()) for part in leaf.parts[len(scope) - 1 : -1])
-    return reason == "optimiser state" and (is_inside or not _WEIGHT.fullmatch(leaf.last))
+    return reason == OPTIMISER and (is_inside or not _WEIGHT.fullmatch(leaf.last))
 
 
 def _mirrors(inside: Sequence[Leaf], depth: int, outside: Sequence[Leaf]) -> bool:

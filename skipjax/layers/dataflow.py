@@ -96,6 +96,11 @@ def _with_window(axes: str | None, view: View) -> str | None:
     )
 
 
+def _is_batch(value: Value, rank: int) -> bool:
+    """Whether a value that is made of weights has the axes (examples, tokens, features), and is no stack of factors."""
+    return rank > 2 and not any(view.base.formula is None and all(view.axes) for view in value.views)
+
+
 class Dataflow:
     """What a network does with its arrays.
 
@@ -104,7 +109,7 @@ class Dataflow:
         states: where each value that depends on the input comes from.
         looked_up: the arrays that the input indexes.
         touched: those that affect the input or the output at all.
-        multiplied: those that reach some product, with or without the input.
+        multiplied: those that reach some product, other than as its input.
         follows: for an array that only shifts or scales a layer's output, that layer's kernel.
     """
 
@@ -182,11 +187,12 @@ class Dataflow:
     def _product(self, equation: Any, operands: list[Value]) -> Value | None:
         """The output of a layer, or None if this product is none."""
         is_dot = equation.primitive.name == "dot_general"
-        self.multiplied.update(*(value.arrays for value in operands))
         for side in (1, 0) if is_dot else (1,):
             kernel, x = operands[side], operands[1 - side]
-            # A constant, such as a recurrent layer's first state, counts as an input. A pinned kernel only meets one.
-            if x.state is None and (x.arrays or kernel.pinned or not kernel.views):
+            # A constant, such as a recurrent layer's first state, counts as an input, and so do learnt tokens. A pinned
+            # kernel meets constants only to be rearranged.
+            is_input = not x.arrays or _is_batch(x, equation.invars[1 - side].aval.ndim)
+            if x.state is None and (not is_input or kernel.pinned or not kernel.views):
                 continue
             groups, first = equation.params.get("feature_group_count", 1), len(self.uses)
             followed = [(view, _with_window(view.letters(_roles(equation, side)), view)) for view in kernel.views]
@@ -197,8 +203,10 @@ class Dataflow:
             if not kernel.views and not kernel.pinned:
                 self.uses += [Use(name, None, None, 1, x.state) for name in sorted(kernel.arrays)]
             if uses := tuple(range(first, len(self.uses))):
-                self.touched |= kernel.arrays
+                self.touched |= kernel.arrays | x.arrays
+                self.multiplied |= kernel.arrays
                 return Value(self._state(State(uses)), after=uses)
+        self.multiplied.update(*(value.arrays for value in operands))
         return None
 
     def _index(self, value: Value) -> int | None:

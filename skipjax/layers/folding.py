@@ -37,7 +37,7 @@ def _batch_norm_names(module: Parts) -> list[Parts]:
     if not module:
         return []
     *around, own = module
-    if own.isdigit():
+    if own.isdecimal():
         return [(*around, str(int(own) + 1))]
     words = ("bn", "norm", "BatchNorm", "batch_norm", "batch_normalization", "normalization")
     names = [re.sub(r"conv(olution|\dd)?|dense|linear|fc|layer", word, own, count=1, flags=re.I) for word in words]

@@ -87,7 +87,10 @@ class Family:
     def untrained(self, leaf: Leaf) -> Role | None:
         """Why an array is no trainable value of the model, or None if it is one."""
         is_used = leaf.stated is not None and leaf.stated.basis == "trace" and leaf.stated.role != UNUSED
-        if not is_used and (reason := self._copies.get(leaf.name)):
+        reason = None if is_used else self._copies.get(leaf.name)
+        # An optimiser holds no modules of its own, but for its moments.
+        is_module = leaf.stated is not None and reason == copies.OPTIMISER and not copies.is_moment(leaf)
+        if reason and not is_module:
             return Role(reason, False, not copies.is_moment(leaf))
         if role := self.set_apart(leaf):
             return role

@@ -34,10 +34,6 @@ def _is_window(sides: tuple[int, ...]) -> bool:
     return len(sides) == 2 and max(sides) <= _LARGEST_WINDOW and (sides[0] == sides[1] or 1 in sides)
 
 
-def _is_norm(module: dict[str, Leaf]) -> bool:
-    return bool(module) and all(len(leaf.shape) < 2 for leaf in module.values())
-
-
 def fused_experts(leaf: Leaf, family: Family) -> str | None:
     """The axes of a mixture of experts' two arrays, if their shapes tell: one holds gate and up, and the other down."""
     pair = [other for other in family.siblings(leaf).values() if len(other.shape) == 3]
@@ -146,15 +142,12 @@ class Tensors:
             prefer(lambda axes: axes == "t" * len(window) + "io")
         return readings
 
-    def _following_norm(self, leaf: Leaf) -> tuple[int, bool] | None:
-        """The length of the norm beside a kernel, and whether it is sure to come after it, as in a Sequential."""
-        if len(leaf.parts) < 2:
+    def _following_norm(self, leaf: Leaf) -> int | None:
+        """The length of the norm after a kernel in a Sequential. One that is only named alike may come before it."""
+        if len(leaf.parts) < 2 or not leaf.parts[-2].isdecimal():
             return None
-        *around, own, _ = leaf.parts
-        number = re.search(r"\d*$", own)[0]  # type: ignore[index]
-        names = [str(int(own) + 1)] if own.isdigit() else [f"bn{number}", f"norm{number}", "normalization"]
-        norm = next(filter(_is_norm, (self._family.module((*around, name)) for name in names)), None)
-        return norm and (max(vector.size for vector in norm.values()), own.isdigit())  # type: ignore[return-value]
+        vectors = self._family.module((*leaf.parts[:-2], str(int(leaf.parts[-2]) + 1))).values()
+        return max(vector.size for vector in vectors) if vectors and all(len(a.shape) < 2 for a in vectors) else None
 
     def _outputs_first(self, leaf: Leaf) -> Reading:
         """A kernel of PyTorch or Equinox."""
@@ -163,12 +156,10 @@ class Tensors:
         readings = fitting([ordinary, transposed, stack], leaf, bias)
         if not readings and bias and bias.size % leaf.shape[1] == 0 == leaf.shape[0] % (bias.size // leaf.shape[1]):
             return Reading(transposed, "bias", groups=bias.size // leaf.shape[1])
-        length, is_after = self._following_norm(leaf) or (None, False)
-        # A norm with the length of the second axis may also come before an ordinary convolution.
-        is_told = length == leaf.shape[0] or (is_after and length == leaf.shape[1])
+        length = self._following_norm(leaf)
         evidence: list[Evidence] = [
             ("shared axis", lambda axes: axes == stack and 0 in (self._stack_axes(leaf) or ())),
-            ("neighbouring norm", lambda axes: is_told and axes != stack and leaf.shape[axes.index("o")] == length),
+            ("neighbouring norm", lambda axes: axes != stack and leaf.shape[axes.index("o")] == length),
             ("window", lambda axes: axes != stack and _is_window(leaf.shape[2:])),
         ]
 

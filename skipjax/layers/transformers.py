@@ -85,6 +85,8 @@ def may_be_table(leaf: Leaf) -> bool | None:
     """Whether a matrix has as many rows as some embedding in the configuration. None without a vocabulary there."""
     if not number(leaf.config, "vocab_size"):
         return None
+    if leaf.module == "lm_head":
+        return False
     keys = [key for key in leaf.config or () if re.search(r"vocab_size|position|buckets", key)]
     # Some models keep two more rows, for padding.
     return any(0 <= leaf.shape[0] - size <= 2 for key in keys if (size := number(leaf.config, key)))

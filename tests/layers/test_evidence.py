@@ -50,8 +50,9 @@ def test_the_evidence_decides_and_selecting_changes_nothing(shapes, name, expect
     assert read(arrays(shapes))[name] == read(arrays(shapes), include=name)[name] == expected
 
 
-def test_a_norm_that_may_come_first_leaves_a_warning():
-    inventory = find_layers(arrays({"conv1.weight": (6, 4, 3, 3), "bn1.weight": (4,)}))
+@pytest.mark.parametrize("length", [4, 6])
+def test_a_norm_that_may_come_first_leaves_a_warning(length):
+    inventory = find_layers(arrays({"conv1.weight": (6, 4, 3, 3), "bn1.weight": (length,)}))
     assert (inventory.layers[0].axes, inventory.layers[0].alternatives) == ("oitt", ("iott",))
     assert inventory.warnings[0].startswith("conv1.weight: read as oitt, but iott")
 
@@ -118,6 +119,13 @@ def test_quantised_weights_are_refused_under_any_name(name, dtype):
     with pytest.raises(SkipjaxError, match=f"quantised.*--exclude '{name}'"):
         find_layers(tree | {name: np.ones((4, 4), dtype)})
     assert find_layers(tree | {name: np.ones((4, 4), dtype)}, Layout(exclude=name)).warnings == ()
+
+
+def test_a_module_that_peft_trains_whole_replaces_its_original():
+    lora = {"fc.base_layer.weight": (4, 3), "fc.lora_A.default.weight": (2, 3), "fc.lora_B.default.weight": (4, 2)}
+    tree = arrays(lora | {"head.original_module.weight": (2, 4), "head.modules_to_save.default.weight": (2, 4)})
+    _, head = find_layers(tree).layers
+    np.testing.assert_array_equal(head.kernel(tree), tree["head.modules_to_save.default.weight"].T)
 
 
 def test_unequal_parts():
@@ -190,3 +198,8 @@ def test_batch_norm_is_folded_as_pytorch_folds_it():
     assert "--fold-norms" in find_layers(model).notes[0]
     folded = measures.evaluate(model, layout=Layout(fold_norms=True))
     assert folded["log_psn"] == pytest.approx(float(measures.evaluate(fused)["log_psn"]), abs=1e-5)
+
+
+def test_a_live_module_is_no_optimiser_whatever_its_name_and_shape():
+    nn = pytest.importorskip("torch").nn
+    assert len(find_layers(nn.ModuleDict({"opt": nn.Linear(4, 4), "head": nn.Linear(4, 4)})).layers) == 2

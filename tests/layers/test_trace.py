@@ -187,3 +187,14 @@ def test_batch_norm_is_folded_into_the_layer_that_it_follows():
 def test_a_function_that_cannot_be_traced_is_refused():
     with pytest.raises(SkipjaxError, match="cannot be traced"):
         trace(lambda p, x: np.asarray(x) @ p["w"], arrays(w=(4, 4)), X)
+
+
+def test_learnt_tokens_are_an_input_and_no_kernel():
+    class Net(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            latents = nn.LayerNorm()(jnp.broadcast_to(self.param("kernel", nn.zeros, (9, 4)), (len(x), 9, 4)))
+            return nn.MultiHeadAttention(2, name="a")(latents, x)
+
+    inventory = trace(Net().apply, jax.eval_shape(Net().init, KEY, X[None]), X[None])
+    assert read(inventory) == [("a/query", "ioo"), ("a/key", "ioo"), ("a/value", "ioo"), ("a/out", "iio")]
