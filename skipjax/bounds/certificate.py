@@ -1,5 +1,6 @@
 """A bound on a stochastic classifier's risk in which every step is paid for."""
 
+import logging
 import math
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Decimal
@@ -17,6 +18,7 @@ from skipjax.bounds.risk import (
     Examples,
     Progress,
     checked_examples,
+    count_errors,
     draw_error_rates,
     refuse_mixing,
     stream,
@@ -24,9 +26,12 @@ from skipjax.bounds.risk import (
 from skipjax.errors import SkipjaxError
 from skipjax.posterior.gaussian import Diagonal, Posterior, Tree
 
+logger = logging.getLogger("skipjax")
+VACUOUS = " The bound is vacuous: guessing does as well."
 MONTE_CARLO_SHARE = 0.2
 MAX_DRAWS = 100_000_000
 TEST_DRAWS = 1000
+_CLOSE_NATS, _EXAMPLES_TRIED = 1.0, 1000
 
 
 @dataclass(frozen=True)
@@ -78,12 +83,13 @@ class Certificate:
     @property
     def statement(self) -> str:
         """What has been shown, in words."""
-        claim = (
+        return (
             f"With probability at least {self.confidence:.10g} over the {self.examples:,} examples and the weight "
             f"draws, a classifier that draws fresh weights from the posterior for each input errs on at most "
             f"{percent_up(self.bound)} of inputs from the distribution that the examples were independently drawn from."
+            " That holds if the prior, the input scaling and any frozen statistics were made without those examples, "
+            f"but for the choices among them that are paid for.{VACUOUS * self.vacuous}"
         )
-        return claim + (" The bound is vacuous: guessing does as well." if self.vacuous else "")
 
 
 def exact_kl(posterior: Posterior, prior: Prior) -> float:
@@ -105,6 +111,22 @@ def exact_kl(posterior: Posterior, prior: Prior) -> float:
     return max(value, 0.0) * (1 + 1e-9) + 1e-12 * weights
 
 
+def _warn_of_a_trained_prior(apply: Apply, prior: Prior, examples: tuple[jax.Array, jax.Array], kl: float) -> None:
+    """A prior that has seen the examples shows in one of two ways. So does one that was trained on others."""
+    rows = np.unique(np.linspace(0, len(examples[1]) - 1, _EXAMPLES_TRIED).astype(int))
+    x, y = (array[rows] for array in examples)
+    if kl < _CLOSE_NATS:
+        sign = f"the posterior sits on its prior (KL {kl:.2g} nats)"
+    elif 2 * count_errors(apply, prior.mean, x, y) < len(y) - np.bincount(y).max():
+        sign = "the prior's mean already classifies these examples well"
+    else:
+        return
+    logger.warning(
+        f"{sign}. If the prior was trained or chosen on any of these examples, the bound is false. For a model that is "
+        "already trained, use certify_held_out on examples that it never saw"
+    )
+
+
 def certify(
     apply: Apply,
     posterior: Posterior,
@@ -119,12 +141,16 @@ def certify(
     seed: int = 0,
     test: Examples | None = None,
     progress: Progress | None = None,
+    prior_is_independent: bool = False,
 ) -> Certificate:
     """Bound the 0-1 risk of the classifier that draws weights from `posterior` and predicts by `apply(weights, x)`.
 
     The posterior may depend on `examples`, which are (inputs, labels), in any way. The prior may not, nor may anything
     that `apply` closes over, such as input scaling, batch statistics or frozen weights, beyond the prior's `choices`.
     If you will report the best of several calls, give their number as `attempts` in each.
+
+    Where a prior came from cannot be seen here, so one that looks trained draws a warning on the logger "skipjax".
+    `prior_is_independent` is your word that it never saw the examples, and silences that.
     """
     if not isinstance(prior, Prior):
         raise SkipjaxError(f"the prior is a {type(prior).__name__}; give a skipjax.bounds.Prior(mean, std, choices)")
@@ -137,6 +163,8 @@ def certify(
     kl = exact_kl(posterior, prior)
     posterior = jax.tree.map(jnp.asarray, posterior)
     refuse_mixing(apply, [posterior.mean, jax.jit(type(posterior).sample)(posterior, stream(seed, CHECK))], x)
+    if not prior_is_independent:
+        _warn_of_a_trained_prior(apply, prior, (x, y), kl)
 
     def report(done: int) -> None:
         if progress:

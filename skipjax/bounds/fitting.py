@@ -30,7 +30,7 @@ class Fit(NamedTuple):
     prior: Prior
 
 
-def _kl_weight(form: str, risk: float, cost: float, examples: int) -> float:
+def kl_weight(form: str, risk: float, cost: float, examples: int) -> float:
     """d bound / d KL over d bound / d risk: descending risk + weight x KL descends the bound."""
     budget, risk = FORMS[form][1](cost, examples), min(max(risk, 1e-3), 0.5)
     if form != "kl":
@@ -39,7 +39,7 @@ def _kl_weight(form: str, risk: float, cost: float, examples: int) -> float:
     return 1 / (math.log(bound * (1 - risk) / (risk * (1 - bound))) * examples)
 
 
-def _soft_error(logits: jax.Array, labels: jax.Array, power: jax.Array) -> jax.Array:
+def soft_error(logits: jax.Array, labels: jax.Array, power: jax.Array) -> jax.Array:
     """(1 - p^power) / power for the label's probability p: cross-entropy near power 0, a smooth 0-1 error at 1."""
     return jnp.mean(-jnp.expm1(-power * cross_entropy(logits, labels))) / power
 
@@ -98,7 +98,7 @@ def fit_posterior(
         def objective(free: Free) -> tuple[jax.Array, jax.Array]:
             posterior, prior = build(family, chosen(free, step < settled), given, layers)
             logits, kl = apply(posterior.sample(for_weights), x[rows]), posterior.kl(prior)
-            return _soft_error(logits, y[rows], power) + weight * kl, jnp.stack([mistakes(logits, y[rows]).mean(), kl])
+            return soft_error(logits, y[rows], power) + weight * kl, jnp.stack([mistakes(logits, y[rows]).mean(), kl])
 
         gradient, seen = jax.grad(objective, has_aux=True)(free)
         updates, state = optimiser.update(gradient, state)
@@ -114,7 +114,7 @@ def fit_posterior(
         risk, kl = np.mean(jax.device_get(history), axis=0).tolist()
         if not math.isfinite(kl):
             raise SkipjaxError(f"the posterior diverged within {step + 1:,} steps; lower its learning_rate")
-        weight = _kl_weight(form, risk, max(kl, 0) + overhead, len(y))
+        weight = kl_weight(form, risk, max(kl, 0) + overhead, len(y))
         if progress:
             progress("fitting the posterior", step + 1, steps)
     posterior, tuned = jax.jit(lambda free, given: build(family, chosen(free, False), given, layers))(free, given)

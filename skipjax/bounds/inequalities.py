@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from skipjax.errors import SkipjaxError, suggest
 
@@ -97,3 +97,21 @@ def held_out_bound(errors: int, examples: int, delta: float) -> float:
     if errors == examples:
         return 1.0
     return min(1.0, float(stats.beta.isf(delta, errors + 1, examples - errors)) * (1 + 1e-9))
+
+
+def compression_bound(errors: int, examples: int, delta: float, bits: float) -> float:
+    """The p with P(Binomial(examples, p) <= errors) = delta 2^-bits, for a classifier with a codeword of that length.
+
+    Over a prefix-free code, 2^-bits sums to at most 1, so this holds for all codewords at once. That chance is far
+    below the smallest float, so its logarithm is what is compared.
+    """
+    if not (0 <= errors <= examples and 0 < delta < 1 and bits >= 0):
+        raise SkipjaxError(f"{errors} errors in {examples} at delta {delta} and {bits} bits is impossible; check them")
+    k = np.arange(errors + 1)
+    ways = special.gammaln(examples + 1) - special.gammaln(k + 1) - special.gammaln(examples - k + 1)
+    allowed = math.log(delta) - bits * math.log(2) - _SLACK * (bits + examples * math.log(examples + 2))
+    low, high = 0.0, 1.0
+    while low < (p := (low + high) / 2) < high:
+        tail = special.logsumexp(ways + k * math.log(p) + (examples - k) * math.log1p(-p))
+        low, high = (low, p) if tail < allowed else (p, high)
+    return high

@@ -13,7 +13,7 @@ from skipjax.errors import SkipjaxError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     *(sweep.sweep, search.search, report.report, status.status),
-    *(measure.measure, diff.diff, score.score, rank.rank, certify.certify),
+    *(measure.measure, diff.diff, score.score, rank.rank, certify.certify, certify.verify),
 ):
     app.command()(_command)
 

@@ -1,34 +1,30 @@
-"""`skipjax certify`: a PAC-Bayes bound on a network's error."""
+"""`skipjax certify` and `skipjax verify`: a bound on a network's error, and its check."""
 
+import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from skipjax.cli.output import err, print_json, print_table, say, warn
 from skipjax.cli.studies import showing_warnings, use_compilation_cache
+from skipjax.errors import SkipjaxError
+
+_Data = Annotated[Path | None, typer.Option(help="Read the data from this file or folder.")]
 
 
-def certify(
-    study: Annotated[Path | None, typer.Argument(help="A TOML file. Without one: a quick, offline study.")] = None,
-    out: Annotated[Path | None, typer.Option(help="Folder for the results.", show_default="certificates/NAME")] = None,
-    data: Annotated[Path | None, typer.Option(help="Read the study's data from this file or folder.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print certificate.json.")] = False,
-) -> None:
-    """Train a posterior and bound its error on unseen data, with every step paid for."""
-    from skipjax.report import certificates
+def _certify_study(file: Path | None, folder: Path | None, data: Path | None) -> tuple[dict[str, Any], Path]:
     from skipjax.studies.certificate_study import CertificateStudy
     from skipjax.studies.certifying import certify_study
     from skipjax.studies.study_file import with_data_at
 
-    spec = CertificateStudy.from_toml(study) if study else CertificateStudy.quick()
+    spec = CertificateStudy.from_toml(file) if file else CertificateStudy.quick()
     if data:
         spec = with_data_at(spec, data)
-    folder = out or Path("certificates", study.stem if study else spec.name)
-    use_compilation_cache()
+    folder = folder or Path("certificates", file.stem if file else spec.name)
     columns = TextColumn("{task.description}"), BarColumn(), TimeRemainingColumn()
-    with showing_warnings(), Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
         task, stages = bar.add_task("loading", total=None), [""]
 
         def show(stage: str, done: int, steps: int) -> None:
@@ -39,16 +35,77 @@ def certify(
                     warn(stage)
             bar.update(task, completed=done)
 
-        result = certify_study(spec, folder, progress=show)
-    for warning in certificates.warnings(result):
+        return certify_study(spec, folder, progress=show), folder
+
+
+def _show(result: dict[str, Any], folder: Path, as_json: bool) -> None:
+    from skipjax.report import certificates, network_certificates
+
+    is_fixed = "method" in result
+    report = network_certificates if is_fixed else certificates
+    for warning in report.warnings(result):
         warn(f"warning: {warning}")
     if as_json:
         print_json(result)
         return
-    say(certificates.origin(result))
+    say(report.origin(result))
     say(result["class_counts"])
-    tables = [certificates.comparison(result)] if len(result["certificates"]) > 1 else []
-    for table in [*tables, certificates.terms(result)]:
+    tables = [report.comparison(result)] if len(result.get("certificates", ())) > 1 else []
+    for table in [*tables, report.terms(result)]:
         print_table(table.header, table.rows)
-    say(f"{result['statement']} {certificates.better_of_two(result)}".strip())
+    say(result["statement"] if is_fixed else f"{result['statement']} {certificates.better_of_two(result)}".strip())
     say(f"Wrote {folder / 'certificate.json'} and {folder / 'report.html'}")
+
+
+def certify(
+    study: Annotated[
+        Path | None, typer.Argument(help="A TOML file, or a sweep's folder. Without one: a quick, offline study.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Folder for the results.", show_default="certificates/NAME")] = None,
+    data: _Data = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print certificate.json.")] = False,
+    run: Annotated[str | None, typer.Option(help="Of a sweep: the run to certify.", show_default="the best")] = None,
+    delta: Annotated[
+        float | None, typer.Option(help="Of a sweep: the chance that the bound is false.", show_default="0.05")
+    ] = None,
+    attempts: Annotated[
+        int | None, typer.Option(help="Of a sweep: how many sweeps you compare on its test set.", show_default="1")
+    ] = None,
+    file: Annotated[Path | None, typer.Option("--study", help="Of a sweep: its file, if it has code of yours.")] = None,
+) -> None:
+    """Bound a classifier's error on new inputs: a sweep's run, a compressed network or a stochastic one."""
+    from skipjax.studies.held_out import certify_run
+
+    of_a_sweep: dict[str, Any] = {"run": run, "delta": delta, "attempts": attempts, "study": file}
+    given = {name: value for name, value in of_a_sweep.items() if value is not None}
+    use_compilation_cache()
+    with showing_warnings():
+        if study and study.is_dir():
+            folder = out or Path("certificates", "-".join(filter(None, [study.resolve().name, run])))
+            result = certify_run(study, folder, data=data, **given)
+        elif given:
+            raise SkipjaxError(
+                f"--{next(iter(given))} is for a sweep's folder; name one, or set it in the study's file"
+            )
+        else:
+            result, folder = _certify_study(study, out, data)
+    _show(result, folder, as_json)
+
+
+def verify(
+    folder: Annotated[Path, typer.Argument(help="A folder that `skipjax certify` wrote.")],
+    data: _Data = None,
+    code: Annotated[str | None, typer.Option(help="module:name of the network's own code, which may then run.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the terms as JSON.")] = False,
+) -> None:
+    """Compute a certificate again from its network and the data. Any difference is an error."""
+    from skipjax.studies import verifying
+
+    use_compilation_cache()
+    with showing_warnings():
+        found = verifying.verify(folder, data=data, code=code).certificate
+    if as_json:
+        print_json(dataclasses.asdict(found) | {"statement": found.statement})
+        return
+    say(f"Verified: {found.errors:,} errors in {found.examples:,} examples, and {found.bits:,.1f} bits.")
+    say(found.statement)

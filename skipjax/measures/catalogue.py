@@ -14,6 +14,7 @@ import numpy as np
 from skipjax.measures import (
     calibration,
     clusters,
+    compressibility,
     flatness,
     function,
     host,
@@ -302,6 +303,7 @@ _add_search(
 )
 _add_search("sharpness", "1 / alpha^2 of the tolerated worst case", lambda net: flatness.alpha(net) ** -2)
 _add_search("sharpness_mag", "sharpness, magnitude-aware", lambda net: flatness.alpha_by_magnitude(net) ** -2)
+_add_search("compressed_bits", "bits that the weights can be rounded to", compressibility.compressed_bits)
 
 
 def _add_response(name: str, change: str, of: Callable[[Network], responses.Scores], *needs: str) -> None:

@@ -33,7 +33,7 @@ ASCENT_STEPS = 10
 SMALLEST, LARGEST, BISECTIONS = 1e-6, 1e2, 12
 
 
-def _error(function: Function, batches: list[Batch]) -> float:
+def mean_error(function: Function, batches: list[Batch]) -> float:
     return float(over_batches(errors, function, batches).mean())
 
 
@@ -42,7 +42,7 @@ def _largest_scale(network: Network, error_at: Callable[[float], float]) -> floa
     function, batches = network.once(function_of), network.once(batches_of)
     if not np.isfinite(over_batches(margins, function, batches)).all():
         return math.nan
-    target = _error(function, batches) + ERROR_RISE
+    target = mean_error(function, batches) + ERROR_RISE
     low, high = SMALLEST, LARGEST
     for _ in range(BISECTIONS):
         middle = math.sqrt(low * high)
@@ -63,7 +63,9 @@ def _noise_scale(network: Network, by_magnitude: bool) -> float:
 
     def error_at(sigma: float) -> float:
         spread = (sigma, EPSILON) if by_magnitude else (0.0, sigma)
-        return float(np.mean([_error(function.at(_noisy(function.weights, key, *spread)), batches) for key in draws]))
+        return float(
+            np.mean([mean_error(function.at(_noisy(function.weights, key, *spread)), batches) for key in draws])
+        )
 
     return _largest_scale(network, error_at)
 
@@ -86,7 +88,7 @@ def _box_radius(network: Network, by_magnitude: bool) -> float:
         point = function.weights
         for x, y in itertools.islice(itertools.cycle(batches), ASCENT_STEPS):
             point = _ascend(function, point, x, y, *((alpha, alpha * EPSILON) if by_magnitude else (0.0, alpha)))
-        return _error(function.at(point), batches)
+        return mean_error(function.at(point), batches)
 
     return _largest_scale(network, error_at)
 

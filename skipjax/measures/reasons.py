@@ -18,6 +18,7 @@ _CAUSES = {
     "wc_excess": "no layer has two units",
     "pacbayes": _NO_SCALE,
     "sharpness": _NO_SCALE,
+    "compressed_bits": "the finest rounding already raises the error, or there are over 50 million weights",
     "shift": "the outputs are not finite",
     "_response": _NO_CLASS,
     "remix": _NO_CLASS,

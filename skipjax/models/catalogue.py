@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 
+from skipjax.models.compact import CompactCNN
 from skipjax.models.plain import FCN, VGG, DenseNet
 from skipjax.models.residual import ResNet, projections
 from skipjax.models.skip import SkipCNN, SkipMLP
@@ -88,6 +89,9 @@ _VGG_STAGES = {"vgg11": (1, 1, 2, 2, 2), "vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 
 FAMILIES = {
     "mlp": Family(SkipMLP, _SKIP_DEFAULTS, partial(Topology, ()), designs=True, reads="numbers"),
     "cnn": Family(SkipCNN, _SKIP_DEFAULTS, partial(Topology, ()), designs=True),
+    "compact": Family(
+        CompactCNN, {"width": 16, "depth": 3} | _STACK_DEFAULTS, partial(Topology.parse, "residual"), designs=True
+    ),
     "resnet18": _resnet((2, 2, 2, 2), 0),
     "resnet34": _resnet((3, 4, 6, 3), 0),
     "resnet50": _resnet((3, 4, 6, 3), 1),

@@ -67,6 +67,16 @@ class Parts:
             name=next(self._layers),
         )(x)
 
+    def whole_image(self, x: Array, units: int) -> Array:
+        """A dense layer on the flattened image, stored as a convolution with one position."""
+        kernel_init, bias_init = _initializers(self._init, math.prod(x.shape[1:]))
+
+        def product(images: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+            return (flatten(images) @ kernel.reshape(-1, units))[:, None, None]
+
+        options: dict[str, Any] = {"kernel_init": kernel_init, "bias_init": bias_init, "name": next(self._layers)}
+        return flatten(nn.Conv(units, x.shape[1:3], padding="VALID", conv_general_dilated=product, **options)(x))
+
     def own(self, make: MakeBlock) -> Callable[..., Array]:
         """The user's block, in this network's mode."""
         module = make(name=next(self._layers))

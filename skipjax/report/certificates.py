@@ -11,7 +11,7 @@ from skipjax.report.tables import Table
 Record = Mapping[str, Any]
 
 
-def _bound(row: Record) -> str:
+def shown_bound(row: Record) -> str:
     return percent_up(row["bound"]) + " (vacuous)" * row["vacuous"]
 
 
@@ -57,7 +57,7 @@ def terms(row: Record) -> Table:
         ("choice of prior, nats", f"{math.log(row['choices']):,.1f}"),
         (f"confidence, log(1 / {row['delta_pac_bayes']:.3g}), nats", f"{-math.log(row['delta_pac_bayes']):.1f}"),
         ("examples", f"{row['examples']:,}"),
-        (f"bound ({row['form']})", _bound(row)),
+        (f"bound ({row['form']})", shown_bound(row)),
         ("test error of the stochastic classifier, an estimate", f"{row['test_error']:.2%}"),
     ]
     if held := row["held_out"]:
@@ -75,7 +75,7 @@ def comparison(result: Record) -> Table:
         [
             row["topology"],
             row["family"],
-            _bound(row),
+            shown_bound(row),
             f"{100 * (row['bound'] - diagonal[row['topology']]):+.2f}" if diagonal else "n/a",
             f"{row['empirical_risk']:.2%}",
             f"{row['kl']:,.0f}",

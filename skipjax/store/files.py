@@ -56,9 +56,12 @@ def write_bytes(path: Path, content: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def write_record(path: Path, record: Mapping[str, Any]) -> None:
+def write_record(path: Path, record: Mapping[str, Any], indent: int | None = None) -> dict[str, Any]:
+    """Save JSON with its own checksum. Returns what the file holds."""
     content = plain(record)
-    write_bytes(path, json.dumps(content | {"sha256": digest(content)}, default=str).encode())
+    content["sha256"] = digest(content)
+    write_bytes(path, json.dumps(content, default=str, indent=indent).encode())
+    return content
 
 
 def read_record(path: Path) -> dict[str, Any]:

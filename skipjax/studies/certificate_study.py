@@ -1,9 +1,17 @@
 """A certificate study, as the user writes it."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from skipjax.bounds.certificate import MAX_DRAWS
 from skipjax.bounds.families import FAMILIES
@@ -18,6 +26,7 @@ from skipjax.training.loop import MAX_SEED
 from skipjax.training.recipe import Recipe
 
 MAX_CERTIFICATES = 1000
+_KEYS_OF = {"stochastic": {"bound", "prior", "training", "posterior", "monte_carlo"}, "compression": {"compression"}}
 
 
 class PriorSpec(Settings):
@@ -65,8 +74,19 @@ class MonteCarloSpec(Settings):
     batch_size: int = Field(128, ge=1, le=100_000)
 
 
+class CompressionSpec(Settings):
+    """How to train for a short codeword. `tried` counts the versions of code or data that you compare."""
+
+    steps: PositiveInt = 8000
+    batch_size: int = Field(64, ge=1, le=100_000)
+    rate: PositiveFloat = 0.03
+    pressure: NonNegativeFloat = 3.0
+    decorrelation: NonNegativeFloat = 0.0
+    tried: PositiveInt = 1
+
+
 class CertificateStudy(StudyFile):
-    """One certificate for each topology and posterior family. They all hold together. See `docs/certificates.md`."""
+    """A certificate for each topology and any posterior. They all hold together. See `docs/certificates.md`."""
 
     name: str = "certificate"
     topologies: Topologies | None = Field(None, min_length=1)
@@ -79,9 +99,20 @@ class CertificateStudy(StudyFile):
     training: Recipe = Recipe()
     posterior: FitSpec = FitSpec()
     monte_carlo: MonteCarloSpec = MonteCarloSpec()
+    method: Literal["stochastic", "compression"] = "stochastic"
+    compression: CompressionSpec = CompressionSpec()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        for method, keys in _KEYS_OF.items():
+            for key in sorted(keys) if method != self.method else ():
+                if getattr(self, key) != type(self).model_fields[key].default:
+                    raise SkipjaxError(f'{key} belongs to method = "{method}"; remove it, or set that method')
+        if self.method == "compression" and (self.data.augment or self.data.label_noise or self.data.arrays):
+            raise SkipjaxError(
+                "a compression study bounds the error on examples as a file holds them; remove data.augment, "
+                "data.label_noise and data.arrays (for arrays, use skipjax.bounds.compress)"
+            )
         if self.bound not in FORMS:
             raise SkipjaxError(f"unknown bound {self.bound!r}; {suggest(self.bound, FORMS)}")
         if self.data.task != "classification":

@@ -60,6 +60,10 @@ def loader_for(study: StudyFile) -> imports.Loader:
     return imports.loader(study._folder)
 
 
+def located(study: StudyFile, data: DataSpec) -> DataSpec:
+    """With its path, which is relative to the study, made absolute."""
+    return data.model_copy(update={"path": data.path and str(study._folder / Path(data.path).expanduser())})
+
+
 def load_data(study: StudyFile, data: DataSpec) -> Dataset:
-    """Reads data whose path is relative to the study."""
-    return data.model_copy(update={"path": data.path and str(study._folder / Path(data.path).expanduser())}).load()
+    return located(study, data).load()

@@ -1,0 +1,181 @@
+"""Bounds on one fixed classifier, such as the network that you ship."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from skipjax import codec
+from skipjax.bounds.certificate import VACUOUS, percent_up
+from skipjax.bounds.inequalities import compression_bound, held_out_bound, round_up
+from skipjax.bounds.predictions import Predict, mistaken, predicted_classes
+from skipjax.bounds.risk import Apply, Examples, checked_examples, one_by_one, refuse_mixing
+from skipjax.errors import SkipjaxError, first_line
+from skipjax.posterior.gaussian import Tree
+
+NEAR_TIE = 1e-4
+_EXAMPLES_PER_PASS = 100
+_CONDITIONS = {
+    "held-out": "the examples played no part in training, scaling or tuning it, and at most {attempts:,} "
+    "classifier(s), all made without them, are compared on them",
+    "compression": "all that is not in its {bits:,.0f} bits, such as its code and its classes, was fixed without the "
+    "examples",
+    "disagreement": "the reference's certificate holds, the inputs played no part in making either classifier, and at "
+    "most {attempts:,} classifier(s) are compared on them",
+}
+
+
+@dataclass(frozen=True)
+class NetworkCertificate:
+    """With probability 1 - `delta`, one fixed classifier errs on at most a share `bound` of new inputs.
+
+    It made `errors` mistakes on `examples` examples; under "disagreement", those are the inputs on which it differs
+    from its reference. `bits` is all that is charged for choosing it, log2(`attempts`) included. `vacuous` means no
+    better than guessing among the `classes` that occur.
+    """
+
+    method: Literal["held-out", "compression", "disagreement"]
+    bound: float
+    delta: float
+    errors: int
+    examples: int
+    bits: float
+    attempts: int
+    classes: int
+
+    @property
+    def vacuous(self) -> bool:
+        return self.bound >= 1 - 1 / self.classes
+
+    @property
+    def statement(self) -> str:
+        """What has been shown, and on what conditions."""
+        condition = _CONDITIONS[self.method].format(attempts=self.attempts, bits=self.bits)
+        return (
+            f"With probability at least {max(0, 1 - self.delta):.10g}, this classifier errs on at most "
+            f"{percent_up(self.bound)} of new inputs. That holds if they and the {self.examples:,} examples are "
+            f"independent draws from one distribution, and if {condition}.{VACUOUS * self.vacuous}"
+        )
+
+
+def _check_terms(delta: float, attempts: int) -> None:
+    if not 0 < delta < 1:
+        raise SkipjaxError(f"delta is {delta}; give the allowed chance of failure, above 0 and below 1")
+    if not isinstance(attempts, int | np.integer) or attempts < 1:
+        raise SkipjaxError(f"attempts is {attempts!r}; give the number of candidates that you compare, 1 or more")
+
+
+def held_out_certificate(errors: int, labels: np.ndarray, delta: float, attempts: int) -> NetworkCertificate:
+    _check_terms(delta, attempts)
+    bound, classes = held_out_bound(errors, len(labels), delta / attempts), len(np.unique(labels))
+    return NetworkCertificate("held-out", bound, delta, errors, len(labels), math.log2(attempts), attempts, classes)
+
+
+def certify_held_out(
+    predict: Predict, examples: tuple[Any, Any], *, delta: float = 0.05, attempts: int = 1, batch_size: int = 512
+) -> NetworkCertificate:
+    """The exact binomial bound for a classifier that is already trained, in any framework.
+
+    Args:
+        predict: maps a slice of the inputs to a class for each, or to a row of scores for each.
+        examples: inputs and labels that played no part in making the classifier.
+        delta: the allowed chance that the bound is false.
+        attempts: how many classifiers you compare on these examples. All must have been made without them.
+        batch_size: how many inputs `predict` gets at once.
+    """
+    _check_terms(delta, attempts)
+    wrong, labels = mistaken(predict, examples, batch_size)
+    return held_out_certificate(int(wrong.sum()), labels, delta, attempts)
+
+
+def certify_disagreement(
+    predict: Predict,
+    reference: Predict,
+    certificate: NetworkCertificate,
+    inputs: Any,
+    *,
+    delta: float = 0.05,
+    attempts: int = 1,
+    batch_size: int = 512,
+) -> NetworkCertificate:
+    """Bound a classifier that was trained on all the labels: error <= the reference's error + their disagreement.
+
+    `certificate` is that of the classifier `reference`. `inputs` need no labels, but must have played no part in making
+    either classifier. The result's delta is the sum of `delta` and the certificate's. The rest is as in
+    `certify_held_out`.
+    """
+    _check_terms(delta, attempts)
+    if not isinstance(certificate, NetworkCertificate):
+        raise SkipjaxError(
+            f"the reference has a {type(certificate).__name__}; give the NetworkCertificate of one fixed classifier"
+        )
+    ours, theirs = (predicted_classes(classifier, inputs, batch_size) for classifier in (predict, reference))
+    differing = int(((ours.classes != theirs.classes) | ours.undefined | theirs.undefined).sum())
+    bound = min(1.0, round_up(certificate.bound + held_out_bound(differing, len(inputs), delta / attempts)))
+    terms = delta + certificate.delta, differing, len(inputs), math.log2(attempts), attempts, certificate.classes
+    return NetworkCertificate("disagreement", bound, *terms)
+
+
+def errors_and_near_ties(apply: Apply, params: Tree, examples: Examples) -> int:
+    """The examples whose label's logit does not lead by more than 1e-4 x max(1, the largest |logit|), in float64.
+
+    So the count is the same on every device, and covers what float32 would get wrong by rounding.
+    """
+
+    def wide(array: Any) -> jax.Array:
+        return jnp.asarray(array, jnp.float64 if jnp.issubdtype(jnp.result_type(array), jnp.floating) else None)
+
+    def count(params: Tree, x: jax.Array, y: jax.Array) -> jax.Array:
+        logits = one_by_one(apply, params, wide(x))
+        is_label = jnp.arange(logits.shape[1]) == y[:, None]
+        lead = jnp.where(is_label, logits, -jnp.inf).max(axis=1) - jnp.where(is_label, -jnp.inf, logits).max(axis=1)
+        is_clear = lead > NEAR_TIE * jnp.maximum(1, jnp.abs(logits).max(axis=1))
+        return (~(is_clear & jnp.isfinite(logits).all(axis=1))).sum()
+
+    x, y = map(np.asarray, examples)
+    parts = [slice(start, start + _EXAMPLES_PER_PASS) for start in range(0, len(y), _EXAMPLES_PER_PASS)]
+    with jax.enable_x64():
+        params, compiled = jax.tree.map(wide, params), jax.jit(count)
+        try:
+            return sum(int(compiled(params, x[part], y[part])) for part in parts)
+        except TypeError as error:
+            raise SkipjaxError(
+                f"the network cannot run in float64 ({first_line(error)}); let it compute in its weights' type"
+            ) from error
+
+
+def decompress(codeword: bytes, like: Tree) -> Tree:
+    """The float32 weights that a codeword stands for. Of the tree `like`, only the structure and shapes are read."""
+    leaves, structure = jax.tree.flatten(like)
+    arrays = codec.decode(codeword, [np.shape(leaf) for leaf in leaves])
+    return jax.tree.unflatten(structure, [array.weights for array in arrays])
+
+
+def certify_compressed(
+    apply: Apply,
+    codeword: bytes,
+    like: Tree,
+    examples: Examples,
+    *,
+    delta: float = 0.05,
+    attempts: int = 1,
+    extra_bits: float = 0,
+) -> NetworkCertificate:
+    """Bound the classifier `apply(decompress(codeword, like), x)` by its errors on the examples that it was trained on.
+
+    The codeword may depend on the examples in any way. `apply` may not, nor anything that it closes over, such as input
+    scaling or batch statistics, unless you pay: `attempts` is the number of functions that you choose it from, and
+    `extra_bits` the length of a prefix-free description of what it took from the examples.
+    """
+    _check_terms(delta, attempts)
+    if not 0 <= extra_bits < math.inf:
+        raise SkipjaxError(f"extra_bits is {extra_bits}; give a length of 0 or more")
+    params = decompress(codeword, like)
+    x, y = checked_examples(apply, params, examples)
+    refuse_mixing(apply, [params], x)
+    errors, bits = errors_and_near_ties(apply, params, (x, y)), 8 * len(codeword) + extra_bits + math.log2(attempts)
+    bound = compression_bound(errors, len(y), delta, bits)
+    return NetworkCertificate("compression", bound, delta, errors, len(y), bits, attempts, len(np.unique(y)))

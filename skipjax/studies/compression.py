@@ -1,0 +1,145 @@
+"""A compression study: for each topology, train for a short codeword and certify what it decodes to."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from skipjax.bounds import compress
+from skipjax.bounds.risk import Apply, Progress
+from skipjax.data.dataset import Dataset
+from skipjax.data.features import moments
+from skipjax.errors import SkipjaxError
+from skipjax.imports import Loader
+from skipjax.models.architecture import Architecture
+from skipjax.models.compact import CompactCNN, fixed_features
+from skipjax.models.skip import SkipCNN
+from skipjax.regularizers import decorrelation_penalty
+from skipjax.store.files import DamagedError, checked_bytes, digest, read_record, write_bytes
+from skipjax.studies.blueprints import Built, blueprint_of
+from skipjax.studies.certificate_folder import RECORD
+from skipjax.studies.certificate_study import CertificateStudy
+from skipjax.studies.issuing import portable, publish, record_of
+from skipjax.studies.study_file import located
+from skipjax.studies.verifying import WEIGHTS, Claim, examples_digest
+from skipjax.training.checks import checked
+
+_CODEWORD = WEIGHTS["compression"]
+_MOST_SCALED_APART, _IMAGES_PER_PASS = 256, 100
+_SUMMARY = ("topology", "bound", "vacuous", "errors", "examples", "bits", "test_error")
+
+
+def coarsely_scaled(data: Dataset) -> Dataset:
+    """Scaling is paid for in bits, so a deviation becomes a power of 2 and a mean a multiple of half of that.
+
+    Bytes, such as pixels, share one pair of numbers, and so do more than 256 features.
+    """
+    if data.offset is not None:
+        raise SkipjaxError(
+            f"feature {np.flatnonzero(data.offset)[0]} is too far from 0 for float32, and a compression certificate "
+            "may not take its origin from the examples; subtract a round number from it"
+        )
+    if data.vocabulary:
+        return data
+    x = data.train.x
+    mean, std = moments(x.reshape(-1, 1) if x.dtype == np.uint8 or x.shape[-1] > _MOST_SCALED_APART else x)
+    std = np.ldexp(1.0, np.rint(np.log2(std)).astype(int))
+    return dataclasses.replace(data, mean=np.rint(2 * mean / std) * std / 2 + 0.0, std=std)
+
+
+def networks_to_compress(
+    study: CertificateStudy, data: Dataset, architecture: Architecture, load: Loader
+) -> dict[str, Built]:
+    """Each topology's network by its label. One that cannot be compressed is refused here, before any is trained."""
+    scaled, networks = coarsely_scaled(data), {}
+    for topology in architecture.topologies(study.topologies):
+        networks[topology.label] = built = Built(blueprint_of(study.model, architecture, topology, scaled), load)
+        built.refuse_too_large()
+    checked(dataclasses.replace(next(iter(networks.values())).task, data=data))
+    return networks
+
+
+def _for_training(built: Built, x: np.ndarray) -> tuple[Apply, np.ndarray]:
+    """The same classifier and inputs, in the form that is quickest to train."""
+    model = built.task.model
+    if isinstance(model, CompactCNN):
+        features = jax.jit(lambda x: fixed_features(built.scaled(x, jnp.float32)))
+        parts = [features(x[start : start + _IMAGES_PER_PASS]) for start in range(0, len(x), _IMAGES_PER_PASS)]
+        rest, state = model.clone(prepared=True), built.untrained_state
+        return lambda params, x: jnp.asarray(rest.apply({"params": params, **state}, x)), np.concatenate(parts)
+    if isinstance(model, SkipCNN) and not (model.batch_norm or model.block):
+        # Its training mode differs only in faster gradients.
+        return lambda params, x: jnp.asarray(model.apply({"params": params}, built.scaled(x, jnp.float32), True)), x
+    return built.from_params, x
+
+
+def codeword_of(study: CertificateStudy, built: Built, data: Dataset, progress: Progress | None = None) -> bytes:
+    spec, (apply, x) = study.compression, _for_training(built, data.train.x)
+
+    def penalty(params: Any) -> jax.Array:
+        variables = {"params": params, **built.untrained_state}
+        return spec.decorrelation * decorrelation_penalty(variables, layout=built.task.layers)
+
+    return compress(
+        apply,
+        jax.jit(built.task.initial_variables)(jnp.uint32(study.seed))["params"],
+        (x, data.train.y),
+        steps=spec.steps,
+        batch_size=spec.batch_size,
+        learning_rate=spec.rate,
+        pressure=spec.pressure,
+        penalty=penalty if spec.decorrelation else None,
+        seed=study.seed,
+        progress=progress,
+    )
+
+
+def _finished(folder: Path) -> dict[str, Any] | None:
+    try:
+        record = read_record(folder / RECORD)
+        checked_bytes(folder / _CODEWORD, record["weights_sha256"])
+    except DamagedError:
+        return None
+    return record
+
+
+def certify_codewords(
+    study: CertificateStudy, data: Dataset, networks: dict[str, Built], out: Path, progress: Progress
+) -> dict[str, Any]:
+    """`out` gets the tightest certificate. With several topologies, each also has a folder of its own inside it."""
+    source, records = located(study, study.data), {}
+    written = study.model_dump(mode="json", exclude_unset=True, exclude={"data"})
+
+    def staged(number: int, stage: str, done: int, steps: int) -> None:
+        progress(f"{number + 1}/{len(networks)} {stage}" if len(networks) > 1 else stage, done, steps)
+
+    for number, (label, built) in enumerate(networks.items()):
+        folder = out / "topologies" / str(number) if len(networks) > 1 else out
+        if (record := _finished(folder)) is None:
+            codeword = codeword_of(study, built, data, functools.partial(staged, number))
+            folder.mkdir(parents=True, exist_ok=True)
+            write_bytes(folder / _CODEWORD, codeword)
+            staged(number, "counting errors", 0, 1)
+            claim = Claim(
+                method="compression",
+                delta=study.delta,
+                attempts=study.compression.tried,
+                network=built.blueprint,
+                data_settings=portable(source, folder),
+                examples_sha256=examples_digest(data),
+                weights_sha256=digest(codeword),
+            )
+            record = record_of(claim, built, folder, data, {"name": study.name, "topology": label, "study": written})
+            publish(record, folder)
+        records[folder] = record
+    tightest = min(records, key=lambda folder: records[folder]["bound"])
+    write_bytes(out / _CODEWORD, (tightest / _CODEWORD).read_bytes())
+    rows = [
+        {key: record[key] for key in _SUMMARY} | {"folder": folder.relative_to(out).as_posix()}
+        for folder, record in records.items()
+    ]
+    return publish(records[tightest] | {"data_settings": portable(source, out), "certificates": rows}, out)
