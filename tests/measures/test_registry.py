@@ -227,3 +227,17 @@ def test_the_totals_sum_over_the_layers_what_pbc_and_pbgc_average():
         volume -= len(kernel) * np.linalg.slogdet(rho + (1 - rho) * np.eye(3))[1]
     assert found["pbc_total"] == pytest.approx(pb + volume, rel=1e-5)
     assert found["pbgc_total"] - pb == pytest.approx(3 * (found["pbgc"] - pb), rel=1e-5)
+
+
+def test_compressed_bits_count_only_the_precision_that_the_labels_need():
+    rng = np.random.default_rng(0)
+    x, sparse = rng.normal(size=(500, 200)).astype("f"), np.zeros((200, 2), "f")
+    sparse[:2, 1] = 1
+    dense, jitter = rng.normal(size=(2, 200, 2)).astype("f")
+
+    def bits(kernel):
+        batches = [(x, (x @ kernel).argmax(1))]
+        return compute("compressed_bits", {"kernel": kernel}, apply=linear, batches=batches)["compressed_bits"]
+
+    # Rounding a Gaussian weight at 1 / 16 of its deviation takes 6 bits.
+    assert bits(sparse + 1e-4 * jitter) == bits(sparse) < 150 and 400 * 4 < bits(dense) < 400 * 9
