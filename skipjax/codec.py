@@ -98,7 +98,7 @@ def _pattern(channel: _Channel, used: np.ndarray, odds: float) -> np.ndarray:
 def _array(channel: _Channel, given: Quantised, most_units: float) -> Quantised:
     """Pass one array through the channel: its header, where it is not 0, and the signs and sizes there."""
     sizes = np.abs(given.counts).ravel()
-    used, units = np.count_nonzero(sizes), int(sizes.sum(dtype=np.int64))
+    used, units = int(np.count_nonzero(sizes)), int(sizes.sum(dtype=np.int64))
     centre = _number(channel, given.centre, 1)
     nearest = 1 + int(np.abs(_ODDS[1:] - used / (sizes.size - used + 0.5)).argmin())
     odds = _ODDS[_number(channel, nearest if used else 0, 6)]

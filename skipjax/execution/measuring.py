@@ -74,18 +74,17 @@ def _correlations(measured: Network) -> dict[str, Correlation]:
     }
 
 
-def _network(store: Store, run: str, seed: int, job: Job, measuring: Measuring) -> Network:
-    """With its topology as gates, one compilation serves many runs."""
+def _networks(store: Store, seeds: dict[str, int], job: Job, measuring: Measuring) -> list[Network]:
+    """The network of each run. With its topology as gates, one compilation serves many runs."""
     task, examples = job.gated, _examples(job.gated, measuring.examples)
+    # A cohort must share these very objects, and another thread may replace a cached property between two readings.
     apply, activations = (Partial(call, gates=job.gates) for call in task.jitted)
-    return Network(
-        store.arrays(run, "final"),
-        store.arrays(run, "init"),
-        apply,
-        examples.training if any(measure.needs_data for measure in measuring.wanted.values()) else None,
-        measuring.pairing,
-        task.layers if task.is_own else None,
-        seed=seed,
+    network = functools.partial(
+        Network,
+        apply=apply,
+        batches=examples.training if any(measure.needs_data for measure in measuring.wanted.values()) else None,
+        pairing=measuring.pairing,
+        layout=task.layers if task.is_own else None,
         image_size=task.data.train.x.shape[1],
         objective=task.objective,
         graph=job.graph,
@@ -93,6 +92,7 @@ def _network(store: Store, run: str, seed: int, job: Job, measuring: Measuring) 
         unlabelled=examples.unlabelled if measuring.needs("unlabelled") else None,
         labelled=examples.labelled if measuring.needs("held out") else None,
     )
+    return [network(store.arrays(run, "final"), store.arrays(run, "init"), seed=seed) for run, seed in seeds.items()]
 
 
 def _suits_vmap(network: Network, job: Job) -> bool:
@@ -129,7 +129,7 @@ def measure_cohort(store: Store, runs: list[str], requests: Requests, measuring:
     if all(is_measured(store, run, measuring) for run in runs):
         return
     job, trained = requests[runs[0]].job, [run for run in runs if store.result(run).status == "ok"]
-    networks = [_network(store, run, requests[run].seed, job, measuring) for run in trained]
+    networks = _networks(store, {run: requests[run].seed for run in trained}, job, measuring)
     for network in networks:
         network.peers.extend(other for other in networks if other is not network)
         network.cohort.extend(networks if _suits_vmap(networks[0], job) else ())

@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,8 +18,8 @@ from skipjax.data.features import moments
 from skipjax.errors import SkipjaxError
 from skipjax.imports import Loader
 from skipjax.models.architecture import Architecture
+from skipjax.models.batch_norm import BatchNorm
 from skipjax.models.compact import CompactCNN, fixed_features
-from skipjax.models.skip import SkipCNN
 from skipjax.regularizers import decorrelation_penalty
 from skipjax.store.files import DamagedError, checked_bytes, digest, read_record, write_bytes
 from skipjax.studies.blueprints import Built, blueprint_of
@@ -63,6 +65,12 @@ def networks_to_compress(
     return networks
 
 
+def _frozen_statistics(call: Callable[..., Any], arguments: tuple[Any, ...], keywords: Any, context: Any) -> Any:
+    """Batch norm stays in evaluation mode, in which the certified network runs."""
+    is_norm = isinstance(context.module, BatchNorm) and context.method_name == "__call__"
+    return call(arguments[0], False) if is_norm else call(*arguments, **keywords)
+
+
 def _for_training(built: Built, x: np.ndarray) -> tuple[Apply, np.ndarray]:
     """The same classifier and inputs, in the form that is quickest to train."""
     model = built.task.model
@@ -71,10 +79,15 @@ def _for_training(built: Built, x: np.ndarray) -> tuple[Apply, np.ndarray]:
         parts = [features(x[start : start + _IMAGES_PER_PASS]) for start in range(0, len(x), _IMAGES_PER_PASS)]
         rest, state = model.clone(prepared=True), built.untrained_state
         return lambda params, x: jnp.asarray(rest.apply({"params": params, **state}, x)), np.concatenate(parts)
-    if isinstance(model, SkipCNN) and not (model.batch_norm or model.block):
-        # Its training mode differs only in faster gradients.
-        return lambda params, x: jnp.asarray(model.apply({"params": params}, built.scaled(x, jnp.float32), True)), x
-    return built.from_params, x
+    if built.task.is_own or getattr(model, "dropout", 0):
+        return built.from_params, x
+
+    def with_fast_gradients(params: Any, x: jax.Array) -> jax.Array:
+        with nn.intercept_methods(_frozen_statistics):
+            variables = {"params": params, **built.untrained_state}
+            return jnp.asarray(model.apply(variables, built.scaled(x, jnp.float32), train=True))
+
+    return with_fast_gradients, x
 
 
 def codeword_of(study: CertificateStudy, built: Built, data: Dataset, progress: Progress | None = None) -> bytes:

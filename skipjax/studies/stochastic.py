@@ -68,7 +68,7 @@ def _certify_family(
     posterior, prior = fit_posterior(
         classifier, prior, unseen, family=family, tune_std=study.prior.tuned, **fitting, **shared
     )
-    drawing = study.monte_carlo.model_dump() | {"prior_is_independent": True}
+    drawing: dict[str, Any] = study.monte_carlo.model_dump() | {"prior_is_independent": True}
     certificate = certify(classifier, posterior, prior, unseen, attempts=attempts, test=test, **drawing, **shared)
     record = dataclasses.asdict(certificate) | {"statement": certificate.statement, "family": family}
     arrays = {

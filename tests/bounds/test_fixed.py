@@ -20,7 +20,7 @@ from skipjax.bounds import (
     decompress,
     kl_inverse,
 )
-from skipjax.bounds.compressing import soft_bits
+from skipjax.bounds.compressing import prices_of
 from skipjax.bounds.description import description_bits
 from skipjax.bounds.fixed import errors_and_near_ties
 from skipjax.bounds.inequalities import compression_bound
@@ -119,7 +119,7 @@ def test_compression_finds_the_two_features_that_matter():
 
 def test_the_penalty_is_near_the_real_length():
     counts = np.rint(np.random.default_rng(0).laplace(0, 0.4, (200, 30)))
-    assert float(soft_bits(jnp.asarray(counts))) == pytest.approx(8 * len(codeword_of(counts)), rel=0.08)
+    assert float(prices_of(counts).bits(counts.ravel())) == pytest.approx(8 * len(codeword_of(counts)), rel=0.08)
 
 
 @pytest.mark.parametrize("kind", ["classes", "scores", "column", "bfloat16", "names", "table", "list"])

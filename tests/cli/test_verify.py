@@ -18,7 +18,7 @@ STUDY = """
 method = "compression"
 topologies = ["plain = none", "residual"]
 data = { path = "points.npz" }
-model = { width = 8, depth = 3 }
+model = { width = 8, depth = 3, batch_norm = true }
 compression = { steps = 600, tried = 8, pressure = 1 }
 """
 OWN = """

@@ -18,6 +18,7 @@ from skipjax.store.batches import stored_batches
 from skipjax.store.folder import Store
 from skipjax.store.results import StoredStudy
 from skipjax.sweep import Results, Study, sweep
+from skipjax.training.steps import Task
 from skipjax.training.trainer import Trainer
 
 
@@ -176,6 +177,17 @@ def test_running_out_of_memory_halves_the_batch_and_keeps_its_checkpoint(
     assert [len(batch.runs) for batch in stored_batches(store)] == [2] * 4
     segments = store.result(results.table.run[0]).execution
     assert [(segment.runs_per_batch, segment.from_step) for segment in segments] == [(4, 0), (2, 8)]
+
+
+def test_seeds_are_measured_together_even_if_another_thread_replaces_the_compiled_network(
+    finished, out, write_study, trained, monkeypatch, tmp_path
+):
+    # From Python 3.12 on, two threads that fill a cached property at once each store a value of their own.
+    monkeypatch.setattr(Task, "jitted", property(Task.jitted.func))
+    for cached in out.glob("runs/*/measures.json"):
+        cached.unlink()
+    table = sweep(write_study(tmp_path), out).table
+    np.testing.assert_allclose(table.temperature, Results(finished).table.temperature, rtol=1e-5)
 
 
 def test_a_failure_shows_in_status_and_the_other_batches_finish(cli, tmp_path, write_study, trained, monkeypatch):
