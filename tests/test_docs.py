@@ -32,6 +32,13 @@ def test_toml_examples_are_valid_studies(name, tmp_path):
         Study.from_toml(tmp_path / "study.toml")
 
 
+def test_the_compression_example_is_a_valid_study(tmp_path):
+    from skipjax.sweep import CertificateStudy
+
+    (tmp_path / "study.toml").write_text(blocks(ROOT / "docs/compression.md", "toml")[0], encoding="utf-8")
+    assert CertificateStudy.from_toml(tmp_path / "study.toml").method == "compression"
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     targets = re.findall(

@@ -19,12 +19,11 @@ from skipjax.posterior.gaussian import Tree
 NEAR_TIE = 1e-4
 _EXAMPLES_PER_PASS = 100
 _CONDITIONS = {
-    "held-out": "the examples played no part in training, scaling or tuning it, and at most {attempts:,} "
-    "classifier(s), all made without them, are compared on them",
+    "held-out": "the examples played no part in training, scaling or tuning it, and {rivals}",
     "compression": "all that is not in its {bits:,.0f} bits, such as its code and its classes, was fixed without the "
     "examples",
-    "disagreement": "the reference's certificate holds, the inputs played no part in making either classifier, and at "
-    "most {attempts:,} classifier(s) are compared on them",
+    "disagreement": "the reference's certificate holds, the examples played no part in making either classifier, and "
+    "{rivals}",
 }
 
 
@@ -53,7 +52,9 @@ class NetworkCertificate:
     @property
     def statement(self) -> str:
         """What has been shown, and on what conditions."""
-        condition = _CONDITIONS[self.method].format(attempts=self.attempts, bits=self.bits)
+        rivals = f"it was picked from at most {self.attempts:,} classifiers, all made without them"
+        rivals = rivals if self.attempts > 1 else "it was not picked from several by its score on them"
+        condition = _CONDITIONS[self.method].format(rivals=rivals, bits=self.bits)
         return (
             f"With probability at least {max(0, 1 - self.delta):.10g}, this classifier errs on at most "
             f"{percent_up(self.bound)} of new inputs. That holds if they and the {self.examples:,} examples are "

@@ -87,7 +87,7 @@ def test_every_changed_byte_is_found(out):
         good = (out / name).read_bytes()
         for at in range(0, len(good), stride):
             (out / name).write_bytes(good[:at] + bytes([good[at] ^ 0x40]) + good[at + 1 :])
-            with pytest.raises(SkipjaxError, match="checksum|unreadable"):
+            with pytest.raises(SkipjaxError, match=r"checksum|unreadable"):
                 verify(out)
         (out / name).write_bytes(good)
 
