@@ -1,5 +1,6 @@
 """The command line: arguments, progress and messages. Each command imports what it needs only when it runs."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -28,6 +29,8 @@ def _skipjax(version: Annotated[bool, typer.Option("--version", help="Print the 
 
 def main() -> None:
     """Run the command line, turning bad input into one line and exit status 1."""
+    # JAX would claim three quarters of a GPU at once, and a second process on it would fail.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     try:
         app()
     except (SkipjaxError, OSError) as error:

@@ -36,6 +36,7 @@ def search(
     if budget is not None:
         spec = SearchSpec.from_dict(settings.search.model_dump() | {"budget": budget})
         settings = settings.model_copy(update={"search": spec})
+    studies.use_compilation_cache()
     out = out or Path("runs") / study.stem
     with studies.showing_warnings():
         searching = Search(settings, out, command)
@@ -50,4 +51,4 @@ def search(
             Store(out, create=True)
             studies.hand_to_slurm(_on_a_node, settings, out, command)
         else:
-            studies.carry_out(searching.complete, out)
+            studies.conclude(studies.carry_out(searching.complete), out)

@@ -125,23 +125,32 @@ def resumable() -> Iterator[Callable[[float], None]]:
         signal.signal(signal.SIGTERM, earlier)
 
 
-def carry_out(complete: Callable[[Callable[[float], None]], "Report"], out: Path) -> None:
-    """Do a study's work, and print what it found."""
+def carry_out(complete: Callable[[Callable[[float], None]], "Report"]) -> "Report":
     with resumable() as show:
-        report = complete(show)
+        return complete(show)
+
+
+def conclude(report: "Report", out: Path) -> None:
     print_findings(report)
     say(f"Wrote {out / 'results.csv'} and {out / 'report.html'}")
 
 
+def command_as_typed() -> str:
+    return shlex.join(["skipjax", *sys.argv[1:]])
+
+
 def prepared(study: "Study", data: Path | None, slurm: bool) -> tuple["Study", str]:
     """Get this process ready to run a study. Returns the study with its data at `data`, and the command as typed."""
+    import jax
+
     from skipjax.execution.slurm import require_slurm
     from skipjax.studies.study_file import with_data_at
 
-    use_compilation_cache()
     if slurm:
         require_slurm()
-    return with_data_at(study, data) if data else study, shlex.join(["skipjax", *sys.argv[1:]])
+        # A login node's GPU, if it has one, is everybody's. The jobs would inherit an environment variable.
+        jax.config.update("jax_platforms", "cpu")
+    return with_data_at(study, data) if data else study, command_as_typed()
 
 
 def hand_to_slurm(work: Callable[["Study", Path, str], None], study: "Study", out: Path, command: str) -> None:

@@ -1,15 +1,23 @@
 """skipjax sweep"""
 
+import itertools
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich import filesize
 
 from skipjax.cli import studies
-from skipjax.cli.output import say
+from skipjax.cli.output import Transcript, recording, say
+from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
+    from skipjax.execution.jobs import Requests
+    from skipjax.studies.session import Session
     from skipjax.studies.study import Study
+
+_UNITS = {"days": 86_400, "hours": 3600, "minutes": 60}
 
 
 def _on_a_node(study: "Study", out: Path, command: str) -> None:
@@ -22,27 +30,100 @@ def _on_a_node(study: "Study", out: Path, command: str) -> None:
     session.complete(lambda _: None, processes=study.slurm.jobs)
 
 
+def _say_data(session: "Session") -> None:
+    for description, classes in dict.fromkeys((cell.data, cell.class_counts) for cell in session.manifest.cells):
+        studies.say_data(description, classes)
+
+
+def _counts(session: "Session", missing: int) -> str:
+    runs = len(session.grid.runs)
+    return f"{runs} runs: {runs - missing} stored, {missing} to train"
+
+
+def _duration(seconds: float) -> str:
+    """To two significant digits, which is more than an estimate has."""
+    unit, length = next((unit for unit in _UNITS.items() if seconds >= 2 * unit[1]), ("seconds", 1))
+    return f"{float(f'{seconds / length:.2g}'):,g} {unit}"
+
+
+def _say_forecast(session: "Session", missing: "Requests", out: Path) -> None:
+    from skipjax.execution.forecast import forecast
+
+    labels = {cell.id: cell.label for cell in session.manifest.cells}
+    for job, runs in itertools.groupby(missing.values(), key=lambda request: request.job):
+        say(f"  {labels[job.id]}: seeds {', '.join(str(seed) for _, seed in runs)}")
+    found = forecast(missing, session.grid.study.execution)
+    free = shutil.disk_usage(
+        next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())
+    ).free
+    say(f"Batches: {found.batches}, {found.at_once} at a time, on {found.device}")
+    say(f"Memory: about {filesize.decimal(found.memory_bytes)}")
+    say(f"Disk: about {filesize.decimal(found.disk_bytes)}, with {filesize.decimal(free)} free")
+    say(f"Time: about {_duration(found.seconds)} to train. Measures and the report come on top.")
+
+
+def _dry_run(study: "Study", out: Path, command: str) -> None:
+    from skipjax.studies.grid import Grid
+    from skipjax.studies.session import Session
+
+    session = Session(study, out, command)
+    missing = session.inspect(Grid(study))
+    _say_data(session)
+    say(_counts(session, len(missing)))
+    if missing:
+        _say_forecast(session, missing, out)
+
+
+def _begin(study: "Study", out: Path, command: str, printed: Transcript) -> "Session":
+    """`printed` gets what a second run would print up to here."""
+    from skipjax.studies.grid import Grid
+    from skipjax.studies.session import Session
+
+    studies.use_compilation_cache()
+    session = Session(study, out, command)
+    with recording(printed):
+        grid = Grid(study)
+    session.begin(grid)
+    with recording(printed):
+        _say_data(session)
+    say(_counts(session, len(session.unfinished())))
+    printed.append(("say", [_counts(session, 0)]))
+    return session
+
+
 def sweep(
     study: Annotated[Path | None, typer.Argument(help="A study's TOML file. Without one: the quick study.")] = None,
     out: studies.Out = None,
     data: studies.DataPath = None,
     slurm: studies.OnSlurm = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the runs to train, with memory, disk and time, and write nothing.")
+    ] = False,
 ) -> None:
     """Train every topology over several seeds. Say which is best, and which measure predicts the generalisation gap."""
-    from skipjax.studies.grid import Grid
-    from skipjax.studies.session import Session
+    from skipjax.cli.reruns import Rerun
+
+    if dry_run and slurm:
+        raise SkipjaxError("--dry-run times the machine that it runs on; leave out --slurm, and start it with srun")
+    out = out or Path("runs") / (study.stem if study else "quick")
+    rerun = Rerun(studies.command_as_typed(), out)
+    if rerun.answered():
+        return
+
     from skipjax.studies.study import Study
 
     settings, command = studies.prepared(Study.from_toml(study) if study else Study.quick(), data, slurm)
-    out = out or Path("runs") / (study.stem if study else "quick")
     with studies.showing_warnings():
-        session = Session(settings, out, command)
-        session.begin(Grid(settings))
-        runs, missing = len(session.grid.runs), len(session.unfinished())
-        for description, classes in dict.fromkeys((cell.data, cell.class_counts) for cell in session.manifest.cells):
-            studies.say_data(description, classes)
-        say(f"{runs} runs: {runs - missing} stored, {missing} to train")
+        if dry_run:
+            _dry_run(settings, out, command)
+            return
+        printed: Transcript = []
+        session = _begin(settings, out, command, printed)
         if slurm:
             studies.hand_to_slurm(_on_a_node, settings, out, command)
-        else:
-            studies.carry_out(session.complete, out)
+            return
+        report = studies.carry_out(session.complete)
+    with recording(printed):
+        studies.conclude(report, out)
+    if (sources := session.sources()) is not None:
+        rerun.remember([*sources, *([str(study.absolute())] if study else [])], printed)

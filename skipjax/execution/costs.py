@@ -5,6 +5,7 @@ import time
 
 import jax
 
+from skipjax.devices import machine
 from skipjax.execution.jobs import Job
 from skipjax.store.records import Cost
 from skipjax.training.trainer import Trainer
@@ -23,12 +24,13 @@ def cost_of(job: Job, trainer: Trainer) -> Cost:
         return (time.perf_counter() - began) / count
 
     # The first call compiles.
-    seconds_per_step(1)
-    count = max(1, min(_MOST_STEPS, int(_SECONDS_PER_SAMPLE / seconds_per_step(1))))
+    unit = trainer.loop_length or 1
+    seconds_per_step(unit)
+    count = unit * max(1, min(_MOST_STEPS, int(_SECONDS_PER_SAMPLE / seconds_per_step(unit))) // unit)
     counted = jax.jit(task.outputs).lower(first.variables, task.data.scale(task.data.train.x[:1])).cost_analysis()
     return Cost(
         parameters=sum(leaf.size for leaf in jax.tree.leaves(first.params)),
         operations=(counted or {}).get("flops"),
         step_seconds=statistics.median(seconds_per_step(count) for _ in range(_SAMPLES)),
-        device=jax.local_devices()[0].device_kind,
+        device=machine().devices[0].device_kind,
     )

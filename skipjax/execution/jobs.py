@@ -11,13 +11,25 @@ from pydantic import NonNegativeFloat, PositiveInt
 from skipjax.settings import Settings
 from skipjax.store.files import digest
 from skipjax.topology import Topology
+from skipjax.training.checks import checked
 from skipjax.training.loop import Progress
 from skipjax.training.steps import Task
 from skipjax.training.timeline import Rates
 from skipjax.training.trainer import Trainer
 
-# For each run of a trained batch: a record for its result, and arrays to store beside its weights.
-Afterwards = Callable[[Trainer, Progress], list[tuple[dict[str, Any], dict[str, Any]]]]
+
+@dataclass(frozen=True)
+class Afterwards:
+    """Work on a trained batch. For each run, `analyse` gives a record for its result and arrays to store.
+
+    Each run takes `steps` more, holds `held(weights)` float32 values meanwhile and stores `stored(weights)`, where
+    `weights` is its number of parameters.
+    """
+
+    analyse: Callable[[Trainer, Progress], list[tuple[dict[str, Any], dict[str, Any]]]]
+    steps: int
+    held: Callable[[int], int]
+    stored: Callable[[int], int]
 
 
 class Execution(Settings):
@@ -49,6 +61,11 @@ class Job:
     @functools.cached_property
     def id(self) -> str:
         return digest(self.identity)[:16]
+
+    @property
+    def extra_bytes(self) -> int:
+        """What a run holds besides its state."""
+        return 4 * self.afterwards.held(checked(self.gated).weight_bytes // 4) if self.afterwards else 0
 
     def task(self, gated: bool) -> Task:
         return self.gated if gated else self.static

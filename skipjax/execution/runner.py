@@ -1,18 +1,19 @@
 """Training and measuring whichever runs a store lacks. Any number of processes may share one: each batch has a lock."""
 
 import logging
+import traceback
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
-import jax
 from filelock import Timeout
 
+from skipjax.devices import machine
 from skipjax.errors import SkipjaxError, first_line
 from skipjax.execution.costs import cost_of
 from skipjax.execution.jobs import Execution, Job, Requests
 from skipjax.execution.measuring import Measuring, cohorts, is_measured, measure_cohort
-from skipjax.execution.planning import plan
+from skipjax.execution.planning import batches_at_once, plan
 from skipjax.execution.worker import Trainers, Worker, is_out_of_memory
 from skipjax.store.batches import Batch
 from skipjax.store.files import DamagedError, is_disk_full
@@ -23,6 +24,13 @@ from skipjax.training.placement import Profile, workers
 
 logger = logging.getLogger("skipjax")
 _SECONDS_BETWEEN_TRIES = 0.2
+
+
+def _without_frames(error: Exception) -> Exception:
+    """The error with its traceback as text. The frames would keep the failed batch's arrays on the device."""
+    error.add_note("".join(traceback.format_exception(error)))
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
 
 
 class Runner:
@@ -57,8 +65,8 @@ class Runner:
         """Store the cost of each job that has none from this kind of device. Call it with the store locked."""
         costs = self.store.costs()
         for job in jobs:
-            if job.id not in costs or costs[job.id].device != jax.local_devices()[0].device_kind:
-                costs[job.id] = cost_of(job, self.trainers.get(job.static, checked(job.gated).scan))
+            if job.id not in costs or costs[job.id].device != machine().devices[0].device_kind:
+                costs[job.id] = cost_of(job, self.trainers.get(job, gated=False, scan=checked(job.gated).scan))
                 self.store.write_costs(costs)
 
 
@@ -134,8 +142,7 @@ class _Call:
                 cost.refuse_if_too_large()
             with self._store.lock():
                 batches = plan(self._store, self._requests, self._execution, processes)
-            largest = max((len(batch.runs) * self._cost(batch.runs[0]).bytes_per_run for batch in batches), default=1)
-            self._in_parallel(self._claim, batches, self._execution.workers or workers(largest), tick)
+            self._in_parallel(self._claim, batches, batches_at_once(batches, self._requests, self._execution), tick)
             if processes > 1:
                 return
             self._in_parallel(self._await, batches, 1, tick)
@@ -181,7 +188,7 @@ class _Call:
             if is_disk_full(error):
                 raise
             if not is_out_of_memory(error) or len(batch.runs) == 1:
-                self._failures.append(error)
+                self._failures.append(_without_frames(error))
                 batch.record_failure(self._store, first_line(error))
                 return []
         logger.warning(f"out of memory with {len(batch.runs)} runs in a batch; halving it")

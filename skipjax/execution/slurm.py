@@ -63,8 +63,10 @@ def submit(work: Callable[[], None], settings: Slurm, out: Path) -> list[str]:
         "cpus_per_task": settings.cpus,
         "gpus_per_node": settings.gpus,
         "mem": settings.memory_gb and f"{settings.memory_gb}G",
-        "setup": settings.setup or None,
-        "additional_parameters": settings.options or None,
+        # Since Slurm 22.05, srun no longer takes the job's number of CPUs for its own.
+        "setup": ['export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"', *settings.setup],
+        # A switch is off when it is left out; sbatch does not understand --exclusive=False.
+        "additional_parameters": {name: value for name, value in settings.options.items() if value is not False},
     }
     executor = submitit.SlurmExecutor(out / "slurm", max_num_timeout=_MOST_REQUEUES)
     executor.update_parameters(**{name: value for name, value in parameters.items() if value is not None})

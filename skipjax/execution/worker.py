@@ -14,14 +14,16 @@ import jax
 import numpy as np
 
 from skipjax import __version__
-from skipjax.execution.jobs import Requests
+from skipjax.devices import machine
+from skipjax.execution.jobs import Job, Requests
 from skipjax.store.batches import Batch
 from skipjax.store.checkpoint import Checkpoint, named_leaves
 from skipjax.store.files import DamagedError
 from skipjax.store.folder import Store
 from skipjax.store.records import RunResult, Segment
+from skipjax.training.checks import checked
 from skipjax.training.loop import Progress, outcomes, proceed
-from skipjax.training.steps import State, Task
+from skipjax.training.steps import State
 from skipjax.training.trainer import Trainer
 
 logger = logging.getLogger("skipjax")
@@ -49,11 +51,19 @@ class Trainers:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._made = functools.lru_cache(maxsize=8)(functools.partial(Trainer, devices=jax.local_devices()))
+        self._made = functools.lru_cache(maxsize=8)(functools.partial(Trainer, devices=machine().devices))
 
-    def get(self, task: Task, scan: bool) -> Trainer:
+    def get(self, job: Job, gated: bool, scan: bool) -> Trainer:
         with self._lock:
-            return self._made(task, scan=scan)
+            return self._made(job.task(gated), scan=scan, vmap=checked(job.gated).vmap)
+
+
+def started(batch: Batch, requests: Requests, trainers: Trainers) -> tuple[Trainer, State]:
+    """A batch's trainer, and its runs before their first step."""
+    jobs, seeds = zip(*(requests[run] for run in batch.runs), strict=True)
+    trainer = trainers.get(jobs[0], batch.gated, batch.scan)
+    gates = np.stack([job.gates for job in jobs]) if batch.gated and jobs[0].gates is not None else None
+    return trainer, trainer.start(seeds, gates, [job.rates for job in jobs])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,15 +91,13 @@ class Worker:
         return Progress(fresh), []
 
     def _begin(self, batch: Batch) -> tuple[Trainer, Progress, list[Segment]]:
-        jobs, seeds = zip(*(self.requests[run] for run in batch.runs), strict=True)
-        trainer = self.trainers.get(jobs[0].task(batch.gated), batch.scan)
-        gates = np.stack([job.gates for job in jobs]) if batch.gated and jobs[0].gates is not None else None
-        progress, earlier = self._resumed(batch, trainer, trainer.start(seeds, gates, [job.rates for job in jobs]))
+        trainer, fresh = started(batch, self.requests, self.trainers)
+        progress, earlier = self._resumed(batch, trainer, fresh)
         here = Segment(
-            device=jax.local_devices()[0].device_kind,
-            devices=jax.local_device_count(),
+            device=machine().devices[0].device_kind,
+            devices=len(machine().devices),
             runs_per_batch=len(batch.runs),
-            graph="static" if gates is None else "data",
+            graph="static" if fresh.gates is None else "data",
             scan=batch.scan,
             versions=_versions(),
             from_step=progress.step,
@@ -119,7 +127,7 @@ class Worker:
 
     def _finish(self, batch: Batch, trainer: Trainer, progress: Progress, execution: list[Segment]) -> None:
         finished, afterwards = outcomes(trainer, progress, len(batch.runs)), self.requests[batch.runs[0]].job.afterwards
-        analyses = afterwards(trainer, progress) if afterwards else []
+        analyses = afterwards.analyse(trainer, progress) if afterwards else []
         for row, (run, outcome) in enumerate(zip(batch.runs, finished, strict=True)):
             arrays, posterior = {"init": outcome.init, "final": outcome.final}, None
             if analyses and outcome.status == "ok":

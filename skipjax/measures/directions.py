@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from skipjax.devices import on_cpu
 from skipjax.layers.values import widen
 
 HIGHEST = lax.Precision.HIGHEST
@@ -23,7 +24,7 @@ _FROZEN_BELOW = 1e-30
 
 
 def block_size() -> int:
-    return CPU_BLOCK if jax.default_backend() == "cpu" else ACCELERATOR_BLOCK
+    return CPU_BLOCK if on_cpu() else ACCELERATOR_BLOCK
 
 
 def _lift(x: jax.Array) -> jax.Array:

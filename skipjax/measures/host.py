@@ -6,7 +6,6 @@ longer than the arithmetic.
 
 import contextlib
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from skipjax.devices import cores, on_cpu
 from skipjax.measures.directions import CPU_BLOCK
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ _LIMITING_BLAS = threading.Lock()
 
 def holds(*values: Any) -> bool:
     """Whether the twins should take these values: none is traced, and there is no accelerator to use."""
-    return jax.default_backend() == "cpu" and not any(isinstance(value, jax.core.Tracer) for value in values)
+    return on_cpu() and not any(isinstance(value, jax.core.Tracer) for value in values)
 
 
 def working_type(array: Any) -> np.dtype:
@@ -62,11 +62,10 @@ def each(function: Callable[[int], T], count: int, work: float) -> list[T]:
     BLAS is held to one thread meanwhile. Its own threads meet after every product, which was over ten times slower
     on a machine with other jobs running.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with _single_threaded_blas():
-        if min(cores, count) == 1 or work < _THREADS_FROM:
+        if min(cores(), count) == 1 or work < _THREADS_FROM:
             return [function(index) for index in range(count)]
-        with ThreadPoolExecutor(min(cores, _MOST_THREADS)) as pool:
+        with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as pool:
             return list(pool.map(function, range(count)))
 
 

@@ -1,6 +1,5 @@
 """A study made ready to run: data loaded, models built, and a job for every cell."""
 
-import functools
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -95,5 +94,5 @@ class Grid:
         gated, gates = static, None
         if shared is not None and graph is not None:
             gated, gates = self._tasks.task(cell, shared), graph.adjacency().astype(np.float32)
-        afterwards = functools.partial(posterior.analyse, spec) if spec else None
+        afterwards = posterior.afterwards(spec) if spec else None
         return Job(self._identity(cell, static), static, gated, gates, rates_of(cell.setup.training), graph, afterwards)

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from skipjax.errors import SkipjaxError
+from skipjax.execution.jobs import Afterwards
 from skipjax.layers.inventory import stored_layers
 from skipjax.measures import chance_matrix, correlation_matrix
 from skipjax.models.calling import mode_arguments
@@ -62,17 +63,24 @@ class PosteriorSpec(Settings):
         return self
 
 
+def _weights(task: Task) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(task.initial_variables, jnp.uint32(0))["params"]))
+
+
+def _values_held(spec: PosteriorSpec, weights: int) -> int:
+    return spec.snapshots * (weights if spec.full else min(weights, SKETCH)) + (spec.rank + 3) * weights
+
+
 def check(spec: PosteriorSpec, task: Task) -> None:
     """Refuse, before any training, what cannot be done."""
-    weights = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(task.start, jnp.uint32(0)).params))
+    weights = _weights(task)
     if spec.laplace and (task.data.task != "classification" or task.recipe.loss or isinstance(task.model, FromNNX)):
         raise SkipjaxError(
             "the Laplace posterior needs a linen classifier and the built-in loss; remove posterior.laplace"
         )
     if spec.full:
         check_full(weights)
-    stored = spec.snapshots * (weights if spec.full else min(weights, SKETCH)) + (spec.rank + 3) * weights
-    check_storage(stored, f"one run's {spec.snapshots:,} snapshots and rank-{spec.rank} summary")
+    check_storage(_values_held(spec, weights), f"one run's {spec.snapshots:,} snapshots and rank-{spec.rank} summary")
 
 
 @functools.cache
@@ -150,7 +158,7 @@ def _analyse_run(
     return record, arrays
 
 
-def analyse(spec: PosteriorSpec, trainer: Trainer, progress: Progress) -> list[tuple[Record, Record]]:
+def _analyse(spec: PosteriorSpec, trainer: Trainer, progress: Progress) -> list[tuple[Record, Record]]:
     """For each run of a trained batch, a record and a dict of arrays. This uses up `progress.state`.
 
     The tail goes on at its small rate while snapshots are taken. Cosines and curvature are those of the weights at
@@ -172,3 +180,13 @@ def analyse(spec: PosteriorSpec, trainer: Trainer, progress: Progress) -> list[t
         except SkipjaxError as error:
             analyses.append(({"note": str(error)}, {}))
     return analyses
+
+
+def afterwards(spec: PosteriorSpec) -> Afterwards:
+    def held(weights: int) -> int:
+        return _values_held(spec, weights)
+
+    def stored(weights: int) -> int:
+        return (spec.rank + 2 if spec.rank else 0) * weights + (spec.full + spec.laplace) * weights**2
+
+    return Afterwards(functools.partial(_analyse, spec), spec.snapshots * spec.every, held, stored)

@@ -4,20 +4,24 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from skipjax.analysis.choice import leading_cells
 from skipjax.analysis.findings import Findings
 from skipjax.errors import SkipjaxError
+from skipjax.execution.jobs import Requests
 from skipjax.execution.runner import Runner
+from skipjax.live import is_own
 from skipjax.report.contents import Report
 from skipjax.store.files import is_disk_full
-from skipjax.store.folder import Store, run_name
+from skipjax.store.folder import Store
 from skipjax.store.records import RunResult, SearchRecord
 from skipjax.store.results import Results, StoredStudy
 from skipjax.studies import posterior
 from skipjax.studies.grid import Grid
 from skipjax.studies.manifest import manifest_of
 from skipjax.studies.study import Study
+from skipjax.studies.study_file import located
 from skipjax.training.checks import checked
 
 FROM_PYTHON = "skipjax.sweep.sweep(...), from Python"
@@ -38,33 +42,58 @@ class Session:
     def _store(self) -> Store:
         return self._runner.store
 
-    def begin(self, grid: Grid, stage: str = "", search: SearchRecord | None = None) -> None:
-        """Make this the folder's study. Nothing is written unless every run that is missing can be trained."""
+    def inspect(self, grid: Grid, stage: str = "", search: SearchRecord | None = None) -> Requests:
+        """The runs that the folder lacks, once it is clear that they can be trained there. This writes nothing."""
         existing = Store(self._out) if Store.check(self._out) else None
         self.grid = grid
         self.manifest = manifest_of(grid, self._command).model_copy(update={"stage": stage, "search": search})
+        missing = {run: request for run, request in grid.runs.items() if not (existing and existing.has(run))}
+        lacking = {job for job, _ in missing.values()}
         for cell, job in zip(grid.cells, grid.jobs, strict=True):
-            if not (existing and all(existing.has(run_name(job.id, seed)) for seed in grid.study.seeds)):
+            if job in lacking:
                 checked(job.gated)
                 if cell.setup.posterior is not None:
                     posterior.check(cell.setup.posterior, job.gated)
+        if existing:
+            self._refuse_another_study(existing)
+        return missing
+
+    def begin(self, grid: Grid, stage: str = "", search: SearchRecord | None = None) -> None:
+        """Make this the folder's study. Nothing is written unless every run that is missing can be trained."""
+        self.inspect(grid, stage, search)
         with self._store.lock():
-            self._refuse_another_study()
+            # Another process may have begun here in the meantime.
+            self._refuse_another_study(self._store)
             self._runner.set_damaged_aside(grid.runs)
             self._store.write_manifest(self.manifest)
 
     def unfinished(self) -> list[str]:
         return self._runner.unfinished(self.grid.runs)
 
-    def _refuse_another_study(self) -> None:
+    def sources(self) -> list[str] | None:
+        """The data files behind the folder's results, which with the study's own file decide them.
+
+        None if more does: the user's code, tensorflow-datasets, or another process that has run a study here since.
+        """
+        study, cells = self.grid.study, self.grid.cells
+        recipes = [cell.setup.training for cell in cells]
+        named: list[Any] = [*study.measures, *(cell.setup.data.name for cell in cells)]
+        named += [code for recipe in recipes for code in (recipe.optimizer, recipe.loss)]
+        if any(map(is_own, named)) or any(cell.architecture.is_own for cell in cells):
+            return None
+        if self.unfinished() or self._store.manifest().study != self.manifest.study:
+            return None
+        return sorted({path for cell in cells if (path := located(study, cell.setup.data).path)})
+
+    def _refuse_another_study(self, store: Store) -> None:
         try:
-            earlier = self._store.manifest()
+            earlier = store.manifest()
         except SkipjaxError:
             return
         related = {cell.id for cell in earlier.cells} & {job.id for job in self.grid.jobs}
         if earlier.name != self.manifest.name and not related:
             raise SkipjaxError(
-                f"{self._store.root} holds another study, {earlier.name!r}; choose another folder, or give this "
+                f"{store.root} holds another study, {earlier.name!r}; choose another folder, or give this "
                 "study that name if it is a new version of it"
             )
 

@@ -1,5 +1,6 @@
 """The training loop: a plain Python loop round a compiled call, which can stop and resume at any step."""
 
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ from skipjax.data import Dataset
 from skipjax.errors import SkipjaxError
 from skipjax.training.checks import checked
 from skipjax.training.recipe import Recipe
+from skipjax.training.sizing import runs_per_device
 from skipjax.training.steps import State, Task
 from skipjax.training.trainer import Trainer
 
@@ -60,12 +62,14 @@ def proceed(trainer: Trainer, progress: Progress) -> Iterator[None]:
     timeline, per_epoch = trainer.task.timeline, trainer.task.steps_per_epoch
     if not progress.history:
         _log(trainer, progress)
-    stride = 1
+    # Whole loops, so that the program that takes a step does not depend on the clock.
+    stride = unit = trainer.loop_length or 1
     while progress.step < timeline.total and np.isfinite(progress.history["train_loss"][-1]).any():
         count, began = min(stride, timeline.next_stop(progress.step) - progress.step), time.monotonic()
         progress.state = jax.block_until_ready(trainer.advance(progress.state, progress.step, count))
         progress.step += count
-        stride = max(1, min(8 * stride, per_epoch, int(count * SECONDS_PER_CALL / (time.monotonic() - began + 1e-6))))
+        stride = min(8 * stride, per_epoch, int(count * SECONDS_PER_CALL / (time.monotonic() - began + 1e-6)))
+        stride = max(unit, stride // unit * unit)
         if timeline.logs(progress.step):
             _log(trainer, progress)
         yield
@@ -87,13 +91,16 @@ def outcomes(trainer: Trainer, progress: Progress, runs: int) -> list[Outcome]:
     A run has diverged if a weight or a final loss is not finite, or if its training loss ends more than ten times
     above both its first value and the loss of guessing.
     """
-    state = jax.device_get(progress.state)
-    seeds, task = state.seed[:runs].tolist(), trainer.task
+    variables, task = jax.device_get(progress.state.variables), trainer.task
+    seeds, initial = (
+        np.asarray(progress.state.seed)[:runs].tolist(),
+        functools.cache(lambda seed: trainer.initial(seed).variables),
+    )
     guessing = task.objective.chance(task.data.train.y).get("loss", 1.0)
 
     def outcome(row: int) -> Outcome:
         history = {name: values[:, row] for name, values in progress.history.items()}
-        first, final = trainer.initial(seeds[row]).variables, jax.tree.map(lambda array: array[row], state.variables)
+        first, final = initial(seeds[row]), jax.tree.map(lambda array: array[row], variables)
         has_loss = np.isfinite(history["train_loss"][-1])
         metrics = _metrics(history, task.timeline.tail_epochs, task.objective.metric) if has_loss else {}
         ceiling = _BLOWN_UP * max(abs(history["train_loss"][0]), guessing)
@@ -109,7 +116,7 @@ def train_task(task: Task, seeds: Sequence[int], on_step: Callable[[int], None] 
     """As `train`. `on_step` hears about once a second how many steps the current batch has taken."""
     cost = checked(task)
     cost.refuse_if_too_large()
-    trainer, size = Trainer(task, scan=cost.scan), cost.runs_per_device()
+    trainer, size = Trainer(task, scan=cost.scan, vmap=cost.vmap), runs_per_device(task, max(1, len(seeds)))
     finished = []
     for first in range(0, len(seeds), size):
         batch = seeds[first : first + size]

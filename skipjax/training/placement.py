@@ -1,80 +1,110 @@
-"""How to run a task on this machine: how many runs to vmap, whether to scan, and how many batches at once.
+"""The device policy: how a task's runs and steps are laid out on the machine that `skipjax.devices` names.
 
-The rules for CPU come from `benchmarks/layouts.py`.
+The rules for CPU come from `benchmarks/layouts.py`, and those for a GPU from compiling for one (`tests/gpu`).
 """
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import psutil
 from jax.extend.core import jaxprs_in_params
 
 from skipjax.data.dataset import Split
+from skipjax.devices import cores, machine, on_cpu
 from skipjax.errors import SkipjaxError
+from skipjax.training.memory import bytes_of, free_on_device, free_on_host
 from skipjax.training.steps import Task
 
 _CPU_CACHE_BYTES = 2**20
-_CPU_MOST_RUNS = 8
 _CPU_MOST_ACTIVATION_BYTES = 2**23
-_MEMORY_SHARE = 0.6
+_MOST_RUNS_OF_A_SMALL_BATCH = 8
+_MOST_STEPS_IN_A_LOOP = 16
+# The rest is for what no program reports: cuDNN's scratch space, the allocator's gaps, and Python.
+_MEMORY_SHARE = 0.7
+# To save a checkpoint, the host holds a batch's state, the rows that are kept, and their bytes.
+_COPIES_ON_HOST = 3
 _NARROW_UNITS = 32
 _NHWC = (0, 3, 1, 2)
 
 
 @dataclass(frozen=True)
 class Profile:
-    """What one run of a task needs, found from shapes alone."""
+    """What one run of a task needs, found from shapes alone.
+
+    With `scan`, one call takes many steps. Without `vmap`, a batch's runs take each step one after another.
+    """
 
     weight_bytes: int
+    state_bytes: int
     activation_bytes: int
     convolutional: bool
     scan: bool
 
     @property
+    def vmap(self) -> bool:
+        """Under vmap a convolution is grouped. That is slow on CPU, and cuDNN has no backward kernels for it."""
+        return not self.convolutional or not self.scan
+
+    @property
     def bytes_per_run(self) -> int:
-        """Weights, gradients, two moments and a copy; activations and their cotangents."""
-        return 5 * self.weight_bytes + 2 * self.activation_bytes
+        """A generous guess: the state, gradients and a copy of the weights; activations and their cotangents."""
+        return self.state_bytes + 2 * self.weight_bytes + 2 * self.activation_bytes
 
     def refuse_if_too_large(self) -> None:
-        least, free = 3 * self.weight_bytes + self.activation_bytes // 2, free_memory()
+        least, free = 3 * self.weight_bytes + self.activation_bytes // 2, free_on_device()
         if least > free:
             raise SkipjaxError(
                 f"one run needs at least {least / 2**30:,.1f} GiB and {free / 2**30:,.1f} GiB is free; "
                 "lower model.width or training.batch_size"
             )
 
-    def runs_per_device(self) -> int:
-        """As many as fit in an accelerator. On CPU, as many dense networks as stay in cache, or one of any other."""
-        if jax.default_backend() != "cpu":
-            return max(1, int(_MEMORY_SHARE * free_memory() / self.bytes_per_run))
-        if self.convolutional or self.activation_bytes > _CPU_MOST_ACTIVATION_BYTES:
-            return 1
-        return max(1, min(_CPU_MOST_RUNS, _CPU_CACHE_BYTES // self.weight_bytes))
+    def most_runs(self, extra_bytes: int = 0) -> int:
+        """How many runs are worth putting on a device, if it has room. Each holds `extra_bytes` besides its state.
+
+        On CPU, that is as many dense networks as stay in cache, or one of any other.
+        """
+        held = _COPIES_ON_HOST * self.state_bytes + extra_bytes
+        most = int(_MEMORY_SHARE * free_on_host()) // (held * len(machine().devices))
+        if on_cpu():
+            is_large = self.convolutional or self.activation_bytes > _CPU_MOST_ACTIVATION_BYTES
+            most = 1 if is_large else min(most, _CPU_CACHE_BYTES // self.weight_bytes)
+        return max(1, min(most, _MOST_RUNS_OF_A_SMALL_BATCH) if on_cpu() or not self.vmap else most)
 
 
-def free_memory() -> int:
-    """Bytes free on the fullest local device."""
-    stats = [device.memory_stats() or {} for device in jax.local_devices()]
-    free = [entry["bytes_limit"] - entry["bytes_in_use"] for entry in stats if "bytes_limit" in entry]
-    return min(free, default=psutil.virtual_memory().available)
+def room_on_device() -> int:
+    return int(_MEMORY_SHARE * free_on_device())
 
 
 def workers(bytes_per_batch: int) -> int:
     """How many batches to train at once. One small network cannot keep several cores busy, but several can."""
-    if jax.default_backend() != "cpu" or jax.local_device_count() > 1:
+    if not on_cpu() or len(machine().devices) > 1:
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, int(_MEMORY_SHARE * free_memory() / bytes_per_batch)))
+    return max(1, min(cores(), room_on_device() // bytes_per_batch))
+
+
+def loop_length(task: Task, scan: bool, vmap: bool) -> int | None:
+    """The steps in each call, or None if that may vary.
+
+    Only the host can end a GPU's loop of unknown length, so it would wait for the device at every step. A length that
+    divides an epoch leaves no steps over. Runs that take turns make a step long enough by itself.
+    """
+    if on_cpu():
+        return None if scan else 1
+    most = _MOST_STEPS_IN_A_LOOP if scan and vmap else 1
+    return max(length for length in range(1, most + 1) if task.steps_per_epoch % length == 0)
+
+
+def start_options() -> dict[str, Any] | None:
+    """Compiler options. On CPU, optimising the random generators takes far longer than running them once."""
+    return {"xla_backend_optimization_level": 0} if on_cpu() else None
 
 
 def step_options(task: Task) -> dict[str, Any] | None:
     """Compiler options. A narrow convolution's products are so small that sharing them between cores slows them."""
     widths = [layer.units for layer in task.layers.layers if layer.taps > 1]
-    narrow = jax.default_backend() == "cpu" and 0 < max(widths, default=0) <= _NARROW_UNITS
+    narrow = on_cpu() and 0 < max(widths, default=0) <= _NARROW_UNITS
     return {"xla_cpu_multi_thread_eigen": False} if narrow else None
 
 
@@ -84,10 +114,6 @@ def _convolutions(jaxpr: Any) -> Iterator[Any]:
             yield equation.params["dimension_numbers"]
         for inner in jaxprs_in_params(equation.params):
             yield from _convolutions(inner)
-
-
-def _bytes(tree: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def batch_shapes(task: Task) -> Split:
@@ -103,13 +129,9 @@ def profile(task: Task) -> Profile:
 
     traced = jax.make_jaxpr(lambda *given: residuals(*given)(jnp.float32(1)))(state, batch)
     saved = jax.eval_shape(residuals, state, batch)
-    convolutional = any(layer.taps > 1 for layer in task.layers.layers)
     layouts = list(_convolutions(traced.jaxpr))
+    # On CPU the built-in convolutions may be written as products.
+    convolutional = bool(layouts) or (on_cpu() and any(layer.taps > 1 for layer in task.layers.layers))
     # Inside a loop XLA's CPU backend has no fast kernel for the transposed convolutions that autodiff makes.
-    slow_in_loop = any(layout.lhs_spec != _NHWC or layout.rhs_spec != (3, 2, 0, 1) for layout in layouts)
-    return Profile(
-        _bytes(state.params),
-        _bytes(saved),
-        convolutional or bool(layouts),
-        jax.default_backend() != "cpu" or not slow_in_loop,
-    )
+    slow_in_loop = on_cpu() and any(layout.lhs_spec != _NHWC or layout.rhs_spec != (3, 2, 0, 1) for layout in layouts)
+    return Profile(bytes_of(state.params), bytes_of(state), bytes_of(saved), convolutional, scan=not slow_in_loop)

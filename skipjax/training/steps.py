@@ -12,6 +12,7 @@ import optax
 from jax import Array, lax
 
 from skipjax.data.dataset import Dataset, Split, objective_of
+from skipjax.devices import on_cpu
 from skipjax.imports import Loader, imported
 from skipjax.layers import Inventory, Layout
 from skipjax.layers.inventory import listed_by_name, logged, read_layers
@@ -33,6 +34,7 @@ from skipjax.training.timeline import Rates, Timeline, rates_of
 INIT, ORDER, AUGMENT, DROPOUT = range(4)
 _CROP_MARGIN = 4
 _TOKENS_IN_A_PIECE = 512
+_SAMPLED_BATCHES = 16
 _WIRING = "*wiring"
 
 
@@ -91,6 +93,11 @@ class Task:
     def steps_per_epoch(self) -> int:
         """Each epoch is a new shuffle, less the examples that do not fill a last batch."""
         return len(self.data.train.y) // self.batch_size
+
+    @property
+    def sample_size(self) -> int:
+        """How many examples of a split are scored, when the timeline says that a sample will do."""
+        return _SAMPLED_BATCHES * self.batch_size
 
     @property
     def timeline(self) -> Timeline:
@@ -183,7 +190,7 @@ class Task:
         """On CPU a batch of text goes in pieces that stay in cache, if it is certain that rows do not interact."""
         model, rows = self.model, self.batch_size
         is_plain = isinstance(model, GPT) and not (model.block or model.dropout or self.recipe.loss)
-        if not is_plain or jax.default_backend() != "cpu":
+        if not is_plain or not on_cpu():
             return 1
         most = max(1, rows * self.data.train.x.shape[1] // _TOKENS_IN_A_PIECE)
         return max(count for count in range(1, min(rows, most) + 1) if rows % count == 0)

@@ -85,5 +85,11 @@ class Timeline:
         """Whether a sample will do for that score. A run of a fixed length may be far shorter than a pass over all."""
         return bool(self.recipe.steps) and step < self.total
 
+    def scorings(self) -> tuple[int, int]:
+        """How many times a run is scored on whole splits, and how many on samples."""
+        if self.recipe.steps:
+            return 1, math.ceil(self.total / self._between_logs)
+        return sum(map(self.logs, range(0, self.total + 1, self.steps_per_epoch))), 0
+
     def epoch(self, step: int) -> float:
         return step / self.steps_per_epoch if self.recipe.steps else step // self.steps_per_epoch

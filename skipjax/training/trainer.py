@@ -1,7 +1,10 @@
 """A task's functions, jitted, vmapped over runs and spread over devices."""
 
 import functools
+import itertools
+import math
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,16 +14,18 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from skipjax.data.dataset import Split
+from skipjax.data.dataset import Dataset, Split
+from skipjax.devices import machine
 from skipjax.layers import Inventory
 from skipjax.layers.inventory import listed_by_name, read_layers
 from skipjax.measures import weight_correlation
-from skipjax.training.placement import step_options
+from skipjax.training.placement import loop_length, start_options, step_options
 from skipjax.training.steps import ORDER, State, Task
 from skipjax.training.timeline import Rates
 
-_SAMPLED_BATCHES = 16
 Observer = Callable[[Any, Any, Array], Any]
+# A state, and what an observer carries.
+Run = tuple[State, Any]
 
 
 def _ignore(carry: Any, params: Any, step: Array) -> Any:
@@ -42,50 +47,84 @@ def _sample(split: Split, size: int) -> Split:
     return split.take(np.linspace(0, len(split.y) - 1, min(size, len(split.y))).astype(int))
 
 
+def _rows(runs: Any) -> int:
+    return len(jax.tree.leaves(runs)[0])
+
+
+class _Examples:
+    """A data set on every device, from when it is first used."""
+
+    def __init__(self, data: Dataset, sharding: NamedSharding) -> None:
+        self._data, self._sharding = data, sharding
+
+    @functools.cached_property
+    def splits(self) -> dict[str, Split]:
+        return jax.device_put(self._data.splits, self._sharding)
+
+
+# Trainers of one data set share one copy of it.
+_EXAMPLES: "weakref.WeakValueDictionary[tuple[Dataset, Mesh], _Examples]" = weakref.WeakValueDictionary()
+
+
 class Trainer:
     """Trains a batch of runs at once. Every array of its `State` has the runs as its first axis.
 
-    With `scan` many steps run in one compiled call; without it each step is a call. Where the devices do not
-    divide the runs, the last run is repeated to fill them.
+    `scan` and `vmap` are as in `Profile`. Neighbouring runs with one seed form a group: they see the same examples, so
+    they share one gather and one wide product in the first layer. Where the devices do not divide the runs, the last
+    run is repeated to fill them.
     """
 
-    def __init__(self, task: Task, *, scan: bool = True, devices: Sequence[Any] | None = None) -> None:
-        self.task, self.scan = task, scan
-        self._mesh = Mesh(np.array(devices or jax.local_devices()[:1]), ("runs",))
-        self._splits = jax.device_put(task.data.splits, NamedSharding(self._mesh, PartitionSpec()))
-        # Optimising the random generators takes far longer than running them once.
-        unoptimised = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else None
-        self._start = jax.jit(task.start, compiler_options=unoptimised)
+    def __init__(
+        self, task: Task, *, scan: bool = True, vmap: bool = True, devices: Sequence[Any] | None = None
+    ) -> None:
+        self.task, self.loop_length, self._vmap = task, loop_length(task, scan, vmap), vmap
+        self._mesh = Mesh(np.array(devices or machine().devices[:1]), ("runs",))
+        self._whole, self._by_run = (NamedSharding(self._mesh, PartitionSpec(*axes)) for axes in ((), ("runs",)))
+        self._examples = _EXAMPLES.setdefault((task.data, self._mesh), _Examples(task.data, self._whole))
+        self._start = jax.jit(task.start, compiler_options=start_options())
         self._score = self.over_runs(lambda split, state: task.score(state, split))
-        self._correlations = self.over_runs(lambda _, state: _layer_correlations(state.variables, task.layers))
+        # One run at a time, since all runs' cosines at once would take more memory than training does.
+        self._correlations = self._over_devices(
+            lambda _, state: lax.map(lambda own: _layer_correlations(own, task.layers), state.variables)
+        )
         self._advancer = functools.cache(self._compile_advance)
         self._last = threading.local()
 
-    def over_runs(self, function: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
-        """Compile function(shared arrays, *one run's arrays) for a batch of runs."""
+    def _each(self, function: Callable[..., Any], *runs: Any) -> Any:
+        """Apply a function of one row to every row."""
+        if _rows(runs) == 1:
+            # A vmap of one would still turn convolutions into slow grouped ones.
+            alone = function(*jax.tree.map(lambda array: array[0], runs))
+            return jax.tree.map(lambda array: array[None], alone)
+        return jax.vmap(function)(*runs) if self._vmap else lax.map(lambda row: function(*row), runs)
+
+    def _over_devices(self, function: Callable[..., Any], **jit_options: Any) -> Any:
+        """Compile function(shared arrays, *one device's rows)."""
 
         def on_device(shared: Any, runs: Any) -> Any:
-            if len(jax.tree.leaves(runs)[0]) > 1:
-                return jax.vmap(functools.partial(function, shared))(*runs)
-            # A vmap of one would still turn convolutions into slow grouped ones.
-            alone = function(shared, *jax.tree.map(lambda array: array[0], runs))
-            return jax.tree.map(lambda array: array[None], alone)
+            return function(shared, *runs)
 
         mapped = on_device
         if self._mesh.size > 1:
-            split, whole = PartitionSpec("runs"), PartitionSpec()
+            split, whole = self._by_run.spec, self._whole.spec
             mapped = jax.shard_map(
                 on_device, mesh=self._mesh, in_specs=(whole, split), out_specs=split, check_vma=False
             )
         return jax.jit(lambda shared, *runs: mapped(shared, runs), **jit_options)
 
+    def over_runs(self, function: Callable[..., Any]) -> Any:
+        """Compile function(shared arrays, *one run's arrays) for a batch of runs."""
+        return self._over_devices(lambda shared, *runs: self._each(functools.partial(function, shared), *runs))
+
+    def _stacked(self, rows: Sequence[np.ndarray] | np.ndarray) -> Array:
+        """The host holds only one device's share of one array at a time."""
+        filled = [*rows, *[rows[-1]] * (-len(rows) % self._mesh.size)]
+        shape = (len(filled), *np.shape(rows[0]))
+        return jax.make_array_from_callback(shape, self._by_run, lambda index: np.stack(filled[index[0]]))
+
     def place(self, runs: Any) -> Any:
         """Put arrays with a row for each run on the devices."""
-
-        def filled(array: np.ndarray) -> np.ndarray:
-            return np.concatenate([array, np.repeat(array[-1:], -len(array) % self._mesh.size, axis=0)])
-
-        return jax.device_put(jax.tree.map(filled, runs), NamedSharding(self._mesh, PartitionSpec("runs")))
+        return jax.tree.map(self._stacked, runs)
 
     def initial(self, seed: int) -> State:
         """One run's first state, on the host. It is drawn alone, so it is the same in any batch."""
@@ -97,18 +136,17 @@ class Trainer:
         states = [first[seed] for seed in seeds]
         if rates is not None:
             states = [state._replace(rates=own) for state, own in zip(states, rates, strict=True)]
-        return self.place(jax.tree.map(lambda *rows: np.stack(rows), *states)._replace(gates=gates))
+        return jax.tree.map(lambda *rows: self._stacked(rows), *states)._replace(gates=self.place(gates))
 
     @functools.cached_property
     def _samples(self) -> dict[str, Split]:
-        size = _SAMPLED_BATCHES * self.task.batch_size
-        samples = {name: _sample(split, size) for name, split in self.task.data.splits.items()}
-        return jax.device_put(samples, NamedSharding(self._mesh, PartitionSpec()))
+        samples = {name: _sample(split, self.task.sample_size) for name, split in self.task.data.splits.items()}
+        return jax.device_put(samples, self._whole)
 
     def score(self, state: State, sampled: bool = False) -> dict[str, np.ndarray]:
         """Each run's loss and metrics on every split or a sample of it, under names such as "test_error"."""
         scores: dict[str, np.ndarray] = {}
-        for name, split in (self._samples if sampled else self._splits).items():
+        for name, split in (self._samples if sampled else self._examples.splits).items():
             found, count = jax.device_get(self._score(split, state))
             means = {key: v.astype(float) if v.dtype.kind == "f" else v / count for key, v in found.items()}
             scores |= {f"{name}_{key}": values for key, values in self.task.objective.summarise(means).items()}
@@ -127,13 +165,15 @@ class Trainer:
 
         Steps past the end of the recipe go on at the small rate. This uses up `state` and `carry`.
         """
-        advance, per_epoch = self._advancer(observer), self.task.steps_per_epoch
-        seeds, end = tuple(np.array(state.seed).tolist()), step + count
+        seeds, end, per_epoch = tuple(np.array(state.seed).tolist()), step + count, self.task.steps_per_epoch
         while step < end:
-            taken = min(end - step, per_epoch - step % per_epoch) if self.scan else 1
-            shared = (self._splits["train"], np.int32(step), np.int32(taken))
-            state, carry = advance(shared, (state, carry), self._order(seeds, step // per_epoch))
-            step += taken
+            left = min(end - step, per_epoch - step % per_epoch)
+            length = 1 if left < (self.loop_length or 0) else self.loop_length
+            shared = (self._examples.splits["train"], np.int32(step), np.int32(left))
+            state, carry = self._advancer(observer, length)(
+                shared, (state, carry), self._order(seeds, step // per_epoch)
+            )
+            step += length or left
         # The next shuffle is drawn while the device is still busy.
         self._order(seeds, step // per_epoch)
         return state, carry
@@ -144,27 +184,67 @@ class Trainer:
             self._last.drawn_for, self._last.order = (seeds, epoch), self.shuffle(seeds, epoch)
         return self._last.order
 
+    def _group_size(self, seeds: Sequence[int]) -> int:
+        """The most runs for which every group has one seed and lies on one device."""
+        stretches = [len(list(alike)) for _, alike in itertools.groupby(seeds)]
+        return math.gcd(len(seeds) // self._mesh.size, *stretches) if self._vmap else 1
+
     def shuffle(self, seeds: tuple[int, ...], epoch: int) -> Array:
-        """Example numbers, as (runs, steps, batch). NumPy shuffles far faster than a sort on the device."""
-        task = self.task
-        orders = {
-            seed: np.random.default_rng([seed, ORDER, epoch]).permutation(len(task.data.train.y)) for seed in set(seeds)
-        }
-        used = task.steps_per_epoch * task.batch_size
-        order = np.stack([orders[seed][:used] for seed in seeds], dtype=np.int32)
-        return self.place(order.reshape(len(seeds), task.steps_per_epoch, task.batch_size))
+        """Example numbers, as (groups, steps, batch). NumPy shuffles far faster than a sort on the device."""
+        task, examples = self.task, len(self.task.data.train.y)
 
-    def _compile_advance(self, observer: Observer) -> Callable[..., Any]:
-        def advance(shared: tuple[Split, Array, Array], run: tuple[State, Any], order: Array) -> tuple[State, Any]:
-            train, first, count = shared
+        @functools.cache
+        def order(seed: int) -> np.ndarray:
+            used = np.random.default_rng([seed, ORDER, epoch]).permutation(examples)[
+                : task.steps_per_epoch * task.batch_size
+            ]
+            return used.astype(np.min_scalar_type(examples)).reshape(-1, task.batch_size)
 
-            def one_step(step: Array, carried: tuple[State, Any]) -> tuple[State, Any]:
-                rows = order[step % len(order)]
+        return self._stacked([order(seed) for seed in seeds[:: self._group_size(seeds)]])
+
+    def _compile_advance(self, observer: Observer, length: int | None) -> Any:
+        """A call takes `length` steps, or if that is None as many as it is told."""
+
+        def one_group(train: Split, first: Array, count: Array, runs: Run, order: Array) -> Run:
+            # With one seed for the group, its augmented examples are shared too.
+            seed = runs[0].seed[0]
+
+            def one_step(step: Array, runs: Run) -> Run:
+                rows = order[step % len(order)].astype(jnp.int32)
                 batch = jax.tree.map(lambda array: jnp.take(array, rows, axis=0, mode="clip"), train)
-                moved = self.task.step(carried[0], batch, step)
-                return moved, observer(carried[1], moved.params, step)
 
-            return lax.fori_loop(first, first + count, one_step, run) if self.scan else one_step(first, run)
+                def one_run(state: State, carry: Any) -> Run:
+                    moved = self.task.step(state._replace(seed=seed), batch, step)._replace(seed=state.seed)
+                    return moved, observer(carry, moved.params, step)
 
-        options = step_options(self.task)
-        return self.over_runs(advance, donate_argnums=1, compiler_options=options)
+                return self._each(one_run, *runs)
+
+            if length == 1:
+                return one_step(first, runs)
+            return lax.fori_loop(0, length or count, lambda taken, runs: one_step(first + taken, runs), runs)
+
+        def advance(shared: tuple[Split, Array, Array], runs: Run, orders: Array) -> Run:
+            groups = jax.tree.map(
+                lambda array: array.reshape(len(orders), len(array) // len(orders), *array.shape[1:]), runs
+            )
+            moved = self._each(functools.partial(one_group, *shared), groups, orders)
+            return jax.tree.map(lambda array: lax.collapse(array, 0, 2), moved)
+
+        return self._over_devices(advance, donate_argnums=1, compiler_options=step_options(self.task))
+
+    def programs(self, runs: int, group_size: int = 1) -> dict[str, jax.stages.Lowered]:
+        """What a batch of so many runs would execute. This needs shapes only, so the devices need not exist."""
+        task, examples = self.task, len(self.task.data.train.y)
+
+        def shapes(tree: Any, sharding: NamedSharding, *rows: int) -> Any:
+            return jax.tree.map(lambda a: jax.ShapeDtypeStruct((*rows, *a.shape), a.dtype, sharding=sharding), tree)
+
+        state = shapes(jax.eval_shape(task.start, np.uint32(0)), self._by_run, runs)
+        order = jax.ShapeDtypeStruct((task.steps_per_epoch, task.batch_size), np.min_scalar_type(examples))
+        shared = shapes((task.data.train, np.int32(0), np.int32(0)), self._whole)
+        advance = self._advancer(_ignore, self.loop_length)
+        return {
+            "advance": advance.lower(shared, (state, None), shapes(order, self._by_run, runs // group_size)),
+            "score": self._score.lower(shared[0], state),
+            "correlations": self._correlations.lower(None, state),
+        }

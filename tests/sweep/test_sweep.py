@@ -193,7 +193,7 @@ def test_seeds_are_measured_together_even_if_another_thread_replaces_the_compile
 def test_a_failure_shows_in_status_and_the_other_batches_finish(cli, tmp_path, write_study, trained, monkeypatch):
     start = Trainer.start
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "start", lambda *given: 1 / 0 if given[2][0].any() else start(*given))
+        patch.setattr(Trainer, "start", lambda *given: 1 / 0 if given[1][0] else start(*given))
         with pytest.raises(SkipjaxError, match=r"4 runs are unfinished after a failure \(ZeroDivisionError"):
             sweep(write_study(tmp_path), tmp_path / "out")
     assert "4 done, 0 running, 0 waiting, 0 diverged, 4 failed" in cli("status", tmp_path / "out").out

@@ -171,7 +171,7 @@ def test_layouts_avoid_the_slow_paths(data):
         profile(Task(model, data, RECIPE))
         for model in (MODEL, ModelSpec(name="cnn", width=4).build(10), Convolutional())
     )
-    assert [(cost.scan, cost.runs_per_device() > 1) for cost in (dense, built_in, own)] == [
+    assert [(cost.scan, cost.most_runs() > 1) for cost in (dense, built_in, own)] == [
         (True, True),
         (True, False),
         (False, False),

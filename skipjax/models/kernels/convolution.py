@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from skipjax.devices import on_cpu
 from skipjax.layers.dataflow import CONVOLUTION_SCOPE
 from skipjax.models.kernels import winograd
 from skipjax.models.kernels.blocks import image_blocks, map_blocks
@@ -34,7 +35,7 @@ def plain_convolution(x: Array, kernel: Array, stride: int = 1) -> Array:
 @jax.named_scope(CONVOLUTION_SCOPE)
 def convolve(x: Array, kernel: Array, stride: int = 1, train: bool = False) -> Array:
     """The same function as `plain_convolution`. With `train`, on CPU, it has fast gradients and no forward mode."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return plain_convolution(x, kernel, stride)
     if stride > 1 or kernel.shape[0] != 3:
         return _by_patches(x, kernel, stride)

@@ -3,13 +3,15 @@
 import jax
 from jax import Array, lax
 
+from skipjax.devices import on_cpu
+
 _NARROWING = 64
 
 
 def multiply_for_training(x: Array, kernel: Array) -> Array:
     """x @ kernel. On CPU it has no forward mode for rows of tokens, or a layer with far fewer outputs than inputs."""
     inputs, units = kernel.shape
-    if jax.default_backend() != "cpu" or (x.ndim == 2 and inputs < _NARROWING * units):
+    if not on_cpu() or (x.ndim == 2 and inputs < _NARROWING * units):
         return x @ kernel
     return _product(x, kernel)
 

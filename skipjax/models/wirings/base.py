@@ -3,10 +3,11 @@
 import abc
 from collections.abc import Callable, Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from skipjax.devices import on_cpu
 
 Block = Callable[..., Array]
 Params = dict[str, Array]
@@ -39,7 +40,7 @@ def settled(x: Array, index: int) -> Array:
     On CPU, XLA would add up the whole chain of sums again for each state, in time quadratic in the depth. It does not
     repeat a division, and the barrier hides that this one is by 1.
     """
-    if jax.default_backend() != "cpu" or (index + 1) % _LONGEST_CHAIN:
+    if not on_cpu() or (index + 1) % _LONGEST_CHAIN:
         return x
     return x / lax.optimization_barrier(jnp.ones((), x.dtype))
 

@@ -1,0 +1,47 @@
+"""The machine that programs are made for. No other module asks JAX which it is, so tests can name another."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`platform` is "cpu", "gpu" or "tpu". `free_bytes` stands in for the free memory that each device reports."""
+
+    platform: str
+    devices: tuple[Any, ...]
+    free_bytes: int | None = None
+
+
+_stand_ins: list[Machine] = []
+
+
+def machine() -> Machine:
+    return _stand_ins[-1] if _stand_ins else Machine(jax.default_backend(), tuple(jax.local_devices()))
+
+
+def on_cpu() -> bool:
+    return machine().platform == "cpu"
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def pointed_at(other: Machine) -> Iterator[None]:
+    """Make programs for `other`, in every thread. Tasks and trainers keep their choices, so make them inside."""
+    _stand_ins.append(other)
+    # What JAX has traced holds the choices for the last machine.
+    jax.clear_caches()
+    try:
+        yield
+    finally:
+        _stand_ins.pop()
+        jax.clear_caches()
