@@ -6,19 +6,32 @@ import importlib.metadata
 import json
 import os
 import platform
+import re
 from pathlib import Path
 
 import jax
 import psutil
 from matplotlib.figure import Figure
+from threadpoolctl import threadpool_info
 
 USUAL = ("determinants", "measures", "training", "convolutions", "transformer", "depth", "layouts", "quick")
+
+
+def _processor():
+    described = Path("/proc/cpuinfo")
+    if not described.exists():
+        return {"name": platform.processor()}
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", described.read_text(), re.MULTILINE))
+    vectors = [name for name in ("avx2", "avx512f") if name in fields.get("flags", "").split()]
+    return {"name": fields.get("model name"), "model": fields.get("model"), "vectors": vectors}
 
 
 def machine():
     installed = {entry.name: entry.version for entry in importlib.metadata.distributions()}
     return {
         "device": jax.devices()[0].device_kind,
+        "processor": _processor(),
+        "blas_kernels": [library.get("architecture") for library in threadpool_info() if library["user_api"] == "blas"],
         "architecture": platform.machine(),
         "cores": os.cpu_count(),
         "busy_percent_before": psutil.cpu_percent(1),
@@ -57,7 +70,7 @@ def main():
     if unknown := set(arguments.names) - {*USUAL, "gpu"}:
         parser.error(f"unknown benchmark {unknown.pop()!r}; choose from {', '.join(USUAL)} and gpu")
     if "gpu" in arguments.names and jax.default_backend() == "cpu":
-        parser.error("JAX sees no accelerator; install the cuda extra, or leave out gpu")
+        parser.error("JAX sees no accelerator; install the cuda12 or cuda13 extra, or leave out gpu")
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name in arguments.names:
         results = {"machine": machine(), "results": importlib.import_module(f"benchmarks.{name}").run()}
@@ -68,5 +81,5 @@ def main():
 
 if __name__ == "__main__":
     # PyTorch shares the GPU with JAX.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.7")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     main()

@@ -1,40 +1,135 @@
-"""The whole MLP study on an accelerator: 64 topologies x 8 seeds, against a PyTorch loop."""
+"""An accelerator's results against the CPU's, and every figure for one. It needs no network."""
 
+import dataclasses
+import json
 import tempfile
 import time
 
 import jax
+import numpy as np
 
-from benchmarks.training import compare
+from benchmarks import determinants
+from benchmarks.timing import race
+from benchmarks.training import CHECKED_STEPS, Ours, compare, images
+from benchmarks.transformer import language_task
+from skipjax.data import DataSpec
+from skipjax.devices import Machine, on_cpu, pointed_at
+from skipjax.models import ModelSpec
 from skipjax.sweep import Study, sweep
+from skipjax.topology import Topology, union
+from skipjax.training import Recipe
+from skipjax.training.sizing import batch_bytes
 from skipjax.training.steps import Task
 
-TIMED_STEPS = 200
+
+@dataclasses.dataclass(frozen=True)
+class Size:
+    """The default is the skip paper's. The study is cut short if its steps would take over `study_seconds`."""
+
+    width: int = 256
+    graphs: int = 64
+    seeds: int = 8
+    examples: int = 60_000
+    epochs: int = 85
+    study_seconds: float = 120
+    convolutional_runs: int = 8
+    steps: int = 48
+    families: tuple[str, ...] = ("mlp", "cnn", "resnet18", "vit", "gpt")
+    precisions: tuple[str, ...] = ("float32", "tf32", "bfloat16")
 
 
-def _pytorch_seconds(study, runs):
-    """A loop over all runs would take hours, so this scales up the time of its steps, and leaves out evaluation."""
+def _moves(name):
+    """How the first steps change every weight of two runs of a small network."""
+    if name == "gpt":
+        task = language_task(1, 32, context=16, batch=8)
+    else:
+        settings = {"cnn": {"batch_norm": True}, "vit": {"depth": 1}}.get(name, {})
+        task = Task(ModelSpec(name=name, width=8, **settings).build(10), images(64), Recipe())
+    # Adam would make a full step of a gradient that is only rounding.
+    ours = Ours(dataclasses.replace(task, recipe=Recipe(rate=1e-3, batch_size=8)), 2, per_batch=2)
+
+    def weights():
+        return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(ours.states[0].params)])
+
+    before = weights()
+    ours.train(CHECKED_STEPS)
+    return weights() - before
+
+
+def agreement(size):
+    """The distance between the device's moves and the CPU's, as a share of the CPU's. It raises above 1%."""
+    here, cpu = {name: _moves(name) for name in size.families}, jax.devices("cpu")[0]
+    with pointed_at(Machine("cpu", (cpu,))), jax.default_device(cpu):
+        there = {name: _moves(name) for name in size.families}
+    errors = {name: float(np.linalg.norm(here[name] - there[name]) / np.linalg.norm(there[name])) for name in here}
+    if not all(error < 0.01 for error in errors.values()):
+        raise ValueError(f"the device and the CPU train differently: {errors}")
+    return errors
+
+
+def convolutions(size):
+    """Seconds for one step of one run of the paper's CNN, with the runs under `lax.map` and under vmap."""
+    task = Task(ModelSpec(name="cnn", width=size.width).build(10), images(256), Recipe(rate=1e-4))
+    runs = size.convolutional_runs
+    layouts = {name: Ours(task, runs, runs, vmap=name == "vmap") for name in ("lax.map", "vmap")}
+    times = race({name: lambda ours=ours: ours.train(2) for name, ours in layouts.items()}, 3, 2 * runs)
+    return {"times": times, "expected_bytes": batch_bytes(task, runs)}
+
+
+def _against_pytorch(task, runs, steps):
+    """None without a PyTorch that sees the device."""
     try:
         import torch
     except ImportError:
         return None
-    if jax.default_backend() != "cpu" and not torch.cuda.is_available():
-        return None
-    task = Task(study.model.build(10, "1,1,1(1)"), study.data.load(), study.training)
-    peers = {"loop": {"device": "cpu" if jax.default_backend() == "cpu" else "cuda"}}
-    step = compare(task, 1, min(TIMED_STEPS, task.steps_per_epoch), peers, repeats=5)["times"]["loop"]["seconds"]
-    return step * task.timeline.total * runs
+    peers = {"loop": {"device": "cpu" if on_cpu() else "cuda"}}
+    return compare(task, runs, steps, peers, repeats=3) if on_cpu() or torch.cuda.is_available() else None
 
 
-def run(study=None, precisions=("float32", "tf32", "bfloat16")):
-    study = study or {"topologies": "all", "seeds": 8, "data": {"name": "fashion-mnist"}, "training": {}}
-    found = {}
-    for precision in precisions:
-        with tempfile.TemporaryDirectory() as out:
-            began = time.perf_counter()
-            table = sweep(
-                Study.from_dict(study | {"training": study["training"] | {"precision": precision}}), out
-            ).table
-            found[precision] = {"seconds": time.perf_counter() - began, "test_accuracy": 1 - table.test_error.mean()}
-    peer = _pytorch_seconds(Study.from_dict(study), len(table))
-    return found | {"pytorch_loop_seconds": peer, "speedup": peer and peer / found["float32"]["seconds"]}
+def transformer(size):
+    return _against_pytorch(language_task(8, size.width), 4, 16)
+
+
+def study(size):
+    """Steps of all runs at each precision, and then the whole sweep. The packaged images repeat, to fill an epoch."""
+    sample, graphs = DataSpec(name="fashion-mnist-sample").load(), Topology.all()[: size.graphs]
+    train = sample.train.take(np.arange(size.examples) % len(sample.train.y))
+    spec = DataSpec(arrays={"x_train": train.x, "y_train": train.y, "x_test": sample.test.x, "y_test": sample.test.y})
+    model, data = ModelSpec(width=size.width), spec.load()
+    steps, runs = {}, size.graphs * size.seeds
+    for precision in size.precisions:
+        task = Task(model.build(10, union(graphs)), data, Recipe(precision=precision))
+        ours = Ours(task, runs, runs, graphs)
+        steps |= race({precision: lambda ours=ours: ours.train(size.steps)}, 3, runs * size.steps)
+    del ours
+    each_epoch = steps["float32"]["seconds"] * runs * task.steps_per_epoch
+    epochs = int(np.clip(size.study_seconds / each_epoch, 1, size.epochs))
+    settings = Study(
+        topologies=[graph.name for graph in graphs],
+        seeds=size.seeds,
+        data=spec,
+        model=model,
+        training={"epochs": epochs, "tail_epochs": 0},
+    )
+    with tempfile.TemporaryDirectory() as out:
+        began = time.perf_counter()
+        table = sweep(settings, out).table
+        seconds = time.perf_counter() - began
+    found = {"sweep": {"seconds": seconds, "epochs": epochs, "test_accuracy": 1 - table.test_error.mean()}}
+    found |= {"steps": steps, "projected_seconds": seconds + (size.epochs - epochs) * each_epoch}
+    # A loop over all runs would take hours, so this scales up its steps, and leaves out scoring.
+    if peer := _against_pytorch(Task(model.build(10, "1,1,1(1)"), data, Recipe()), 1, size.steps):
+        found["projected_pytorch_seconds"] = (
+            peer["times"]["loop"]["seconds"] * runs * task.steps_per_epoch * size.epochs
+        )
+    return found
+
+
+def run():
+    found, size = {}, Size()
+    parts = {part.__name__: part for part in (agreement, study, convolutions, transformer)}
+    for name, part in (parts | {"determinants": lambda _: determinants.run()}).items():
+        found[name] = part(size)
+        # In case a time limit ends the command.
+        print(json.dumps({name: found[name]}), flush=True)
+    return found

@@ -24,7 +24,7 @@ class UsersCNN(nn.Module):
 
 def _layouts(task, runs, vmapped, steps):
     choices = {"vmap, scan": (vmapped, True), "loop, scan": (1, True), "loop, steps": (1, False)}
-    layouts = {name: Ours(task, runs, *choice) for name, choice in choices.items()}
+    layouts = {name: Ours(task, runs, size, scan=scan, vmap=True) for name, (size, scan) in choices.items()}
     for layout in layouts.values():
         layout.train(CHECKED_STEPS)
         np.testing.assert_allclose(layout.heads(), layouts["vmap, scan"].heads(), atol=1e-4)
@@ -32,7 +32,7 @@ def _layouts(task, runs, vmapped, steps):
     cost = profile(task)
     return {
         "times": times,
-        "chosen": f"{'vmap' if cost.runs_per_device() > 1 else 'loop'}, {'scan' if cost.scan else 'steps'}",
+        "chosen": f"{'vmap' if cost.most_runs() > 1 else 'loop'}, {'scan' if cost.scan else 'steps'}",
     }
 
 

@@ -6,13 +6,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.timing import race
 from skipjax.data import Dataset, DataSpec
 from skipjax.data.dataset import Split
 from skipjax.models import ModelSpec
+from skipjax.topology import Topology, union
 from skipjax.training import Recipe
 from skipjax.training.loop import SECONDS_PER_CALL
 from skipjax.training.placement import profile, workers
@@ -20,21 +20,37 @@ from skipjax.training.steps import Task
 from skipjax.training.trainer import Trainer
 
 CHECKED_STEPS = 2
+MLP_PEERS = {
+    "loop": {},
+    "vmap": {"vmapped": True},
+    "compiled loop": {"compiled": True},
+    "compiled vmap": {"vmapped": True, "compiled": True},
+}
 
 
 class Ours:
-    """Runs batched and spread over threads as a sweep does it, unless told otherwise."""
+    """Runs batched and spread over threads as a sweep does it, unless told otherwise.
 
-    def __init__(self, task, runs, per_batch=None, scan=None, threads=None):
+    Each run has a seed of its own. Given `graphs` that the task's model can gate, each seed has a run for every one.
+    """
+
+    def __init__(self, task, runs, per_batch=None, graphs=None, **layout):
         cost = profile(task)
-        per_batch = per_batch or min(runs, cost.runs_per_device())
-        self.trainer = Trainer(task, scan=cost.scan if scan is None else scan)
+        per_batch = per_batch or min(runs, cost.most_runs())
+        self.trainer = Trainer(task, **{"scan": cost.scan, "vmap": cost.vmap} | layout)
+        self.seeds = tuple(run // len(graphs) if graphs else run for run in range(runs))
+
+        def start(first):
+            rows = range(first, first + per_batch)
+            gates = np.float32([graphs[row % len(graphs)].adjacency() for row in rows]) if graphs else None
+            return self.trainer.start([self.seeds[row] for row in rows], gates)
+
         began = time.perf_counter()
-        self.states = [self.trainer.start(range(first, first + per_batch)) for first in range(0, runs, per_batch)]
-        threads = threads or workers(per_batch * cost.bytes_per_run)
+        self.states = [start(first) for first in range(0, runs, per_batch)]
+        threads = workers(per_batch * cost.bytes_per_run)
         self.pool, self.turns = ThreadPoolExecutor(threads), math.ceil(len(self.states) / threads)
         started = time.perf_counter()
-        jax.block_until_ready(self.trainer.advance(self.trainer.start(range(per_batch)), 0, 1))
+        jax.block_until_ready(self.trainer.advance(start(0), 0, 1))
         self.compile_seconds = {"start": started - began, "step": time.perf_counter() - started}
 
     def train(self, steps):
@@ -54,17 +70,17 @@ def images(count):
     return Dataset(split, split, None, 10, np.full(3, 128, np.float32), np.full(3, 74, np.float32), False, "noise")
 
 
-def compare(task, runs, steps, peers, repeats):
+def compare(task, runs, steps, peers, repeats, graphs=None):
     """Seconds for one step of one run. `peers` maps names to the options of a PyTorch `Peer`.
 
     With `steps` None, each call takes as many as the training loop would.
     """
     from benchmarks.peers.torch_training import Peer
 
-    ours = Ours(task, runs)
-    starts, before = [ours.trainer.initial(seed).params for seed in range(runs)], ours.heads()
-    order = np.array(ours.trainer.shuffle(tuple(range(runs)), 0))
-    theirs = {name: Peer(task, starts, **options) for name, options in peers.items()}
+    ours = Ours(task, runs, graphs=graphs)
+    starts, before = [ours.trainer.initial(seed).params for seed in ours.seeds], ours.heads()
+    order = np.concatenate([ours.trainer.shuffle((seed,), 0) for seed in ours.seeds])
+    theirs = {name: Peer(task, starts, graphs, **options) for name, options in peers.items()}
     ours.train(CHECKED_STEPS)
     moves = ours.heads() - before
     for peer in theirs.values():
@@ -80,24 +96,28 @@ def compare(task, runs, steps, peers, repeats):
     return {"times": times, "speedup": speedups, "steps_per_call": steps, "compile_seconds": ours.compile_seconds}
 
 
-def matmul_peak():
-    """Floating-point operations a second, in the faster of JAX's and NumPy's large float32 products."""
-    side = 2048
-    host = np.random.default_rng(0).normal(size=(side, side)).astype(np.float32)
-    square, device = jax.jit(lambda a: jnp.matmul(a, a, precision="highest")), jnp.asarray(host)
-    times = race({"jax": lambda: square(device), "numpy": lambda: host @ host})
-    return 2 * side**3 / min(entry["seconds"] for entry in times.values())
-
-
-def mlp(width, runs, peak):
-    task = Task(ModelSpec(width=width).build(10), DataSpec(name="fashion-mnist-sample").load(), Recipe())
-    found = compare(task, runs, task.steps_per_epoch, {"loop": {}, "vmap": {"vmapped": True}}, repeats=5)
+def mlp(width, runs, graphs=None):
+    model = ModelSpec(width=width).build(10, union(graphs) if graphs else None)
+    task = Task(model, DataSpec(name="fashion-mnist-sample").load(), Recipe())
     # Three products for each layer, less the gradient of the input, which nobody needs.
     weights = sum(a * b for a, b in itertools.pairwise([784, *[width] * 4, 10]))
     operations = 2 * task.batch_size * (3 * weights - 784 * width)
-    return found | {"share_of_peak": operations / found["times"]["skipjax"]["seconds"] / peak}
+    return compare(task, runs, task.steps_per_epoch, MLP_PEERS, 7, graphs) | {"operations": operations}
 
 
 def run():
-    peak = matmul_peak()
-    return {"matmul_peak": peak, "width_256": mlp(256, 8, peak), "width_32": mlp(32, 16, peak)}
+    from benchmarks.peak import matmul_rates, share_of
+
+    before, graphs = matmul_rates(), Topology.named()
+    found = {
+        "width 256, 8 seeds": mlp(256, 8),
+        "width 32, 16 seeds": mlp(32, 16),
+        "width 32, 16 topologies": mlp(32, 16, graphs[:16]),
+    }
+    # Twice, since a shared machine's speed drifts.
+    rates = {name: max(rate, before[name]) for name, rate in matmul_rates().items()}
+    for entry in found.values():
+        entry["share_of_peak"] = share_of(
+            max(rates.values()), entry["operations"], entry["times"]["skipjax"]["seconds"]
+        )
+    return found | {"matmul_peak": max(rates.values()), "matmul_rates": rates}

@@ -39,14 +39,32 @@ def test_gpts_training_steps_equal_pytorchs():
     assert compare(language_task(2, 16, context=8, batch=4), 2, 1, {"eager": {}}, repeats=1)["speedup"]["eager"] > 0
 
 
-def test_the_accelerator_benchmark_runs_on_a_small_study():
+def test_topologies_that_share_a_batch_equal_pytorchs():
+    from benchmarks.training import compare, images
+    from skipjax.models import ModelSpec
+    from skipjax.topology import Topology, union
+    from skipjax.training import Recipe
+    from skipjax.training.steps import Task
+
+    graphs, peers = Topology.named()[::9], {"loop": {}, "vmap": {"vmapped": True}}
+    task = Task(ModelSpec(width=4).build(10, union(graphs)), images(16), Recipe(batch_size=8, rate=1e-3))
+    assert compare(task, len(graphs), 1, peers, 1, graphs)["speedup"].keys() == peers.keys()
+
+
+def test_a_share_above_the_peak_is_refused():
+    from benchmarks.peak import share_of
+
+    assert share_of(100, 50, 2) == 0.25
+    with pytest.raises(ValueError, match="117% of the peak"):
+        share_of(100, 234, 2)
+
+
+def test_the_accelerator_benchmark_runs_at_a_small_size():
     from benchmarks import gpu
 
-    study = {
-        "topologies": ["0,0,0", "3,2,1"],
-        "seeds": 1,
-        "data": {"name": "fashion-mnist-sample", "train_size": 256, "test_size": 100},
-        "model": {"width": 8},
-        "training": {"epochs": 9},
-    }
-    assert gpu.run(study, precisions=["float32"])["float32"]["test_accuracy"] > 0.15
+    size = gpu.Size(8, 2, 1, 256, 40, 120, convolutional_runs=2, steps=2, families=("mlp",), precisions=("float32",))
+    assert gpu.agreement(size)["mlp"] < 1e-3
+    assert gpu.convolutions(size)["times"].keys() == {"lax.map", "vmap"}
+    found = gpu.study(size)
+    assert found["sweep"]["test_accuracy"] > 0.15
+    assert found["projected_pytorch_seconds"] > 0

@@ -36,7 +36,7 @@ class Twin(nn.Module):
         norms = [params[f"norm_{index}"] for index in range(len(params) - layers)]
         self.norms = nn.ModuleList(nn.BatchNorm2d(len(norm["scale"])) for norm in norms)
 
-    def forward(self, x):
+    def forward(self, x, gates=None):
         layers, norms, model = iter(self.layers), iter(self.norms), self.model
 
         def apply(z, stride=1):
@@ -48,7 +48,9 @@ class Twin(nn.Module):
             states = [x]
             for target in range(1, model.topology.depth):
                 z = F.relu(apply(states[-1]))
-                states.append(sum((states[source] for source, to in model.topology.skips if to == target), z))
+                for source in (source for source, to in model.topology.skips if to == target):
+                    z = z + (states[source] if gates is None else gates[source - 1, target - 1] * states[source])
+                states.append(z)
             x = states[-1] if x.ndim == 2 else states[-1].permute(0, 2, 3, 1).flatten(1)
         elif isinstance(model, VGG):
             for count in model.convolutions:
@@ -113,9 +115,13 @@ def _optimiser(recipe, weights):
 
 
 class Peer:
-    """Trains one network for each of `params`, on data that is already scaled and on the device."""
+    """Trains one network for each of `params`, on data that is already scaled and on the device.
 
-    def __init__(self, task, params, vmapped=False, compiled=False, layout=torch.contiguous_format, device="cpu"):
+    With `graphs`, each network has its own skips, and under vmap all share one batch.
+    """
+
+    def __init__(self, task, params, graphs, vmapped=False, compiled=False, layout=None, device="cpu"):
+        layout = layout or torch.contiguous_format
         self.x = torch.tensor(task.data.scale(task.data.train.x), device=device)
         if isinstance(task.model, SkipMLP):
             self.x = self.x.flatten(1)
@@ -123,16 +129,29 @@ class Peer:
             self.x = self.x.permute(0, 3, 1, 2).contiguous(memory_format=layout)
         self.y = torch.tensor(task.data.train.y, dtype=torch.long, device=device)
         twin = TwinGPT if isinstance(task.model, GPT) else Twin
-        self.networks = [twin(task.model, weights).to(device, memory_format=layout) for weights in params]
-        for network in self.networks if compiled else ():
-            network.compile()
+        own = [task.model.clone(topology=graph) for graph in graphs] if graphs and not vmapped else None
+        models = own or [task.model] * len(params)
+        self.networks = [twin(*pair).to(device, memory_format=layout) for pair in zip(models, params, strict=True)]
+        self.gates = (
+            torch.tensor(np.float32([graph.adjacency() for graph in graphs]), device=device) if graphs else None
+        )
+        self.logits = torch.vmap(self._call, (0, None, 0) if graphs else (0, 0, None))
+        if compiled:
+            # Past its limit of variants, which each topology and width adds to, PyTorch would stop compiling.
+            torch.compiler.config.recompile_limit = 256
+            self.logits = torch.compile(self.logits, dynamic=False)
+            for network in () if vmapped else self.networks:
+                network.compile(dynamic=False)
         self.stacked = torch.func.stack_module_state(self.networks)[0] if vmapped else None
         groups = [self.stacked.values()] if vmapped else [network.parameters() for network in self.networks]
         self.optimisers = [_optimiser(task.recipe, list(group)) for group in groups]
 
+    def _call(self, params, x, gates):
+        return torch.func.functional_call(self.networks[0], params, (x, gates))
+
     def _stacked_loss(self, rows):
-        logits = torch.vmap(lambda params, x: torch.func.functional_call(self.networks[0], params, x))
-        return F.cross_entropy(logits(self.stacked, self.x[rows]).flatten(0, 1), self.y[rows].flatten()) * len(rows)
+        logits = self.logits(self.stacked, self.x[rows if self.gates is None else rows[0]], self.gates)
+        return F.cross_entropy(logits.flatten(0, 1), self.y[rows].flatten()) * len(rows)
 
     def train(self, order):
         """`order` holds example numbers, as (runs, steps, batch)."""

@@ -41,7 +41,7 @@ def _chunks(runs: list[str], size: int) -> list[list[str]]:
 
 def _by_seed(runs: list[str], requests: Requests, most: int) -> list[list[str]]:
     """Batches of up to `most` runs, each with a part of one seed's runs or with all those of several seeds."""
-    of_seed, by_count = defaultdict(list), defaultdict(list)
+    of_seed, by_count = defaultdict(list), defaultdict[int, list[str]](list)
     for run in runs:
         of_seed[requests[run].seed].append(run)
     for own in of_seed.values():

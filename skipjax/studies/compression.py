@@ -79,7 +79,7 @@ def _for_training(built: Built, x: np.ndarray) -> tuple[Apply, np.ndarray]:
         parts = [features(x[start : start + _IMAGES_PER_PASS]) for start in range(0, len(x), _IMAGES_PER_PASS)]
         rest, state = model.clone(prepared=True), built.untrained_state
         return lambda params, x: jnp.asarray(rest.apply({"params": params, **state}, x)), np.concatenate(parts)
-    if built.task.is_own or getattr(model, "dropout", 0):
+    if built.task.is_own or getattr(model, "dropout", False):
         return built.from_params, x
 
     def with_fast_gradients(params: Any, x: jax.Array) -> jax.Array:

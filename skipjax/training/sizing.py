@@ -1,5 +1,7 @@
 """How many runs fit on a device. For an accelerator, the compiled programs say so."""
 
+from typing import Any
+
 from skipjax.devices import machine, on_cpu
 from skipjax.training.checks import checked
 from skipjax.training.memory import bytes_of
@@ -8,7 +10,7 @@ from skipjax.training.steps import Task
 from skipjax.training.trainer import Trainer
 
 # Trying kernels out would take long, and use the memory in question.
-_UNTUNED = {"xla_gpu_autotune_level": 0}
+_UNTUNED: dict[str, Any] = {"xla_gpu_autotune_level": 0}
 _MOST_TRIES, _NEAR_ENOUGH = 3, 1.1
 
 
@@ -18,7 +20,7 @@ def batch_bytes(task: Task, runs: int) -> int:
     if on_cpu():
         return runs * cost.bytes_per_run
     trainer = Trainer(task, scan=cost.scan, vmap=cost.vmap, devices=machine().devices[:1])
-    reports = [program.compile(_UNTUNED).memory_analysis() for program in trainer.programs(runs).values()]
+    reports: list[Any] = [program.compile(_UNTUNED).memory_analysis() for program in trainer.programs(runs).values()]
     new = [use.temp_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes for use in reports]
     # Each run may have a shuffle of its own, of four bytes for each example.
     return max(new) + runs * (cost.state_bytes + 4 * len(task.data.train.y))

@@ -119,8 +119,11 @@ class Trainer:
     def _stacked(self, rows: Sequence[np.ndarray] | np.ndarray) -> Array:
         """The host holds only one device's share of one array at a time."""
         filled = [*rows, *[rows[-1]] * (-len(rows) % self._mesh.size)]
-        shape = (len(filled), *np.shape(rows[0]))
-        return jax.make_array_from_callback(shape, self._by_run, lambda index: np.stack(filled[index[0]]))
+
+        def share(index: Any) -> np.ndarray:
+            return np.stack(filled[index[0]])
+
+        return jax.make_array_from_callback((len(filled), *np.shape(rows[0])), self._by_run, share)
 
     def place(self, runs: Any) -> Any:
         """Put arrays with a row for each run on the devices."""

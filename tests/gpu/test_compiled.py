@@ -15,6 +15,7 @@ from skipjax.data import Dataset, DataSpec
 from skipjax.data.dataset import Split
 from skipjax.devices import Machine, pointed_at
 from skipjax.models import ModelSpec
+from skipjax.topology import Mask
 from skipjax.training import Recipe
 from skipjax.training.checks import checked
 from skipjax.training.sizing import batch_bytes, runs_per_device
@@ -40,6 +41,12 @@ FAMILIES = {
     "vit": {"depth": 1},
     "gpt": {"depth": 1},
 }
+# Each kind of block once, since compiling takes a second or two for each layer.
+SHORTENED = {
+    "vgg11": {"convolutions": (1, 1)},
+    "resnet18": {"topology": Mask("1-1")},
+    "densenet121": {"blocks": (1, 1)},
+}
 
 
 @contextlib.contextmanager
@@ -57,7 +64,7 @@ def task_of(name, **settings):
     else:
         split = Split(np.zeros((1280, 32, 32, 3), np.uint8), np.zeros(1280, np.int32))
         data = Dataset(split, split, None, 10, np.zeros(3, "f"), np.ones(3, "f"), False, "blank")
-    return Task(ModelSpec(name=name, **settings).build(10), data, Recipe())
+    return Task(ModelSpec(name=name, **settings).build(10).clone(**SHORTENED.get(name, {})), data, Recipe())
 
 
 def step(task, devices, runs, group_size=1, **layout):
