@@ -11,7 +11,7 @@ from scipy import stats
 from skipjax.bounds import Prior, certify, fit_posterior, kl_inverse, pac_bayes_bound
 from skipjax.bounds.certificate import exact_kl
 from skipjax.bounds.families import FAMILIES, build, learnt_correlation, start
-from skipjax.bounds.fitting import _kl_weight
+from skipjax.bounds.fitting import kl_weight
 from skipjax.bounds.inequalities import monte_carlo_bound
 from skipjax.bounds.risk import draw_error_rates
 from skipjax.errors import SkipjaxError
@@ -139,7 +139,7 @@ def test_the_objective_weighs_the_kl_as_the_bound_does(form):
         return pac_bayes_bound(risk, kl, 5000, 0.05, form)
 
     slope = (bound(0.2, 100.01) - bound(0.2, 100)) / 0.01 / ((bound(0.20001, 100) - bound(0.2, 100)) / 1e-5)
-    assert _kl_weight(form, 0.2, 100 + math.log(20), 5000) == pytest.approx(slope, rel=1e-3)
+    assert kl_weight(form, 0.2, 100 + math.log(20), 5000) == pytest.approx(slope, rel=1e-3)
 
 
 def test_learnt_correlations_are_always_those_of_a_gaussian():

@@ -94,7 +94,7 @@ def test_a_bad_study_gets_one_line_and_writes_nothing(certify, tmp_path, text, c
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
-    [("notes.txt", "mine", "something else"), ("certificate-study.json", '{"format": 2}', "upgrade skipjax")],
+    [("notes.txt", "mine", "something else"), ("certificate-study.json", '{"format": 99}', "upgrade skipjax")],
 )
 def test_a_folder_that_is_not_this_studys_is_left_alone(certify, tmp_path, name, content, cause):
     (tmp_path / "out").mkdir()

@@ -1,14 +1,9 @@
-from pathlib import Path
-
 import pytest
 
 from skipjax.studies.grid import Grid
 from skipjax.studies.manifest import manifest_of
-from skipjax.studies.study import cells_of
-from skipjax.studies.study_file import loader_for
 from skipjax.sweep import Study
 
-EXPERIMENTS = sorted(Path(__file__).parents[2].glob("experiments/*.toml"))
 SAMPLE = '\n[data]\nname = "fashion-mnist-sample"\n'
 
 
@@ -78,15 +73,6 @@ def test_variants_cross_with_vary_and_repeats_are_trained_once(tmp_path):
 def test_the_quick_study_is_the_named_topologies_on_the_embedded_sample():
     jobs = Grid(Study.quick())
     assert (len(jobs.jobs), len(jobs.runs), len({job.gated for job in jobs.jobs})) == (26, 104, 1)
-
-
-@pytest.mark.parametrize(
-    "file", [file for file in EXPERIMENTS if "certif" not in file.name], ids=lambda file: file.stem
-)
-def test_every_experiment_is_a_valid_study_whose_models_build(file):
-    study = Study.from_toml(file)
-    cells = cells_of(study, loader_for(study))
-    assert all(cell.setup.model.build(10, cell.graph).classes == 10 for cell in cells)
 
 
 def test_a_network_too_large_for_memory_is_refused_at_once(cli, tmp_path):

@@ -1,0 +1,83 @@
+"""Every study in experiments/ builds, and takes a step with a narrow network on a few random examples."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from skipjax.data import DataSpec
+from skipjax.studies.study import cells_of
+from skipjax.studies.study_file import loader_for, with_data_at
+from skipjax.studies.tasks import Tasks
+from skipjax.sweep import CertificateStudy, Study, certify_study
+from skipjax.training.trainer import Trainer
+
+FILES = sorted(Path(__file__).parents[1].glob("experiments/*.toml"))
+CERTIFICATES = [file for file in FILES if file.name.startswith("certificate-")]
+each_sweep = pytest.mark.parametrize("file", sorted({*FILES} - {*CERTIFICATES}), ids=lambda file: file.stem)
+
+
+def changed(settings, **changes):
+    return settings.model_copy(update=changes)
+
+
+def narrowed(study):
+    return changed(study, model=changed(study.model, width=8)) if ":" not in study.model.name else study
+
+
+def noise(count):
+    generator = np.random.default_rng(0)
+    return {"x": generator.integers(256, size=(count, 16, 16, 3), dtype=np.uint8), "y": np.arange(count) % 2}
+
+
+def random_data(spec):
+    text = np.random.default_rng(0).integers(10, size=(40, 9))
+    return DataSpec(arrays=text if spec.task == "language" else noise(20), task=spec.task, augment=spec.augment).load()
+
+
+@pytest.fixture
+def unoptimised():
+    """Compiling takes far longer than one step."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@each_sweep
+def test_a_studys_models_build(file):
+    study = Study.from_toml(file)
+    assert all(cell.setup.model.build(10, cell.graph).classes == 10 for cell in cells_of(study, loader_for(study)))
+
+
+@pytest.mark.slow
+@each_sweep
+def test_a_studys_first_network_takes_a_step(file, unoptimised):
+    study = Study.from_toml(file)
+    study = narrowed(changed(study, variants=study.variants[:1]))
+    # The last of its settings has the strongest penalty.
+    cell = cells_of(study, loader_for(study))[-1]
+    trainer = Trainer(Tasks(loader_for(study), random_data).task(cell, cell.graph), scan=False)
+    before = trainer.initial(0).params
+    after = trainer.advance(trainer.start([0]), 1, 1).params
+    moves = jax.tree.leaves(jax.tree.map(lambda old, new: np.abs(new[0] - old).max(), before, after))
+    assert 0 < np.max(moves) < np.inf
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", CERTIFICATES, ids=lambda file: file.stem)
+def test_a_certificate_study_takes_a_step(file, tmp_path, unoptimised):
+    np.savez(tmp_path / "noise.npz", **noise(100))
+    study = with_data_at(changed(CertificateStudy.from_toml(file), data=DataSpec()), tmp_path / "noise.npz")
+    if study.method == "compression":
+        study = changed(study, compression=changed(study.compression, steps=2))
+    else:
+        study = changed(
+            study,
+            topologies=study.topologies and study.topologies[-1:],
+            training=changed(study.training, epochs=1, tail_epochs=0),
+            posterior=changed(study.posterior, steps=1, families=study.posterior.families[-1:]),
+            monte_carlo=changed(study.monte_carlo, draws=2),
+        )
+    certify_study(study, tmp_path / "out")
+    assert (tmp_path / "out/certificate.json").stat().st_size > 0
