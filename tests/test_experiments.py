@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from skipjax.data import DataSpec
+from skipjax.devices import Machine, pointed_at
 from skipjax.studies.study import cells_of
 from skipjax.studies.study_file import loader_for, with_data_at
 from skipjax.studies.tasks import Tasks
 from skipjax.sweep import CertificateStudy, Study, certify_study
-from skipjax.training.trainer import Trainer
+from skipjax.training.timeline import rates_of
 
 FILES = sorted(Path(__file__).parents[1].glob("experiments/*.toml"))
 CERTIFICATES = [file for file in FILES if file.name.startswith("certificate-")]
@@ -20,10 +21,6 @@ each_sweep = pytest.mark.parametrize("file", sorted({*FILES} - {*CERTIFICATES}),
 
 def changed(settings, **changes):
     return settings.model_copy(update=changes)
-
-
-def narrowed(study):
-    return changed(study, model=changed(study.model, width=8)) if ":" not in study.model.name else study
 
 
 def noise(count):
@@ -36,11 +33,12 @@ def random_data(spec):
     return DataSpec(arrays=text if spec.task == "language" else noise(20), task=spec.task, augment=spec.augment).load()
 
 
-@pytest.fixture
-def unoptimised():
-    """Compiling takes far longer than one step."""
+@pytest.fixture(scope="module")
+def quick_to_compile():
+    """Compiling takes far longer than one step. A GPU's operations are fewer than the CPU's, and run on either."""
     jax.config.update("jax_disable_most_optimizations", True)
-    yield
+    with pointed_at(Machine("gpu", tuple(jax.devices()), 2**32)):
+        yield
     jax.config.update("jax_disable_most_optimizations", False)
 
 
@@ -52,21 +50,28 @@ def test_a_studys_models_build(file):
 
 @pytest.mark.slow
 @each_sweep
-def test_a_studys_first_network_takes_a_step(file, unoptimised):
+def test_a_studys_first_network_takes_a_step(file, quick_to_compile):
     study = Study.from_toml(file)
-    study = narrowed(changed(study, variants=study.variants[:1]))
+    smaller = {"fcn": {}, "gpt": {"width": 8, "depth": 2}}.get(study.model.name, {"width": 8})
+    study = changed(study, variants=study.variants[:1], model=changed(study.model, **smaller))
     # The last of its settings has the strongest penalty.
     cell = cells_of(study, loader_for(study))[-1]
-    trainer = Trainer(Tasks(loader_for(study), random_data).task(cell, cell.graph), scan=False)
-    before = trainer.initial(0).params
-    after = trainer.advance(trainer.start([0]), 1, 1).params
-    moves = jax.tree.leaves(jax.tree.map(lambda old, new: np.abs(new[0] - old).max(), before, after))
+    task = Tasks(loader_for(study), random_data).task(cell, cell.graph)
+    state, generator = jax.eval_shape(task.start, np.uint32(0)), np.random.default_rng(0)
+    state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state)._replace(
+        params=jax.tree.map(lambda leaf: generator.normal(0, 0.1, leaf.shape).astype("f"), state.params),
+        rates=rates_of(task.recipe),
+    )
+    after = jax.jit(task.step)(state, task.data.train, np.int32(1))
+    moves = jax.tree.leaves(
+        jax.tree.map(lambda old, new: np.abs(np.array(new) - old).max(), state.params, after.params)
+    )
     assert 0 < np.max(moves) < np.inf
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("file", CERTIFICATES, ids=lambda file: file.stem)
-def test_a_certificate_study_takes_a_step(file, tmp_path, unoptimised):
+def test_a_certificate_study_takes_a_step(file, tmp_path, quick_to_compile):
     np.savez(tmp_path / "noise.npz", **noise(100))
     study = with_data_at(changed(CertificateStudy.from_toml(file), data=DataSpec()), tmp_path / "noise.npz")
     if study.method == "compression":

@@ -43,7 +43,7 @@ FAMILIES = {
 }
 # Each kind of block once, since compiling takes a second or two for each layer.
 SHORTENED = {
-    "vgg11": {"convolutions": (1, 1)},
+    "vgg11": {"convolutions": (1, 1), "channels": (64, 128)},
     "resnet18": {"topology": Mask("1-1")},
     "densenet121": {"blocks": (1, 1)},
 }
