@@ -20,6 +20,7 @@ from skipjax.models.kernels.blocks import image_blocks, map_blocks
 _WINDOWS_IN_CACHE = 4096
 _VECTOR_LANES = 16
 _TINY_IMAGE_PIXELS = 64
+_KERNEL_OVER_IMAGES = 9
 _WINOGRAD_CHANNELS = 32
 _WINOGRAD_PIXELS = 512
 
@@ -37,7 +38,9 @@ def convolve(x: Array, kernel: Array, stride: int = 1, train: bool = False) -> A
     """The same function as `plain_convolution`. With `train`, on CPU, it has fast gradients and no forward mode."""
     if not on_cpu():
         return plain_convolution(x, kernel, stride)
-    if stride > 1 or kernel.shape[0] != 3:
+    # Where the kernel outweighs the images, rearranging it for the gradient would cost more than the patches do.
+    is_mostly_kernel = train and kernel.size > _KERNEL_OVER_IMAGES * x.size and not _suits_winograd(x, kernel)
+    if stride > 1 or kernel.shape[0] != 3 or is_mostly_kernel:
         return _by_patches(x, kernel, stride)
     return (_convolve3x3 if train else _direct)(x, kernel)
 
