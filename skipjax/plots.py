@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from skipjax.layers import Inventory, Layout
@@ -15,17 +14,12 @@ __all__ = ["correlation", "filters", "layers", "moves", "paths"]
 
 def correlation(summary: Summary, *, title: str = "") -> Figure:
     """R and its ratio to chance. If the layers come from a trace, the true graph stands beside them."""
-    names = [row["name"] for row in summary.layers]
-    return weights.correlation_figure(
-        summary.R, summary.chance, names, title=title, graph=summary.inventory.adjacency()
-    )
+    return weights.summary_correlation_figure(summary, title=title)
 
 
 def layers(summary: Summary) -> Figure:
     """Each layer's correlation over its chance level, its spectral norm and its stable rank."""
-    table = summary.table()
-    columns = {"correlation / chance": table.rho / table.chance, "spectral norm": table.spectral}
-    return weights.bar_figure(list(table.index), columns | {"stable rank": table.stable_rank})
+    return weights.layers_figure(summary)
 
 
 def filters(variables: Any, *, layout: Layout | Inventory | None = None) -> Figure:
@@ -35,14 +29,9 @@ def filters(variables: Any, *, layout: Layout | Inventory | None = None) -> Figu
 
 def moves(diff: Diff) -> Figure:
     """Each shared layer's relative move, and the change in its correlation."""
-    table = diff.table()
-    columns = {
-        "|after - before| / |before|": table.relative_move,
-        "change in correlation": table.rho_after - table.rho_before,
-    }
-    return weights.bar_figure(list(table.index), columns)
+    return weights.moves_figure(diff)
 
 
 def paths(shares: PathShares) -> Figure:
     """How much of what each sublayer of a transformer reads comes from each earlier one."""
-    return weights.path_figure(np.asarray(shares.shares), shares.sublayers)
+    return weights.path_figure(shares)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import pandas as pd
 
 from skipjax.analysis.ranking import crossing, gaps_in
+from skipjax.live import is_own
 from skipjax.stats import Estimate, associate, paired_difference
 from skipjax.stats.partial import partial_spearman
+from skipjax.store.records import Manifest
 
 # The skip paper's scores are the totals, and the weight-correlation paper's is pbc.
 _RIVALS = (
@@ -15,42 +17,60 @@ _RIVALS = (
     *(("pbgc", rival) for rival in ("log_pfn", "log_psn", "pbc")),
     ("pbc", "pb"),
 )
+_PAPERS_NETWORKS = ("mlp", "cnn", "fcn", "vgg", "resnet", "wide-resnet", "densenet")
 
 
 @dataclass(frozen=True)
 class Claims:
     """Each list has an estimate for each of `gaps`.
 
-    `differences` are of tau, a claimed measure's less its rival's. The rest are Spearman correlations: of cross_term
-    at equal pbc, of each measure at equal training loss, and of the training loss by itself.
+    `differences` are of tau, a claimed measure's less its rival's. `cross_term` is a Spearman correlation at equal pbc.
     """
 
     gaps: list[str]
     differences: dict[tuple[str, str], list[Estimate]]
     cross_term: list[Estimate]
-    at_equal_loss: dict[str, list[Estimate]]
+
+
+@dataclass(frozen=True)
+class AtEqualLoss:
+    """Spearman correlations with each of `gaps`: of the measures at equal training loss, and of that by itself."""
+
+    gaps: list[str]
+    measures: dict[str, list[Estimate]]
     training_loss: list[Estimate]
 
 
-def claims_in(means: pd.DataFrame, names: list[str]) -> Claims:
+def networks_like_the_papers(manifest: Manifest) -> int:
+    """How many different classifiers of the papers' kinds a study compares: 0 if it has any of another kind."""
+    models = [(manifest.setting(cell, "model.name"), manifest.setting(cell, "model.block")) for cell in manifest.cells]
+    theirs = all(str(name).startswith(_PAPERS_NETWORKS) and not is_own(name) and not block for name, block in models)
+    if manifest.search or manifest.task != "classification" or not theirs:
+        return 0
+    return len({(name, cell.topology) for (name, _), cell in zip(models, manifest.cells, strict=True)})
+
+
+def _given(means: pd.DataFrame, name: str, control: str) -> list[Estimate]:
+    return [partial_spearman(means[name], means[gap], means[control], **crossing(means)) for gap in gaps_in(means)]
+
+
+def claims_in(means: pd.DataFrame) -> Claims:
     """`means` has a row for each cell."""
     gaps, labels = gaps_in(means), crossing(means)
-
-    def given(name: str, control: str) -> list[Estimate]:
-        return [partial_spearman(means[name], means[gap], means[control], **labels) for gap in gaps]
-
     differences = {
         (claimed, rival): [paired_difference(means[claimed], means[rival], means[gap], **labels) for gap in gaps]
         for claimed, rival in _RIVALS
         if claimed in means
     }
-    partials = {name: given(name, "train_loss") for name in [*names, "skips"]}
+    return Claims(gaps, differences, _given(means, "cross_term", "pbc"))
+
+
+def at_equal_loss(means: pd.DataFrame, names: list[str]) -> AtEqualLoss:
+    partials = {name: _given(means, name, "train_loss") for name in [*names, "skips"]}
     defined = [name for name, by_gap in partials.items() if math.isfinite(by_gap[0].value)]
-    alone = [associate(means["train_loss"], means[gap], **labels) for gap in gaps]
-    return Claims(
-        gaps,
-        differences,
-        given("cross_term", "pbc"),
+    alone = [associate(means["train_loss"], means[gap], **crossing(means)) for gap in gaps_in(means)]
+    return AtEqualLoss(
+        gaps_in(means),
         {name: partials[name] for name in sorted(defined, key=lambda name: -partials[name][0].value)},
         [Estimate(found.n, found.spearman, found.spearman_low, found.spearman_high) for found in alone],
     )

@@ -8,7 +8,7 @@ from skipjax import measures
 from skipjax.analysis.calibration import Calibration, calibration_in
 from skipjax.analysis.cells import by_cell
 from skipjax.analysis.choice import Verdict, verdicts_in
-from skipjax.analysis.claims import Claims, claims_in
+from skipjax.analysis.claims import AtEqualLoss, Claims, at_equal_loss, claims_in, networks_like_the_papers
 from skipjax.analysis.descent import Descent, descent_in
 from skipjax.analysis.effects import Effects, effects_in
 from skipjax.analysis.ranking import FEWEST_CELLS, Ranking, gaps_in, ok_runs, predictors
@@ -48,6 +48,7 @@ class Findings:
         self.study, self.manifest = study, study.manifest
         self.cells = by_cell(study.runs)
         self.trained = [cell for cell in self.cells if cell.runs]
+        self.labels = {cell.entry.id: cell.label for cell in self.trained}
         self._runs = ok_runs(study)
         self._sees = predictors(study.manifest)
         self._names = list(self._sees)
@@ -71,9 +72,11 @@ class Findings:
         return Ranking.of(self._runs, self._sees) if len(self.trained) >= FEWEST_CELLS else None
 
     @cached_property
-    def other_rankings(self) -> list[Ranking]:
-        """Against the gap in the task's metric."""
-        return [Ranking.of(self._runs, self._sees, gap) for gap in gaps_in(self._runs)[1:]] if self.ranking else []
+    def rankings(self) -> list[Ranking]:
+        """`ranking`, and then the one against the gap in the task's metric."""
+        if not self.ranking:
+            return []
+        return [self.ranking, *(Ranking.of(self._runs, self._sees, gap) for gap in gaps_in(self._runs)[1:])]
 
     @cached_property
     def rankings_within(self) -> dict[str, Ranking]:
@@ -95,11 +98,17 @@ class Findings:
 
     @cached_property
     def claims(self) -> Claims | None:
-        return claims_in(self.ranking.means, self._names) if self.ranking else None
+        """None, unless the study ranks networks as the papers do."""
+        is_relevant = networks_like_the_papers(self.manifest) >= FEWEST_CELLS
+        return claims_in(self.ranking.means) if is_relevant and self.ranking and self.ranking.measures else None
+
+    @cached_property
+    def at_equal_loss(self) -> AtEqualLoss | None:
+        return at_equal_loss(self.ranking.means, self._names) if self.ranking and self.ranking.measures else None
 
     @cached_property
     def recovery(self) -> dict[str, Recovery]:
-        return recovery_in(self.trained)
+        return recovery_in(self.trained) if networks_like_the_papers(self.manifest) else {}
 
     @cached_property
     def descent(self) -> Descent | None:

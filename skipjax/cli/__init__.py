@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 
 from skipjax import __version__
-from skipjax.cli import certify, diff, measure, rank, report, score, search, status, sweep
+from skipjax.cli import certify, diff, init, measure, rank, report, score, search, status, sweep
 from skipjax.cli.output import say, warn
 from skipjax.errors import SkipjaxError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
-    *(sweep.sweep, search.search, report.report, status.status),
+    *(init.init, sweep.sweep, search.search, report.report, status.status),
     *(measure.measure, diff.diff, score.score, rank.rank, certify.certify, certify.verify),
 ):
     app.command()(_command)
@@ -21,7 +21,10 @@ for _command in (
 
 @app.callback(invoke_without_command=True)
 def _skipjax(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
-    """Skip connections, weight correlation and generalisation."""
+    """Find which skip connections suit a network, and how well it will generalise.
+
+    To try it, run `skipjax sweep`. To start a study of your own, run `skipjax init`.
+    """
     if version:
         say(f"skipjax {__version__}")
         raise typer.Exit

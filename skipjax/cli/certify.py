@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from skipjax.cli.output import err, print_json, print_table, say, warn
-from skipjax.cli.studies import showing_warnings, use_compilation_cache
+from skipjax.cli.output import err, print_answers, print_json, print_table, say, say_next, warn
+from skipjax.cli.studies import command_as_typed, showing_warnings, use_compilation_cache
 from skipjax.errors import SkipjaxError
 
 _Data = Annotated[Path | None, typer.Option(help="Read the data from this file or folder.")]
@@ -38,23 +38,28 @@ def _certify_study(file: Path | None, folder: Path | None, data: Path | None) ->
         return certify_study(spec, folder, progress=show), folder
 
 
-def _show(result: dict[str, Any], folder: Path, as_json: bool) -> None:
-    from skipjax.report import certificates, network_certificates
+def _conclude(result: dict[str, Any], folder: Path, as_json: bool) -> None:
+    from skipjax.report import certificates
+    from skipjax.store.files import write_bytes
+    from skipjax.studies.certificate_folder import PAGE, RECORD
 
-    is_fixed = "method" in result
-    report = network_certificates if is_fixed else certificates
-    for warning in report.warnings(result):
+    # The command goes on the page alone, so that the record stays the same wherever it is made.
+    write_bytes(folder / PAGE, certificates.page(result, command_as_typed()).encode())
+    for warning in certificates.warnings(result):
         warn(f"warning: {warning}")
     if as_json:
         print_json(result)
         return
-    say(report.origin(result))
+    print_answers(certificates.answers(result))
+    for table in certificates.tables(result):
+        print_table(table)
+    say()
     say(result["class_counts"])
-    tables = [report.comparison(result)] if len(result.get("certificates", ())) > 1 else []
-    for table in [*tables, report.terms(result)]:
-        print_table(table.header, table.rows)
-    say(result["statement"] if is_fixed else f"{result['statement']} {certificates.better_of_two(result)}".strip())
-    say(f"Wrote {folder / 'certificate.json'} and {folder / 'report.html'}")
+    say(f"Wrote {folder / RECORD} and {folder / PAGE}")
+    if certificates.is_fixed(result):
+        say_next("To check the bound from those files", "verify", folder)
+    else:
+        say_next("For a bound on one network that you can ship, start from", "init", "certify")
 
 
 def certify(
@@ -89,7 +94,7 @@ def certify(
             )
         else:
             result, folder = _certify_study(study, out, data)
-    _show(result, folder, as_json)
+    _conclude(result, folder, as_json)
 
 
 def verify(

@@ -50,16 +50,17 @@ def diff(
     if as_json:
         print_json({"before": before, "after": after} | dataclasses.asdict(found))
     else:
-        table = checkpoint.diff_table(found)
-        print_table(table.header, table.rows)
-        for line in (table.caption, checkpoint.diff_finding(found), *checkpoint.unshared(found)):
+        for line in (checkpoint.diff_finding(found), *checkpoint.unshared(found)):
             say(line)
+        print_table(checkpoint.diff_table(found))
+        if not html:
+            say("Add --html FILE.html for a page with figures.")
     for warning in found.warnings:
         warn(f"warning: {warning}")
     if csv_file:
         weights.write_csv(csv_file, found.layers[0], (list(row.values()) for row in found.layers))
     if html:
-        from skipjax.cli.pages import write_diff
+        from skipjax.report.checkpoint_pages import write_diff
 
-        write_diff(html, f"From {before} to {after}", found)
+        write_diff(html, before, after, found)
         warn(f"The page is {html}")

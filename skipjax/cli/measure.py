@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from skipjax.measures.network import Network
 
 _MOST_UNUSUAL = 12
+_NO_INIT = "Add --init with the weights from before training, for the measures of how far they moved."
 
 
 class Measured(NamedTuple):
@@ -48,21 +49,19 @@ def _record(measured: Measured) -> dict[str, Any]:
 def _print(results: list[Measured], skipped: bool) -> None:
     from skipjax.report import checkpoint
 
-    for _, path, _, summary, paths in results:
-        say(f"{path}: {len(summary.layers)} layers")
-        tables = [checkpoint.skipped_table(summary)] * skipped + [checkpoint.layer_table(summary)] * (len(results) == 1)
-        for table in tables + ([checkpoint.path_table(paths)] if paths else []):
-            print_table(table.header, table.rows)
-            say(table.caption)
-        for line in checkpoint.remarks(summary) if len(results) == 1 else ():
-            say(line)
+    for _, path, _, summary, _ in results:
+        say(checkpoint.finding(str(path), summary))
         for name, text in summary.unusual[:_MOST_UNUSUAL]:
-            say(f"Unusual: {name}: {text}.")
+            say(f"Unusual: {name}: {text}.", indent=2)
         if len(summary.unusual) > _MOST_UNUSUAL:
             say(f"There are {len(summary.unusual) - _MOST_UNUSUAL} more such findings; --html and --json list all.")
-    table = checkpoint.measure_table([(result.source, result.summary) for result in results])
-    print_table(table.header, table.rows, left=table.prose)
-    say(table.caption)
+    print_table(checkpoint.measure_table([(result.source, result.summary) for result in results]))
+    for _, _, _, summary, paths in results:
+        tables = [checkpoint.layer_table(summary)] * (len(results) == 1) + [checkpoint.skipped_table(summary)] * skipped
+        for table in tables + ([checkpoint.path_table(paths)] if paths else []):
+            print_table(table)
+    for line in checkpoint.remarks(results[0].summary) if len(results) == 1 else ():
+        say(line)
 
 
 def _warnings(results: list[Measured]) -> list[str]:
@@ -180,6 +179,9 @@ def measure(
         print_json(records[0] if len(records) == 1 else {"checkpoints": records, "warnings": warnings})
     else:
         _print(results, skipped)
+        say()
+        for hint in [_NO_INIT] * (not init) + ["Add --html FILE.html for a page with figures."] * (not html):
+            say(hint)
     for warning in warnings:
         warn(f"warning: {warning}")
     if csv_file:
@@ -188,7 +190,7 @@ def measure(
     if plot:
         _draw(plot, results)
     if html:
-        from skipjax.cli.pages import write_summaries
+        from skipjax.report.checkpoint_pages import write_summaries
 
         write_summaries(html, [(result.source, result.summary) for result in results], shares, warnings)
         warn(f"The page is {html}")

@@ -1,17 +1,24 @@
-"""Terminal output on which users' text is never read as markup."""
+"""Terminal output that fits 100 columns, and on which users' text is never read as markup."""
 
 import contextlib
+import dataclasses
 import json
+import shlex
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import rich.table
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
+from skipjax.report.tables import Table
 from skipjax.strict_json import plain
 
+WIDTH = 100
+_WIDEST_NAME, _LEAST_PROSE, _BETWEEN_COLUMNS = 48, 36, 2
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 # What was printed: for each piece, the name of its function here and that function's arguments.
@@ -38,37 +45,96 @@ def _printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def say(line: str) -> None:
-    """Print one line on standard output."""
-    _record("say", line)
+def _width(console: Console) -> int:
+    return min(WIDTH, console.width) if console.is_terminal else WIDTH
+
+
+def _print_paragraph(console: Console, text: str, indent: int = 0) -> None:
+    """A path or a name is never broken."""
+    margins: dict[str, Any] = {"initial_indent": " " * indent, "subsequent_indent": " " * indent}
+    filled = textwrap.fill(_printable(text), _width(console), break_long_words=False, break_on_hyphens=False, **margins)
+    console.print(filled, soft_wrap=True)
+
+
+def say(text: str = "", indent: int = 0) -> None:
+    """Print a paragraph on standard output."""
+    _record("say", text, indent)
+    _print_paragraph(out, text, indent)
+
+
+def say_verbatim(line: str) -> None:
+    """Print a line that is meant to be copied, and so stays whole."""
+    _record("say_verbatim", line)
     out.print(_printable(line), soft_wrap=True)
 
 
-def warn(line: str) -> None:
-    """Print one line on standard error."""
-    _record("warn", line)
-    err.print(_printable(line), soft_wrap=True)
+def warn(text: str) -> None:
+    """Print a paragraph on standard error. In a log it stays one line, so that a search finds all of it."""
+    _record("warn", text)
+    if err.is_terminal:
+        _print_paragraph(err, text)
+    else:
+        err.print(_printable(text), soft_wrap=True)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[str] = ()) -> None:
-    """Print a table with its first column, and any named in `left`, to the left. No cell is cut short."""
-    rows = list(rows)
-    _record("print_table", header, rows, left)
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for position, name in enumerate(header):
-        table.add_column(Text(_printable(name)), justify="right" if position and name not in left else "left")
-    for row in rows:
-        table.add_row(*(Text(_printable(cell)) for cell in row))
-    table.width = out.measure(table, options=out.options.update_width(10_000)).maximum
-    out.print(table, crop=False)
+def say_next(purpose: str, *command: object) -> None:
+    """Say what to do next: a skipjax command with these arguments."""
+    say(f"{purpose}:")
+    say_verbatim(f"  {shlex.join(['skipjax', *map(str, command)])}")
+
+
+def _column_groups(least: list[int]) -> Iterator[list[int]]:
+    """The columns in as few parts as fit, each led by the first column. `least` has the width that each needs."""
+    group = [0]
+    for place in range(1, len(least)):
+        needed = sum(least[column] + _BETWEEN_COLUMNS for column in group) + least[place]
+        if len(group) > 1 and needed > _width(out):
+            yield group
+            group = [0]
+        group.append(place)
+    yield group
+
+
+def print_table(table: Table) -> None:
+    """Print a table and its caption. Sentences and long names wrap, and columns that do not fit go below."""
+    _record("print_table", dataclasses.asdict(table))
+    header, *rows = [list(map(_printable, row)) for row in (table.header, *table.rows)]
+    widths, prose = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)], table.prose
+    least = [min(width, _LEAST_PROSE) if place in prose else width for place, width in enumerate(widths)]
+    least[0] = min(widths[0], _WIDEST_NAME)
+    for group in _column_groups(least):
+        spare = max(0, _width(out) - sum(least[place] for place in group) - _BETWEEN_COLUMNS * (len(group) - 1))
+        part = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        part.width = _BETWEEN_COLUMNS * (len(group) - 1)
+        for place in group:
+            width = min(widths[place], least[place] + spare)
+            spare, part.width = spare - (width - least[place]), part.width + width
+            is_left = place == 0 or place in prose
+            part.add_column(Text(header[place]), justify="left" if is_left else "right", width=width, overflow="fold")
+        for row in rows:
+            part.add_row(*(Text(row[place]) for place in group))
+        out.print()
+        out.print(part, crop=False)
+    if table.caption:
+        _print_paragraph(out, table.caption)
+
+
+def print_answers(answers: Iterable[tuple[str, Sequence[str]]]) -> None:
+    """Print each question, and the paragraphs of its answer under it."""
+    for question, paragraphs in answers:
+        say()
+        say(question)
+        for place, paragraph in enumerate(paragraphs):
+            if place:
+                say()
+            say(paragraph, indent=2)
 
 
 def replay(transcript: Transcript) -> None:
+    printers: dict[str, Any] = {"say": say, "say_verbatim": say_verbatim, "warn": warn}
+    printers["print_table"] = lambda fields: print_table(Table(**fields))
     for function, arguments in transcript:
-        if function == "print_table":
-            print_table(*arguments)
-        else:
-            (say if function == "say" else warn)(*arguments)
+        printers[function](*arguments)
 
 
 def print_json(value: Any) -> None:

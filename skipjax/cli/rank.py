@@ -8,35 +8,64 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from skipjax.cli.output import print_json, print_table, say, warn
+from skipjax.report.tables import Table
+from skipjax.report.wording import interval, number, p_value
 
 if TYPE_CHECKING:
     from skipjax.stats import Ranking
 
+_LEVEL = 0.05
 
-def _cell(value: float, form: str = ".3f") -> str:
-    return "-" if math.isnan(value) else format(value, form)
+
+def _finding(ranking: "Ranking") -> str:
+    name, best = next(iter(ranking.measures.items()))
+    if not math.isfinite(best.kendall):
+        return f"No column can be ranked against {ranking.gap}."
+    tau = f"Kendall tau {interval(best.kendall, best.kendall_low, best.kendall_high)}"
+    is_clear = best.kendall_low > 0 and best.kendall_p * len(ranking.measures) < _LEVEL
+    found = f"{name} rises most surely with {ranking.gap}"
+    found = found if is_clear else f"No column clearly rises with {ranking.gap}; the best is {name}"
+    return f"{found}, with {tau}. Tau is +1 for the same order, 0 for a coin's and -1 for the reverse."
+
+
+def _associations(ranking: "Ranking", average: bool) -> Table:
+    rows = [
+        [
+            *(name, interval(one.kendall, one.kendall_low, one.kendall_high), p_value(one.kendall_p)),
+            *(number(one.spearman, "+.2f"), number(one.dcor, ".2f"), str(one.n), str(one.dropped)),
+        ]
+        for name, one in ranking.measures.items()
+    ]
+    units = ", ".join([ranking.group or "row", *ranking.settings])
+    diverged = f" ({ranking.diverged} diverged)" if ranking.diverged else ""
+    caption = (
+        f"{ranking.rows} rows{diverged}; 95% intervals, {'means by' if average else 'resampled by'} {units}. "
+        "p: the chance of such a tau by luck. Spearman: the correlation of ranks. dCor: from 0 to 1, for a relation of "
+        "any shape. n: the rows used; dropped: those without a value."
+    )
+    return Table("ranking", ["measure", "Kendall tau", "p", "Spearman", "dCor", "n", "dropped"], rows, caption)
+
+
+def _conditional(ranking: "Ranking") -> Table:
+    rows = []
+    for name in ranking.measures:
+        given = ranking.conditional[name]
+        numbers = (given.granulated_kendall, given.cmi, given.sign_error_mean, given.sign_error_max)
+        rows.append([name, *(number(value, ".2f") for value in numbers), str(given.environments)])
+    caption = (
+        "Among rows that differ in one hyperparameter. Granulated Kendall: tau there. CMI: the share of their order "
+        "that the measure tells. Sign error: how often it has them backwards, over so many environments, or pairs of "
+        "settings."
+    )
+    header = ["measure", "granulated Kendall", "CMI", "mean sign error", "worst", "environments"]
+    return Table("conditional", header, rows, caption)
 
 
 def _show(ranking: "Ranking", average: bool) -> None:
-    units = ", ".join([ranking.group or "row", *ranking.settings])
-    over = f"{'means by' if average else 'resampled by'} {units}"
-    diverged = f" ({ranking.diverged} diverged)" if ranking.diverged else ""
-    say(f"{ranking.rows} rows{diverged} against {ranking.gap}; 95% intervals, {over}")
-    rows = []
-    for name, score in ranking.measures.items():
-        row, fields = [name, str(score.n), str(score.dropped), str(score.ties)], asdict(score)
-        for statistic in ("kendall", "spearman", "dcor"):
-            value, low, high, p = (fields[statistic + part] for part in ("", "_low", "_high", "_p"))
-            row += [_cell(value) + ("" if math.isnan(low) else f" [{low:.2f}, {high:.2f}]"), _cell(p, ".2g")]
-        rows.append(row)
-    print_table(["measure", "n", "dropped", "ties", "Kendall", "p", "Spearman", "p", "dCor", "p"], rows)
+    say(_finding(ranking))
+    print_table(_associations(ranking, average))
     if ranking.conditional:
-        rows = []
-        for name in ranking.measures:
-            given = ranking.conditional[name]
-            numbers = (given.granulated_kendall, given.cmi, given.sign_error_mean, given.sign_error_max)
-            rows.append([name, *map(_cell, numbers), str(given.environments)])
-        print_table(["measure", "granulated Kendall", "CMI", "mean sign error", "worst", "environments"], rows)
+        print_table(_conditional(ranking))
     for name, score in ranking.measures.items():
         if score.note:
             say(f"{name}: {score.note}")
@@ -44,6 +73,11 @@ def _show(ranking: "Ranking", average: bool) -> None:
         say(f"{name}: not ranked ({reason})")
     if ranking.note:
         warn(f"warning: the intervals may be too narrow: {ranking.note}")
+    say(
+        "Add --json for every interval and p-value"
+        + ", or --hyper to hold settings fixed" * (not ranking.conditional)
+        + "."
+    )
 
 
 def rank(

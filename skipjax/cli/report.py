@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from skipjax.cli.output import say
-from skipjax.cli.studies import print_findings
+from skipjax.cli.studies import conclude
 
 
 def report(
@@ -18,10 +18,8 @@ def report(
     from skipjax.report.contents import Report
     from skipjax.store.results import StoredStudy
 
-    findings = Report(Findings(StoredStudy(folder)))
-    written = findings.write(export)
-    print_findings(findings)
-    say(
-        f"Wrote {written[0] / 'results.csv'} and {written[0] / 'report.html'}"
-        + (f", and exports in {export}" if export else "")
-    )
+    found = Report(Findings(StoredStudy(folder)))
+    written = found.write(export)
+    conclude(found, written[0], folder)
+    if export:
+        say(f"The tables and figures are in {export}")

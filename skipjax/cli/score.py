@@ -16,12 +16,14 @@ if TYPE_CHECKING:
 def _show(measure: str, boards: dict[str, "Scoreboard"], everything: bool) -> None:
     from skipjax.report import scoring
 
+    say(f"How well {measure} orders networks by their gap:")
+    print_table(scoring.summary(boards))
     for table in (table for zoo, board in boards.items() for table in scoring.tables(zoo, board, everything)):
-        say(table.caption)
-        print_table(table.header, table.rows)
-    say(scoring.LEGEND + ("" if everything else " Of each group the best two are shown; --all shows every measure."))
-    summary = scoring.summary(boards)
-    print_table([measure, *summary.header[1:]], summary.rows)
+        print_table(table)
+    say()
+    say(scoring.LEGEND)
+    if not everything:
+        say("Of each group the best two are shown. Add --all for every measure, or --json for every figure.")
 
 
 def score(

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from skipjax.cli.output import print_json, say
+from skipjax.cli.output import print_json, say, say_next
 
 _STATES = ("done", "running", "waiting", "diverged", "failed", "damaged")
 
@@ -32,3 +32,7 @@ def status(
     for run in runs:
         if run.state in ("diverged", "failed", "damaged"):
             say(f"{run.state}: {run.label} seed {run.seed} ({run.run}) {run.cause}".rstrip())
+    if any(counts[state] for state in ("waiting", "failed", "damaged")) and not counts["running"]:
+        say("Nothing is running here. Give the study's command again to train what is left.")
+    elif not stage and counts["done"]:
+        say_next("To see what the finished runs show", "report", folder)

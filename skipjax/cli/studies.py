@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich import progress
 
-from skipjax.cli.output import err, print_table, say, warn
+from skipjax.cli.output import err, print_answers, print_table, say, say_next, say_verbatim, warn
 
 if TYPE_CHECKING:
     from skipjax.report.contents import Report
@@ -94,18 +94,6 @@ def progress_bar() -> Iterator[Callable[[float], None]]:
         yield show
 
 
-def print_findings(report: "Report") -> None:
-    for table in report.brief:
-        print_table(table.header, table.rows)
-    say(report.finding)
-    for warning in report.warnings:
-        warn(f"warning: {warning}")
-    for table in report.standings:
-        print_table(table.header, table.rows)
-    for line in (*report.verdicts, *report.to_paste):
-        say(line)
-
-
 def say_data(description: str, targets: str) -> None:
     say(f"Data: {description}")
     say(targets)
@@ -130,9 +118,20 @@ def carry_out(complete: Callable[[Callable[[float], None]], "Report"]) -> "Repor
         return complete(show)
 
 
-def conclude(report: "Report", out: Path) -> None:
-    print_findings(report)
+def conclude(report: "Report", out: Path, folder: Path | None = None) -> None:
+    """Print the answers, the figures behind them, and what to do next. `folder` has the runs, if `out` does not."""
+    print_answers(report.answers)
+    for line in report.to_paste:
+        say_verbatim(line)
+    for warning in report.warnings:
+        warn(f"warning: {warning}")
+    for table in report.brief:
+        print_table(table)
+    say()
     say(f"Wrote {out / 'results.csv'} and {out / 'report.html'}")
+    say("Next, open that page. It has the figures and defines every term.")
+    if report.findings.trained and report.findings.manifest.task == "classification":
+        say_next("To bound the best run's error on new inputs", "certify", folder or out)
 
 
 def command_as_typed() -> str:
@@ -157,7 +156,5 @@ def hand_to_slurm(work: Callable[["Study", Path, str], None], study: "Study", ou
     from skipjax.execution.slurm import submit
 
     jobs = submit(functools.partial(work, study, out.absolute(), command), study.slurm, out.absolute())
-    say(
-        f"Submitted {len(jobs)} jobs as {jobs[0].partition('_')[0]}. "
-        f"Follow them with: skipjax status {shlex.quote(str(out))}"
-    )
+    say(f"Submitted {len(jobs)} jobs as {jobs[0].partition('_')[0]}.")
+    say_next("To follow them", "status", out)

@@ -51,7 +51,7 @@ def _say_forecast(session: "Session", missing: "Requests", out: Path) -> None:
 
     labels = {cell.id: cell.label for cell in session.manifest.cells}
     for job, runs in itertools.groupby(missing.values(), key=lambda request: request.job):
-        say(f"  {labels[job.id]}: seeds {', '.join(str(seed) for _, seed in runs)}")
+        say(f"{labels[job.id]}: seeds {', '.join(str(seed) for _, seed in runs)}", indent=2)
     found = forecast(missing, session.grid.study.execution)
     free = shutil.disk_usage(
         next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())

@@ -1,6 +1,5 @@
 """What `skipjax measure` and `skipjax diff` share: the options that say how to read a checkpoint, and their outputs."""
 
-import csv
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from skipjax.errors import SkipjaxError
+from skipjax.report.tables import rows_to_csv
 
 if TYPE_CHECKING:
     from skipjax.layers import Layout
@@ -68,8 +68,4 @@ def check_target(flag: str, path: Path | None) -> None:
 
 
 def write_csv(path: Path, header: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Each row starts with a name, which a spreadsheet must not take for a formula."""
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(header)
-        writer.writerows([f"'{name}" if name[0] in "=+-@\t\r" else name, *values] for name, *values in rows)
+    path.write_text(rows_to_csv([header, *rows]), encoding="utf-8")

@@ -225,9 +225,13 @@ FROM_NORMS = tuple(CATALOGUE)
 _add("log_pon", "as log_psn, with each convolution's true stretch of a whole image", _log_pon)
 _add("power_law_alpha", "how fast the layers' singular values fall off; lower means a few dominate", _power_law_alpha)
 
-_add("wc_excess", "weight correlation over its chance level, less 1", _wc_excess)
+_add(
+    "wc_excess",
+    "how much more alike a layer's units are than random ones: wc over its chance level, less 1",
+    _wc_excess,
+)
 for _term in ("wc_term", "gwc_term", "cross_term"):
-    _add(f"{_term}_excess", f"{_term} less its value at chance", functools.partial(_excess, _term))
+    _add(f"{_term}_excess", f"{_term} less its value for random weights", functools.partial(_excess, _term))
 
 _OF_PATHS = ("real inputs", "jax", "plain weights")
 _add_with_data = functools.partial(_add, sees=TRAINING)
@@ -237,73 +241,125 @@ def _add_with_logits(name: str, summary: str, of: Callable[[Network], Any], *nee
     _add_with_data(name, summary, of, "logits", *needs, **more)
 
 
-_add_with_logits("margin", "10th percentile of the margins", lambda net: net.once(function.margin))
-_add_with_logits("inverse_margin", "1 / margin^2", lambda net: np.exp(-2 * _log_margin(net)))
-_add_with_logits("log_pfn_over_margin", "log_pfn - log margin", lambda net: _log_pfn(net) - _log_margin(net))
-_add_with_logits("log_psn_over_margin", "log_psn - log margin", lambda net: _log_psn(net) - _log_margin(net))
+_add_with_logits(
+    "margin",
+    "how far the right class's logit leads the next; nine training examples in ten lead by more",
+    lambda net: net.once(function.margin),
+)
+_add_with_logits(
+    "inverse_margin",
+    "1 / margin^2, which is large for a network that barely fits",
+    lambda net: np.exp(-2 * _log_margin(net)),
+)
+_add_with_logits(
+    "log_pfn_over_margin",
+    "log_pfn, were the network rescaled to a margin of 1",
+    lambda net: _log_pfn(net) - _log_margin(net),
+)
+_add_with_logits(
+    "log_psn_over_margin",
+    "log_psn, were the network rescaled to a margin of 1",
+    lambda net: _log_psn(net) - _log_margin(net),
+)
 _add_with_logits(
     "log_sum_fro_over_margin",
-    "log_sum_fro at margin 1",
+    "log_sum_fro, were the network rescaled to a margin of 1",
     lambda net: _log_sum(len(net.inventory.layers), _log_pfn(net) - _log_margin(net)),
 )
 _add_with_logits(
     "log_sum_spec_over_margin",
-    "log_sum_spec at margin 1",
+    "log_sum_spec, were the network rescaled to a margin of 1",
     lambda net: _log_sum(len(net.inventory.layers), _log_psn(net) - _log_margin(net)),
 )
 _add_with_logits(
-    "log_spec_orig", "log spectral bound from the origin", lambda net: _log_spectral_bound(net, net.norms.frobenius)
+    "log_spec_orig",
+    "log of a classic bound from the layers' largest stretches, their lengths and the margin",
+    lambda net: _log_spectral_bound(net, net.norms.frobenius),
 )
 _add_with_logits(
     "log_spec_init",
-    "log spectral bound from initialisation",
+    "as log_spec_orig, with how far each layer moved for its length",
     lambda net: _log_spectral_bound(net, net.move_norms.frobenius),
     init=True,
 )
-_add_with_data("path_norm", "path norm", lambda net: net.once(paths.path_norm), *_OF_PATHS, revision=1)
+_add_with_data(
+    "path_norm",
+    "size of the weights along all paths from input to output",
+    lambda net: net.once(paths.path_norm),
+    *_OF_PATHS,
+    revision=1,
+)
 _add_with_logits(
     "path_norm_over_margin",
-    "path_norm / margin",
+    "path_norm, were the network rescaled to a margin of 1",
     lambda net: net.once(paths.path_norm) * np.exp(-_log_margin(net)),
     *_OF_PATHS,
     revision=1,
 )
-_add_with_data("fisher_rao", "Fisher-Rao norm", function.fisher_rao, "jax")
-_add_with_data("hessian_trace", "trace of the loss's Hessian", function.hessian_trace, "jax", slow=True)
+_add_with_data(
+    "fisher_rao", "how much the examples' losses change when all weights grow in proportion", function.fisher_rao, "jax"
+)
+_add_with_data(
+    "hessian_trace",
+    "how sharply the training loss curves, summed over the weights",
+    function.hessian_trace,
+    "jax",
+    slow=True,
+)
 
 
 def _add_search(name: str, summary: str, of: Callable[[Network], Any], init: bool = False) -> None:
     _add_with_logits(name, summary, of, "jax", init=init, slow=True)
 
 
-_add_search("pacbayes_flatness", "1 / sigma^2 of tolerated noise", lambda net: net.once(flatness.sigma) ** -2)
-_add_search("pacbayes_orig", "PAC-Bayes score from the origin", lambda net: flatness.pacbayes(net, False))
+_add_search(
+    "pacbayes_flatness",
+    "1 / variance of the noise on the weights that adds 10 points of error",
+    lambda net: net.once(flatness.sigma) ** -2,
+)
+_add_search(
+    "pacbayes_orig",
+    "the weights' squared length x pacbayes_flatness, as in a PAC-Bayes bound",
+    lambda net: flatness.pacbayes(net, False),
+)
 _add_search(
     "pacbayes_init",
-    "PAC-Bayes score from initialisation",
+    "as pacbayes_orig, with how far the weights moved for their length",
     lambda net: flatness.pacbayes(net, True),
     init=True,
 )
 _add_search(
     "pacbayes_mag_flatness",
-    "pacbayes_flatness, magnitude-aware",
+    "as pacbayes_flatness, with noise in proportion to each weight",
     lambda net: net.once(flatness.sigma_by_magnitude) ** -2,
 )
 _add_search(
     "pacbayes_mag_orig",
-    "pacbayes_orig, magnitude-aware",
+    "as pacbayes_orig, with noise in proportion to each weight",
     lambda net: flatness.pacbayes_by_magnitude(net, False),
     init=True,
 )
 _add_search(
     "pacbayes_mag_init",
-    "pacbayes_init, magnitude-aware",
+    "as pacbayes_init, with noise in proportion to each weight",
     lambda net: flatness.pacbayes_by_magnitude(net, True),
     init=True,
 )
-_add_search("sharpness", "1 / alpha^2 of the tolerated worst case", lambda net: flatness.alpha(net) ** -2)
-_add_search("sharpness_mag", "sharpness, magnitude-aware", lambda net: flatness.alpha_by_magnitude(net) ** -2)
-_add_search("compressed_bits", "bits that the weights can be rounded to", compressibility.compressed_bits)
+_add_search(
+    "sharpness",
+    "1 / square of the least change to each weight that can add 10 points of error",
+    lambda net: flatness.alpha(net) ** -2,
+)
+_add_search(
+    "sharpness_mag",
+    "as sharpness, with changes in proportion to each weight",
+    lambda net: flatness.alpha_by_magnitude(net) ** -2,
+)
+_add_search(
+    "compressed_bits",
+    "the bits needed to store the weights, rounded until the error rises by a point",
+    compressibility.compressed_bits,
+)
 
 
 def _add_response(name: str, change: str, of: Callable[[Network], responses.Scores], *needs: str) -> None:
@@ -316,27 +372,57 @@ _add_response("mixup", "midway between examples of a class", responses.mixup, "c
 _add_response("noise", "under noise that is shaped like the class", responses.noise, "classes", "numbers")
 _add_with_data(
     "remix_loss",
-    "half the KL to remixed inputs, less the loss",
+    "how much predictions change on blends of two training examples of one class",
     lambda net: responses.remix(net).loss,
     "classes",
     "numbers",
 )
 _add_with_data(
     "remix_error",
-    "half the error on remixed inputs, less the error",
+    "how much the error rises on blends of two training examples of one class",
     lambda net: responses.remix(net).error,
     "classes",
     "numbers",
 )
-_add_with_data("dbi_mixup", "overlap of classes x mixup error", clusters.dbi_mixup, "classes", "numbers", "activations")
+_add_with_data(
+    "dbi_mixup",
+    "how much the classes overlap after the first layer x the error on blended examples",
+    clusters.dbi_mixup,
+    "classes",
+    "numbers",
+    "activations",
+)
 
-_add("effective_depth", "mean layers on a path", lambda net: untrained.routes(net).mean_depth, "graph", sees=GRAPH)
-_add("path_count", "paths from input to output", lambda net: untrained.routes(net).number, "graph", sees=GRAPH)
+_add(
+    "effective_depth",
+    "the mean number of layers on a path from input to output",
+    lambda net: untrained.routes(net).mean_depth,
+    "graph",
+    sees=GRAPH,
+)
+_add(
+    "path_count",
+    "the number of paths from input to output",
+    lambda net: untrained.routes(net).number,
+    "graph",
+    sees=GRAPH,
+)
 _add_untrained = functools.partial(_add_with_data, init=True)
-_add_untrained("naswot", "variety of activation patterns, untrained", untrained.naswot, "activations", "jax")
-_add_untrained("synflow", "log flow through the weights, untrained", untrained.synflow, *_OF_PATHS)
 _add_untrained(
-    "jacobian_covariance", "variety of input gradients, untrained", untrained.jacobian_covariance, "numbers", "jax"
+    "naswot", "how differently examples switch the units on, before training", untrained.naswot, "activations", "jax"
+)
+_add_untrained(
+    "synflow",
+    "log of how much signal the weights carry from input to output, before training",
+    untrained.synflow,
+    *_OF_PATHS,
+)
+_add_untrained(
+    "jacobian_covariance",
+    "how unlike the examples' gradients in the input are, before training",
+    untrained.jacobian_covariance,
+    "numbers",
+    "jax",
 )
 
 
@@ -346,17 +432,20 @@ def _add_unlabelled(name: str, summary: str, of: Callable[[Network], Any], *need
 
 _add_unlabelled("confidence_drop", "confidence on training inputs less that on new ones", unlabelled.confidence_drop)
 _add_unlabelled(
-    "local_inconsistency", "most that a small move changes predictions", unlabelled.local_inconsistency, "jax"
+    "local_inconsistency",
+    "the most that a small move of the weights changes predictions on new inputs",
+    unlabelled.local_inconsistency,
+    "jax",
 )
 _add_unlabelled(
     "inconsistency",
-    "KL from other seeds' predictions",
+    "how far its probabilities on new inputs are from those of other seeds",
     lambda net: net.once(unlabelled.from_peers).inconsistency,
     "peers",
 )
 _add_unlabelled(
     "disagreement",
-    "share of classes unlike other seeds'",
+    "the share of new inputs that another seed puts in another class",
     lambda net: net.once(unlabelled.from_peers).disagreement,
     "peers",
 )
@@ -366,6 +455,10 @@ def _add_held_out(name: str, summary: str, of: Callable[[calibration.Calibrated]
     _add(name, summary, lambda net: of(net.once(calibration.calibrate)), "cross-entropy", "held out", sees=HELD_OUT)
 
 
-_add_held_out("temperature", "best divisor of the logits", lambda found: found.temperature)
+_add_held_out(
+    "temperature",
+    "the number by which to divide the logits for the lowest loss on new examples",
+    lambda found: found.temperature,
+)
 _add_held_out("calibrated_gap", "loss gap after dividing by the temperature", lambda found: found.gap)
 CALIBRATION = ("temperature", "calibrated_gap")

@@ -71,7 +71,11 @@ class Summary:
 
     def _repr_html_(self) -> str:
         measures = [
-            {"measure": name, "value": f"{value:.6g}", "meaning": self.reasons.get(name, self.meanings[name])}
+            {
+                "measure": name,
+                "value": f"{value:,}" if isinstance(value, int) else f"{value:.4g}",
+                "meaning": self.reasons.get(name, self.meanings[name]),
+            }
             for name, value in self.measures.items()
         ]
         found = [{"layer": name, "unusual": text} for name, text in self.unusual]
@@ -147,7 +151,8 @@ def _warnings(network: Network, measures: dict[str, float], layers: list[Row]) -
     if measures["shrinkage"] < 1:
         factor = measures["shrinkage"]
         warnings.append(
-            f"no Gaussian has this R, so gwc_term and cross_term use its cross-layer entries x {factor:.4g}"
+            "the layers are more alike than the skip paper's formula allows, so gwc_term, cross_term and pbgc count "
+            f"only {factor:.1%} of the likeness between layers; read those as rough. No other measure is affected"
         )
     if network.sample is not None:
         warnings.append(

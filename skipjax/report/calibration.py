@@ -1,19 +1,25 @@
 """The section that splits each loss gap into overconfidence and the rest."""
 
-from skipjax.analysis.calibration import PARTS, Calibration
+from skipjax.analysis.calibration import PARTS, Calibration, Comparison
 from skipjax.report import figures
-from skipjax.report.page import Plot, Section, number, with_interval
+from skipjax.report.page import Block, Plot, Section
 from skipjax.report.tables import Table
+from skipjax.report.wording import number, with_interval
 
 
-def finding(calibration: Calibration) -> str:
-    """Empty if there are too few configurations to compare."""
-    if not (found := calibration.comparison):
-        return ""
-    return (
-        f"The loss gaps have a standard deviation of {found.spread:.2g}. With each network's logits divided by its own "
-        f"temperature, it is {found.calibrated_spread:.2g}, or {with_interval(found.left, '.0%')} of that."
+def finding(found: Comparison) -> str:
+    left = (
+        "Correcting each network's confidence, which changes none of its predictions, leaves "
+        f"{with_interval(found.left, '.0%')} of the spread between the loss gaps."
     )
+    if found.left.high < 0.5:
+        return (
+            f"Mostly because some networks are more overconfident than others. {left} So a smaller loss gap is by "
+            "itself no reason to prefer a network."
+        )
+    if found.left.high < 1:
+        return f"Partly because some networks are more overconfident than others. {left}"
+    return f"Overconfidence does not clearly explain it. {left}"
 
 
 def section(calibration: Calibration, labels: dict[str, str]) -> Section:
@@ -35,8 +41,13 @@ def section(calibration: Calibration, labels: dict[str, str]) -> Section:
         for cell, row in calibration.means.sort_values("gap").iterrows()
     ]
     header = ["configuration", "loss gap", "temperature", "overconfidence", "calibrated gap"]
-    blocks: list[str | Table | Plot] = [text]
+    blocks: list[Block] = [text]
     if found := calibration.comparison:
-        caption = f"Means over seeds. The gap follows the temperature with Kendall tau {with_interval(found.tau)}."
-        blocks += [finding(calibration), Plot("overconfidence", figures.calibration_figure(calibration.means), caption)]
-    return Section("Overconfidence", [*blocks, Table("overconfidence", header, rows, "Means over seeds.")])
+        caption = (
+            f"Means over seeds. The loss gap follows the temperature with Kendall tau {with_interval(found.tau)}. Its "
+            f"standard deviation is {found.spread:.2g} as trained, and {found.calibrated_spread:.2g} once calibrated."
+        )
+        blocks.append(Plot("overconfidence", figures.calibration_figure(calibration.means), caption))
+    table = Table("overconfidence", header, rows, "Means over seeds.")
+    blocks.append(Section("The numbers", [table], folded=True) if found else table)
+    return Section("Why the gaps differ" if found else "How much of the gap is overconfidence", blocks)

@@ -1,101 +1,63 @@
-"""A certificate study's tables and page, from what certificate.json holds."""
-
-import math
-from collections.abc import Mapping
-from typing import Any
+"""The words, tables and page of a certificate of any kind, from what certificate.json holds."""
 
 from skipjax.bounds.certificate import percent_up
-from skipjax.report.page import Section, render
-from skipjax.report.tables import Table
+from skipjax.report import network_certificates, stochastic_certificates
+from skipjax.report.page import Answer, Block, Command, Section, render
+from skipjax.report.stochastic_certificates import Record
+from skipjax.report.tables import Table, facts
+from skipjax.report.wording import settings
 
-Record = Mapping[str, Any]
 
-
-def shown_bound(row: Record) -> str:
-    return percent_up(row["bound"]) + " (vacuous)" * row["vacuous"]
+def is_fixed(result: Record) -> bool:
+    """Whether the certificate is about one fixed network, and so can be verified."""
+    return "method" in result
 
 
 def warnings(result: Record) -> list[str]:
     """What a reader must know before relying on the bound."""
-    if result["form"] != "skip-paper":
-        return []
+    return (network_certificates if is_fixed(result) else stochastic_certificates).warnings(result)
+
+
+def _network(result: Record) -> str:
+    model = dict(result["network"]["model"] if is_fixed(result) else result["study"].get("model", {}))
+    name = model.pop("name", "mlp")
+    return name + f" ({settings(model)})" * bool(model) + f", with the topology {result['topology']}"
+
+
+def answers(result: Record) -> list[Answer]:
+    kind = network_certificates if is_fixed(result) else stochastic_certificates
+    about = f"{_network(result)}. Its weights are in the file {result['weights']}. {kind.origin(result)}"
     return [
-        f"The skip paper's printed form is proved only with probability {result['confidence']:.10g}, not 1 - delta."
+        Answer("What is certified?", kind.statements(result)),
+        Answer("Which network?", [about]),
+        Answer("How tight is it?", [f"The bound is {percent_up(result['bound'])}. {kind.tightness(result)}"]),
     ]
 
 
-def better_of_two(result: Record) -> str:
-    """What it costs to pick between the two kinds of bound after seeing them. Empty if there is only one."""
-    if not result["held_out"]:
-        return ""
-    return (
-        "The PAC-Bayes bound and the held-out bound are separate statements; the better of the two holds with "
-        f"probability {max(0, result['confidence'] - result['delta']):.10g}."
-    )
+def tables(result: Record) -> list[Table]:
+    """The terms of the bound, and the study's other certificates if it has any."""
+    kind = network_certificates if is_fixed(result) else stochastic_certificates
+    return [kind.terms(result), *([kind.comparison(result)] if len(result.get("certificates", ())) > 1 else [])]
 
 
-def origin(result: Record) -> str:
-    """Which examples did what."""
-    prior = "The prior saw no data"
-    if result["prior_examples"]:
-        prior = f"The prior, its input scaling and its batch statistics come from {result['prior_examples']:,} examples"
-    return f"{result['data']}. {prior}; the bound is evaluated on {result['examples']:,} that it never saw."
-
-
-def terms(row: Record) -> Table:
-    """Every term of one certificate, from the weight draws to the bound."""
-    rows = [
-        (
-            f"error of {row['draws']:,} weight draws, on {row['batch_size']:,} examples each",
-            f"{row['empirical_risk']:.2%}",
-        ),
-        (
-            f"with the Monte Carlo term, at delta {row['delta_monte_carlo'] / row['attempts']:.3g}",
-            percent_up(row["empirical_risk_bound"]),
-        ),
-        ("KL(posterior || prior), nats", f"{row['kl']:,.1f}"),
-        ("choice of prior, nats", f"{math.log(row['choices']):,.1f}"),
-        (f"confidence, log(1 / {row['delta_pac_bayes']:.3g}), nats", f"{-math.log(row['delta_pac_bayes']):.1f}"),
-        ("examples", f"{row['examples']:,}"),
-        (f"bound ({row['form']})", shown_bound(row)),
-        ("test error of the stochastic classifier, an estimate", f"{row['test_error']:.2%}"),
-    ]
-    if held := row["held_out"]:
-        rows.append(("held-out bound on the prior's mean network, a separate statement", percent_up(held["bound"])))
-        rows.append(("test error of that network", f"{held['test_error']:.2%}"))
-    return Table("certificate-terms", ("term", "value"), rows)
-
-
-def comparison(result: Record) -> Table:
-    """One row for each topology and posterior."""
-    rows = result["certificates"]
-    diagonal = {row["topology"]: row["bound"] for row in rows if row["family"] == "diagonal"}
-    header = ["topology", "posterior", "bound", "vs diagonal", "error", "KL", "of it from R", "test error"]
-    cells = [
-        [
-            row["topology"],
-            row["family"],
-            shown_bound(row),
-            f"{100 * (row['bound'] - diagonal[row['topology']]):+.2f}" if diagonal else "n/a",
-            f"{row['empirical_risk']:.2%}",
-            f"{row['kl']:,.0f}",
-            f"{row.get('kl_of_correlation', 0):,.0f}",
-            f"{row['test_error']:.2%}",
-            *([percent_up(row["held_out"]["bound"])] if row["held_out"] else []),
+def page(result: Record, command: str = "") -> str:
+    """`command` is the one that made the certificate, if a command did."""
+    described = {
+        "command": [command],
+        "network": [_network(result)],
+        "run": [result.get("run", "")],
+        "weights": [f"{result['weights']}, beside this page"],
+        "their SHA-256": [result["weights_sha256"]],
+        "data": [result["data"]],
+        "classes": [result["class_counts"]],
+        "skipjax": [result["skipjax"]],
+    }
+    terms, *others = tables(result)
+    sections = [Section("What was run", [facts("provenance", described)]), Section("The terms of the bound", [terms])]
+    sections += [Section("Every certificate of the study", others)] if others else []
+    if is_fixed(result):
+        check: list[Block] = [
+            "To compute every term again from the weights and the data, run this in the page's folder:"
         ]
-        for row in rows
-    ]
-    caption = (
-        "The PAC-Bayes bounds all hold together. Differences are in points; above 0, diagonal is tighter. "
-        "Cosine posteriors take R from their mean weights; learnt ones choose it to minimise the bound."
-    )
-    return Table("certificates", header + ["held-out bound"] * bool(result["held_out"]), cells, caption)
-
-
-def certificate_page(result: Record) -> str:
-    sections = [
-        Section("The certificate", [origin(result), result["class_counts"], terms(result), better_of_two(result)])
-    ]
-    if len(result["certificates"]) > 1:
-        sections.append(Section("Every topology and posterior", [comparison(result)]))
-    return render(result["name"], result["statement"], sections, warnings(result))
+        sections.append(Section("Check it yourself", [*check, Command("skipjax verify .")]))
+    return render(f"Certificate: {result['name']}", answers(result), sections, warnings(result))

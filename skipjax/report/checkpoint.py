@@ -1,15 +1,17 @@
 """The tables and sentences of `skipjax measure` and `skipjax diff`. Nothing here draws, so it loads quickly."""
 
+import statistics
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from skipjax.measures import Diff, PathShares, Summary
 from skipjax.report.tables import Table
+from skipjax.report.wording import counted, significant
 
-_LAYER_COLUMNS = {"axes": "", "units": "", "fan_in": "", "rho": ".4f", "rho_standard_error": ".4f", "chance": ".4f"}
-_LAYER_COLUMNS |= {"frobenius": ".4g", "spectral": ".4g", "stable_rank": ".3g", "move": ".4g", "power_law_alpha": ".3g"}
-_LAYER_COLUMNS |= {"heads": "", "rho_within_heads": ".4f", "basis": ""}
+_LAYER_COLUMNS = {"axes": "", "units": "", "fan_in": "", "rho": ".3f", "rho_standard_error": ".1g", "chance": ".3f"}
+_LAYER_COLUMNS |= {"frobenius": ".3g", "spectral": ".3g", "stable_rank": ".3g", "move": ".3g", "power_law_alpha": ".3g"}
+_LAYER_COLUMNS |= {"heads": "", "rho_within_heads": ".3f", "basis": ""}
 _DIFF_COLUMNS = {"relative_move": ".3g", "cosine": ".5f", "rho_before": ".4f", "rho_after": ".4f"}
 _DIFF_COLUMNS |= {"spectral_before": ".4g", "spectral_after": ".4g"}
 _SHORT = {
@@ -21,7 +23,7 @@ _SHORT = {
 LEGEND = (
     "rho: how alike a layer's units are (mean |cos|); chance: the same for random weights; frobenius: the weights' "
     "length; spectral: the most that the layer stretches an input; rank: how many directions it uses in effect; "
-    "basis: the evidence for its axes."
+    "fan_in: the inputs of each unit; basis: the evidence for its axes."
 )
 NO_VERDICT = (
     "None of these tells by itself how well a network generalises: the measures that rank networks best also run "
@@ -33,16 +35,20 @@ DIFF_LEGEND = (
 )
 
 
-def _number(value: float) -> str:
-    return f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
+def _digits(values: list[float]) -> int:
+    """Four, or up to the six that float32 holds where it takes more to tell checkpoints apart."""
+    return next(
+        (digits for digits in (4, 5) if len({f"{v:.{digits}g}" for v in values}) == len({*map(str, values)})), 6
+    )
+
+
+def _cell(value: Any, spec: str) -> str:
+    return "" if value is None else significant(value, int(spec[1])) if spec.endswith("g") else format(value, spec)
 
 
 def _by_layer(name: str, rows: Sequence[dict[str, Any]], columns: dict[str, str], caption: str) -> Table:
     shown = [key for key in columns if any(row.get(key) is not None for row in rows)]
-    cells = [
-        [row["name"], *("" if row.get(key) is None else format(row[key], columns[key]) for key in shown)]
-        for row in rows
-    ]
+    cells = [[row["name"], *(_cell(row.get(key), columns[key]) for key in shown)] for row in rows]
     return Table(name, ["layer", *(_SHORT.get(key, key) for key in shown)], cells, caption)
 
 
@@ -65,9 +71,11 @@ def measure_table(summaries: Sequence[tuple[str, Summary]]) -> Table:
     def cells(summary: Summary) -> dict[str, str]:
         errors, found = summary.sampled["standard_errors"] if summary.sampled else {}, {}
         for name, value in summary.measures.items():
-            found[name] = _number(value) + (f" +- {errors[name]:.2g}" if errors.get(name) else "")
+            digits = _digits([other.measures[name] for _, other in summaries])
+            found[name] = f"{value:,}" if isinstance(value, int) else significant(value, digits)
+            found[name] += f" +- {significant(errors[name], 2)}" if errors.get(name) else ""
             if name == "wc":
-                found["wc by chance"] = _number(sum(row["chance"] for row in summary.layers) / len(summary.layers))
+                found["wc by chance"] = significant(statistics.fmean(row["chance"] for row in summary.layers), 4)
         return found
 
     columns, first = [cells(summary) for _, summary in summaries], summaries[0][1]
@@ -80,6 +88,13 @@ def measure_table(summaries: Sequence[tuple[str, Summary]]) -> Table:
     if len(summaries) > 3:
         header, *rows = map(list, zip(["checkpoint", *header[1:]], *rows, strict=True))
     return Table("measures", header, rows, NO_VERDICT)
+
+
+def finding(source: str, summary: Summary) -> str:
+    count = len({name for name, _ in summary.unusual})
+    unusual = f"{counted(count, 'layer stands', 'layers stand')} out" if count else "No layer stands out"
+    size = f"{counted(len(summary.layers), 'layer')} and {summary.inventory.parameters:,} parameters"
+    return f"{source} has {size}. {unusual} for dead, duplicate or strongly correlated units, or a collapsed rank."
 
 
 def remarks(summary: Summary) -> list[str]:

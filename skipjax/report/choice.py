@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from skipjax.analysis.choice import WINNER, Standing, Verdict
-from skipjax.report.page import COLOURS, Plot, Section, literal, number, with_interval
+from skipjax.report.page import COLOURS, Block, Command, Plot, Section, literal
 from skipjax.report.scores import format_of, spoken
 from skipjax.report.tables import Table
+from skipjax.report.wording import listed, number, significant, with_interval
 from skipjax.stats import Estimate
 from skipjax.stats.choice import MOST_SEEDS
 from skipjax.store.records import Cost, SearchRecord
@@ -20,8 +21,7 @@ _MOST_NAMED, _MOST_DRAWN = 6, 40
 
 
 def _listed(standings: list[Standing]) -> str:
-    names, rest = [standing.name for standing in standings[:_MOST_NAMED]], len(standings) - _MOST_NAMED
-    return "; ".join(names) + (f"; and {rest} more" if rest > 0 else "")
+    return listed((standing.name for standing in standings), _MOST_NAMED, "; ")
 
 
 def _rates(standing: Standing) -> str:
@@ -39,10 +39,10 @@ def _gain(gain: Estimate, score: str) -> str:
 def _unchosen(verdict: Verdict) -> str:
     trained = [standing for standing in verdict.standings if standing.cell.runs]
     trained.sort(key=lambda standing: standing.cell.metric(verdict.metric).value)
-    low, high = (f"{_scored(standing, verdict.metric)} ({standing.name})" for standing in (trained[0], trained[-1]))
+    low, high = (f"{_scored(standing, verdict.metric)} for {standing.name}" for standing in (trained[0], trained[-1]))
     return (
-        f"The {spoken(verdict.metric)} runs from {low} to {high}. These are test figures, so no topology is chosen; "
-        "set data.validation_size for a choice."
+        f"The {spoken(verdict.metric)} runs from {low} to {high}. These are test figures, so no topology is chosen: "
+        "the lowest of them is partly luck. For a choice, set data.validation_size in the study."
     )
 
 
@@ -59,7 +59,7 @@ def _ties(verdict: Verdict) -> str:
         more = f"More seeds needed to separate them all: about {needs[-1]}"
     else:
         more = f"More seeds needed to separate {len(needs)} of them: about {needs[-1]}"
-    return f"Tied with it: {_listed(rivals)}. {more}."
+    return f"Tied with it, so possibly as good: {_listed(rivals)}. {more}."
 
 
 def _chosen(verdict: Verdict) -> str:
@@ -76,7 +76,7 @@ def _chosen(verdict: Verdict) -> str:
     elif verdict.gain and verdict.test_gain and verdict.gain.n:
         found.append(
             f"Its gain over the baseline, {baseline.name}, is {_gain(verdict.gain, verdict.score)}, and on test data "
-            f"{_gain(verdict.test_gain, verdict.score)}."
+            f"{_gain(verdict.test_gain, verdict.score)}. A gain is clear only if its 95% interval lies wholly above 0."
         )
     if failing := [one for one in verdict.standings if one.cell.diverged > best.cell.diverged]:
         found.append(f"Ruled out by diverging: {_listed(failing)}.")
@@ -118,34 +118,41 @@ def _status(standing: Standing, verdict: Verdict) -> str:
     return ", ".join([*words, *([f"{standing.cell.diverged} diverged"] if standing.cell.diverged else [])])
 
 
-def table(verdict: Verdict, costs: dict[str, Cost], name: str = "choice", most: int | None = None) -> Table:
-    """With `most`, only so many rows and the baseline."""
+def _row(standing: Standing, verdict: Verdict, cost: Cost | None) -> dict[str, str]:
     metrics = [f"{split}_{verdict.score}" for split in ("validation", "test")]
-    shown = [
-        one for rank, one in enumerate(verdict.standings) if most is None or rank < most or one is verdict.baseline
-    ]
+    return {
+        "topology": f"{standing.name} {_rates(standing)}".strip(),
+        "verdict": _status(standing, verdict),
+        **{spoken(metric): with_interval(standing.cell.metric(metric), format_of(metric)) for metric in metrics},
+        "more seeds": str(standing.more_seeds or ""),
+        "parameters": f"{cost.parameters:,}" if cost else "",
+        "operations": significant(cost.operations) if cost and cost.operations else "",
+        "ms a step": significant(1000 * cost.step_seconds, 2) if cost else "",
+    }
 
-    def row(standing: Standing) -> list[str]:
-        cells = [f"{standing.name} {_rates(standing)}".strip(), _status(standing, verdict)]
-        cells += [with_interval(standing.cell.metric(metric), format_of(metric)) for metric in metrics]
-        cells.append(str(standing.more_seeds or ""))
-        if (cost := costs.get(standing.cell.entry.id)) is None:
-            return [*cells, "", "", ""]
-        operations = number(cost.operations or math.nan, ",.0f")
-        return [*cells, f"{cost.parameters:,}", operations, f"{1000 * cost.step_seconds:,.2f}"]
 
-    header = ["topology", "", *map(spoken, metrics), "more seeds", "parameters", "operations", "ms a step"]
+def table(verdict: Verdict, costs: dict[str, Cost], name: str) -> Table:
+    rows = [_row(standing, verdict, costs.get(standing.cell.entry.id)) for standing in verdict.standings]
     caption = (
-        f"Means over {verdict.seeds} seeds, with 95% t intervals. Ties compare the same seeds, so they can be sharper "
+        f"Means over {verdict.seeds} seeds, with 95% intervals. Ties compare the same seeds, so they can be sharper "
         "than these intervals. More seeds: about how many would rule that topology out. Operations are for predicting "
         "one example; a step is of training one run by itself."
     )
-    return Table(name, header, list(map(row, shown)), caption)
+    return Table(name, list(rows[0]), [list(row.values()) for row in rows], caption)
+
+
+def brief_table(verdict: Verdict, costs: dict[str, Cost], most: int) -> Table:
+    """The first `most` topologies and the baseline, in the columns that fit a terminal."""
+    shown = [one for rank, one in enumerate(verdict.standings) if rank < most or one is verdict.baseline]
+    rows = [_row(standing, verdict, costs.get(standing.cell.entry.id)) for standing in shown]
+    header = [name for name in rows[0] if name not in ("more seeds", "parameters", "operations")]
+    caption = f"With {verdict.setting}. " * bool(verdict.setting) + "Means over seeds, with 95% intervals."
+    return Table("choice", header, [[row[name] for name in header] for row in rows], caption)
 
 
 def _figure(verdict: Verdict) -> Figure:
     shown = [standing for standing in verdict.standings if standing.cell.runs][:_MOST_DRAWN]
-    figure = Figure(figsize=(6.4, 0.9 + 0.26 * len(shown)), layout="constrained")
+    figure = Figure(figsize=(5.6, 0.9 + 0.26 * len(shown)), layout="constrained")
     axes = figure.add_subplot(xlabel=spoken(verdict.metric), ylim=(len(shown) - 0.4, -0.6))
     for row, standing in enumerate(shown):
         values, colour = [run.metric(verdict.metric) for run in standing.cell.runs], COLOURS[0 if standing.tied else 7]
@@ -177,15 +184,18 @@ def _trials(search: SearchRecord, score: str) -> Table:
     return Table("trials", ["skips", "trial", "short", "full"], rows, caption)
 
 
-def section(verdicts: list[Verdict], costs: dict[str, Cost], search: SearchRecord | None) -> Section:
-    blocks: list[str | Table | Plot] = []
-    caption = "Dots: means. Ticks: seeds. Blue: the best and those tied with it. The line: the baseline."
+def blocks(verdicts: list[Verdict], costs: dict[str, Cost], search: SearchRecord | None) -> list[Block]:
+    found: list[Block] = []
+    caption = "Dots are means, and ticks single seeds. Blue: the best and those tied with it. The line: the baseline."
     for count, verdict in enumerate(verdicts, 1):
         name = "choice" if count == 1 else f"choice-{count}"
-        blocks += [finding(verdict, search), *(to_paste(verdict) if search else [])]
-        blocks += [table(verdict, costs, name), Plot(name, _figure(verdict), caption)]
-        blocks += [_trials(search, verdict.score)] if search else []
-    return Section("Which topology to use", blocks)
+        # The page has opened with a lone verdict.
+        found += [finding(verdict, search)] if len(verdicts) > 1 else []
+        found += [Plot(name, _figure(verdict), caption), table(verdict, costs, name)]
+        if search:
+            trials = Section("Every trial", [_trials(search, verdict.score)], folded=True)
+            found += [Command("\n".join(to_paste(verdict))), trials]
+    return found
 
 
 def _record(verdict: Verdict, costs: dict[str, Cost]) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """The section on training with the decorrelation penalty."""
 
 from skipjax.analysis.descent import Change, Descent
-from skipjax.report.page import Section, with_interval
+from skipjax.report.page import Section
 from skipjax.report.scores import format_of, spoken
 from skipjax.report.tables import Table
+from skipjax.report.wording import with_interval
 
 _MOST_IN_A_SENTENCE = 3
 
@@ -23,8 +24,9 @@ def section(descent: Descent) -> Section:
         for change in descent.changes
     ]
     caption = (
-        "Means with 95% t intervals over seeds. A pair shares its initial weights and data order. 'Matched' is when "
-        "each run first reached the lowest training loss that both did."
+        "Each run with the penalty is paired with one without. A pair shares its initial weights and data order. "
+        "Figures are means over seeds, with 95% intervals. 'Matched' is when each run first reached the lowest "
+        "training loss that both did."
     )
     blocks: list[str | Table] = [Table("descent", header, rows, caption)]
     if descent.strengths:
@@ -49,5 +51,8 @@ def finding(descent: Descent) -> str:
     """The change in the test score, for the first few comparisons."""
     score = f"test_{descent.score}"
     changes = [f"{_difference(c)} with {c.label}" for c in descent.changes if (c.when, c.quantity) == ("end", score)]
-    more = ", and more below" if len(changes) > _MOST_IN_A_SENTENCE else ""
-    return f"Weight-correlation descent changes {spoken(score)} by {'; '.join(changes[:_MOST_IN_A_SENTENCE])}{more}."
+    more = ", and more in the report's table" if len(changes) > _MOST_IN_A_SENTENCE else ""
+    return (
+        f"Weight-correlation descent, a penalty that pushes a layer's units apart, changes {spoken(score)} by "
+        f"{'; '.join(changes[:_MOST_IN_A_SENTENCE])}{more}. It clearly helps only if an interval lies wholly below 0."
+    )

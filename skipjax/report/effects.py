@@ -11,9 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from skipjax.analysis.effects import Effects, Skip
-from skipjax.report.page import COLOURS, Plot, Section, with_interval
+from skipjax.report.figures import grid
+from skipjax.report.page import COLOURS, Block, Plot, Section
 from skipjax.report.scores import format_of, spoken
 from skipjax.report.tables import Table
+from skipjax.report.wording import with_interval
 from skipjax.stats import Estimate
 
 
@@ -30,7 +32,7 @@ def _arcs(axes: Axes, states: int, estimates: dict[Skip, Estimate], centre: floa
         x, y = source + radius * (1 - np.cos(turn)), radius * np.sin(turn)
         axes.plot(x, y, color=colours.to_rgba(np.array(estimate.value)), linewidth=width)
     axes.plot(range(1, states + 1), np.zeros(states), "o-", color="0.2", markersize=4, linewidth=0.8)
-    axes.set(xlabel="state", yticks=[])
+    axes.set(xlabel="the values between layers, from the input", yticks=[])
     axes.xaxis.set_major_locator(MaxNLocator(12, integer=True))
     axes.spines[:].set_visible(False)
     axes.figure.colorbar(colours, ax=axes, label=label, shrink=0.85)
@@ -45,9 +47,8 @@ def _graph_figure(effects: Effects) -> Figure:
     return figure
 
 
-def _kinds_figure(effects: Effects) -> Figure:
-    figure = Figure(figsize=(9.5, 2.8), layout="constrained")
-    panels = figure.subplots(1, len(effects.kinds), sharey=True)
+def _kinds_figure(effects: Effects, columns: int) -> Figure:
+    figure, panels = grid(len(effects.kinds), columns, 3.3, 2.6)
     for axes, (kind, estimates) in zip(panels, effects.kinds.items(), strict=True):
         for value, estimate in estimates.items():
             colour = COLOURS[0 if estimate.high < 0 else 1 if estimate.low > 0 else 7]
@@ -55,8 +56,9 @@ def _kinds_figure(effects: Effects) -> Figure:
         axes.axhline(0, color="0.6", linewidth=0.8)
         axes.set_xlabel(f"the skip's {kind}")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.spines[["top", "right"]].set_visible(False)
-    panels[0].set_ylabel(f"change in {spoken(effects.metric)}")
+        if axes is not panels[0]:
+            axes.sharey(panels[0])
+    figure.supylabel(f"change in {spoken(effects.metric)}", fontsize=10)
     return figure
 
 
@@ -86,14 +88,15 @@ def _finding(effects: Effects) -> str:
 
 
 def section(found: list[Effects]) -> Section:
-    blocks: list[str | Table | Plot] = []
+    blocks: list[Block] = []
     for count, effects in enumerate(found, 1):
         name = "effects" if count == 1 else f"effects-{count}"
         blocks.append(f"With {effects.setting}: {_finding(effects)}" if effects.setting else _finding(effects))
         blocks.append(
-            Plot(name, _graph_figure(effects), "An arc is a skip. Blue lowers the value; thick ones clearly.")
+            Plot(name, _graph_figure(effects), "Each arc is a skip. Blue ones lower the value, thick ones clearly.")
         )
         if effects.kinds:
-            blocks.append(Plot(f"{name}-by-kind", _kinds_figure(effects), "Adding one skip. Blue helps; orange harms."))
-        blocks.append(_table(effects, name))
+            wide, narrow = (_kinds_figure(effects, columns) for columns in (3, 1))
+            blocks.append(Plot(f"{name}-by-kind", wide, "Adding one skip. Blue helps, and orange harms.", narrow))
+        blocks.append(Section("The numbers", [_table(effects, name)], folded=True))
     return Section("Each skip's effect", blocks)

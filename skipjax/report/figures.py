@@ -12,10 +12,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from skipjax.analysis.cells import CellRuns
-from skipjax.analysis.ranking import GAP_NAMES, OTHER_SEEDS, YARDSTICK, Ranking
+from skipjax.analysis.ranking import GAP_NAMES, Ranking
 from skipjax.measures.needs import PREDICTING
 from skipjax.report.page import COLOURS, literal
-from skipjax.report.ranking import grouped
+from skipjax.report.ranking import RIVAL, rows_of
 from skipjax.report.scores import spoken
 
 _LOG_SCALE_FROM_EPOCHS = 300
@@ -26,7 +26,8 @@ _PAPERS_MEASURES = {
 }
 
 
-def _grid(panels: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+def grid(panels: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+    """A figure of so many panels, each of this width and height in inches."""
     columns = min(columns, panels)
     rows = math.ceil(panels / columns)
     figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
@@ -38,26 +39,23 @@ def _grid(panels: int, columns: int, width: float, height: float) -> tuple[Figur
 
 
 def ranking_figure(ranking: Ranking) -> Figure:
-    taus = [
-        (name, sees, entry.kendall, entry.kendall_low, entry.kendall_high) for name, sees, entry in grouped(ranking)
-    ]
-    if math.isfinite(ranking.halves.value):
-        taus.append((OTHER_SEEDS, YARDSTICK, ranking.halves.value, ranking.halves.low, ranking.halves.high))
-    figure, (axes,) = _grid(1, 1, 6.4, 1.2 + 0.26 * len(taus))
-    styles, keys = dict(zip((*PREDICTING, YARDSTICK), zip(COLOURS, "^oDvs", strict=False), strict=True)), {}
-    for row, (_, sees, tau, low, high) in enumerate(taus):
+    rows = rows_of(ranking)
+    figure, (axes,) = grid(1, 1, 5.8, 1.1 + 0.24 * len(rows))
+    styles, keys = dict(zip((*PREDICTING, RIVAL), zip(COLOURS, "^oDvs", strict=False), strict=True)), {}
+    for place, (_, sees, tau, _) in enumerate(rows):
         colour, marker = styles[sees]
-        axes.plot([low, high], [row, row], color=colour)
-        (keys[sees],) = axes.plot(tau, row, marker, color=colour)
-    figure.legend(keys.values(), keys, loc="outside upper center", ncols=len(keys), fontsize=8, frameon=False)
+        axes.plot([tau.low, tau.high], [place, place], color=colour)
+        (keys[sees if sees == RIVAL else f"sees {sees}"],) = axes.plot(tau.value, place, marker, color=colour)
+    figure.legend(keys.values(), keys, loc="outside upper center", ncols=3, fontsize=9, frameon=False)
     axes.axvline(0, color="0.6", linewidth=0.8)
-    axes.set_yticks(range(len(taus)), [literal(name) for name, *_ in taus], fontsize=9)
-    axes.set(xlim=(-1.03, 1.03), ylim=(len(taus) - 0.4, -0.6), xlabel=f"Kendall tau with the {GAP_NAMES[ranking.gap]}")
+    axes.set_yticks(range(len(rows)), [literal(row.name) for row in rows], fontsize=10)
+    axes.set_xticks([-1, 0, 1], ["-1\nbackwards", "0\na coin", "+1\nright"], fontsize=9)
+    axes.set(xlim=(-1.03, 1.03), ylim=(len(rows) - 0.4, -0.6), xlabel=f"Kendall tau with the {GAP_NAMES[ranking.gap]}")
     return figure
 
 
 def scatter_figure(ranking: Ranking) -> Figure:
-    figure, panels = _grid(len(ranking.measures), 4, 2.6, 2.2)
+    figure, panels = grid(len(ranking.measures), 3, 2.2, 1.8)
     means = ranking.means
     for axes, (name, entry) in zip(panels, ranking.measures.items(), strict=True):
         runs = ranking.runs
@@ -74,7 +72,7 @@ def scatter_figure(ranking: Ranking) -> Figure:
 
 def normalised_figure(means: pd.DataFrame, labels: dict[str, str]) -> Figure:
     """(x - min) / (max - min) for the loss gap and each paper's measures, over the cells in order of their gap."""
-    figure, panels = _grid(len(_PAPERS_MEASURES), 1, 9.5, 3.3)
+    figure, panels = grid(len(_PAPERS_MEASURES), 1, 7.5, 3.3)
     means = means.select_dtypes("number")
     scaled = ((means - means.min()) / (means.max() - means.min())).sort_values("gap")
     every = dict.fromkeys(name for names in _PAPERS_MEASURES.values() for name in names)
@@ -98,11 +96,11 @@ def normalised_figure(means: pd.DataFrame, labels: dict[str, str]) -> Figure:
 
 def calibration_figure(means: pd.DataFrame) -> Figure:
     """Each cell's loss gap against its temperature, and what is left of it once that is applied."""
-    figure, (axes,) = _grid(1, 1, 6.0, 3.8)
+    figure, (axes,) = grid(1, 1, 5.4, 3.5)
     axes.vlines(means["temperature"], means["calibrated_gap"], means["gap"], color="0.8", linewidth=0.7)
     axes.plot(means["temperature"], means["gap"], "o", color=COLOURS[0], markersize=4, label="as trained")
     axes.plot(means["temperature"], means["calibrated_gap"], "s", color=COLOURS[1], markersize=4, label="calibrated")
-    axes.set(xlabel="temperature", ylabel="loss gap")
+    axes.set(xlabel="temperature (above 1 is overconfident)", ylabel="loss gap")
     axes.legend(fontsize=8, frameon=False)
     return figure
 
@@ -113,9 +111,9 @@ def _epoch_axis(axes: Axes, last: float) -> None:
         axes.set_xscale("log")
 
 
-def curves_figure(cells: list[CellRuns], scores: list[str]) -> Figure:
+def curves_figure(cells: list[CellRuns], scores: list[str], columns: int) -> Figure:
     """The `scores` and the mean correlation, from the second log on. Up to eight cells get a colour each."""
-    figure, (*panels, correlation) = _grid(len(scores) + 1, 3, 3.5, 3.3)
+    figure, (*panels, correlation) = grid(len(scores) + 1, columns, 3.5, 3)
     few = len(cells) <= len(COLOURS)
     for index, cell in enumerate(cells):
         epochs, width = cell.curve("epoch")[1:], 1.4 if few else 0.6
@@ -132,15 +130,15 @@ def curves_figure(cells: list[CellRuns], scores: list[str]) -> Figure:
         Line2D([], [], color="0.3" if few else COLOURS[0]),
         Line2D([], [], linestyle="--", color="0.3" if few else COLOURS[1]),
     ]
-    panels[0].legend(keys, ["test", "train"], fontsize=8, frameon=False)
+    panels[0].legend(keys, ["test", "training"], fontsize=8, frameon=False)
     if len(cells) > 1 and few:
         labels = [literal(cell.label) for cell in cells]
-        figure.legend(correlation.lines, labels, loc="outside lower center", ncols=3, fontsize=8, frameon=False)
+        figure.legend(correlation.lines, labels, loc="outside lower center", ncols=columns, fontsize=8, frameon=False)
     return figure
 
 
-def layers_figure(cells: list[CellRuns]) -> Figure:
-    figure, panels = _grid(len(cells), 3, 3.5, 2.7)
+def layers_figure(cells: list[CellRuns], columns: int) -> Figure:
+    figure, panels = grid(len(cells), columns, 3.5, 2.7)
     for axes, cell in zip(panels, cells, strict=True):
         epochs, rho = cell.curve("epoch")[1:], cell.curve("rho")[1:]
         axes.set_prop_cycle(color=colormaps["viridis"](np.linspace(0, 0.92, rho.shape[1])))

@@ -1,18 +1,31 @@
-"""The tables and page of one fixed network's certificate, from what certificate.json holds."""
+"""The words and tables of one fixed network's certificate, from what certificate.json holds."""
 
 import math
 
-from skipjax.report.certificates import Record, shown_bound
-from skipjax.report.page import Section, render
+from skipjax.report.stochastic_certificates import Record, shown_bound
 from skipjax.report.tables import Table
+
+
+def statements(result: Record) -> list[str]:
+    return [result["statement"]]
+
+
+def tightness(result: Record) -> str:
+    seen = f"{result['errors'] / result['examples']:.2%}"
+    if result["method"] == "compression":
+        return (
+            f"The network errs on {seen} of its training examples, and the rest pays for its size. On the test "
+            f"examples, which are no part of the bound, it errs on {result['test_error']:.2%}."
+        )
+    return f"The network errs on {seen} of the test examples, and the rest allows for their luck and for the choice."
 
 
 def origin(result: Record) -> str:
     """Which examples did what."""
     if result["method"] == "compression":
-        return f"{result['data']}. The bound is evaluated on the {result['examples']:,} training examples."
+        return f"The data is {result['data']}. The bound is evaluated on the training examples."
     return (
-        f"{result['data']}. The run {result['run']} ({result['topology']}) was chosen {result['chosen']}. The bound is "
+        f"The data is {result['data']}. The run {result['run']} was chosen {result['chosen']}. The bound is "
         "evaluated on the test examples, which no run was trained on, and pays for a choice among all stored runs."
     )
 
@@ -32,7 +45,8 @@ def terms(result: Record) -> Table:
         rows.append(("codeword, bits", f"{result['codeword_bits']:,}"))
         rows.append(("model, topology, scaling and data settings, bits", f"{result['description_bits']:,}"))
     rows.append((f"choice among {result['attempts']:,}, bits", f"{math.log2(result['attempts']):.1f}"))
-    rows += [("delta", f"{result['delta']:g}"), ("bound", shown_bound(result))]
+    rows.append(("delta", f"{result['delta']:g}"))
+    rows.append((f"bound, with probability {1 - result['delta']:.10g}", shown_bound(result)))
     if result["method"] == "compression":
         rows.append(("test error, no part of the bound", f"{result['test_error']:.2%}"))
     return Table("certificate-terms", ("term", "value"), rows)
@@ -48,10 +62,3 @@ def comparison(result: Record) -> Table:
     ]
     header = ("topology", "bound", "training error", "bits", "test error", "folder")
     return Table("certificates", header, rows, "These bounds all hold together.")
-
-
-def network_page(result: Record) -> str:
-    sections = [Section("The certificate", [origin(result), result["class_counts"], terms(result)])]
-    if len(result.get("certificates", ())) > 1:
-        sections.append(Section("Every topology", [comparison(result)]))
-    return render(result["name"], result["statement"], sections, warnings(result))

@@ -1,42 +1,49 @@
-"""One offline HTML page, made of sections of text, tables and figures. All text in it is escaped."""
+"""One offline HTML page: answers first, then sections of text, tables and figures. All text in it is escaped."""
 
 import base64
 import io
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from skipjax.report.tables import Table
-from skipjax.stats import Estimate
+from skipjax.report.glossary import Linker
+from skipjax.report.tables import FORMATS, Table
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 
 
+def data_uri(content: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _saved(figure: Figure, format: str) -> bytes:
+    buffer = io.BytesIO()
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(format)
+    # Text stays text in the SVG, and its ids do not change from one run to the next.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "skipjax"}):
+        figure.savefig(buffer, format=format, metadata=undated, dpi=130)
+    return buffer.getvalue()
+
+
 @dataclass(frozen=True)
 class Plot:
-    """`name` is the stem of its exported files. Pass users' text in a figure through `literal`."""
+    """`name` is the stem of its exported files. A phone shows the `narrow` figure, if there is one.
+
+    Pass users' text in a figure through `literal`.
+    """
 
     name: str
     figure: Figure
     caption: str = ""
+    narrow: Figure | None = None
 
     def content(self, format: str) -> bytes:
-        buffer = io.BytesIO()
-        undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(format)
-        # Text stays text in the SVG, and its ids do not change from one run to the next.
-        with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "skipjax"}):
-            self.figure.savefig(buffer, format=format, metadata=undated, dpi=130)
-        return buffer.getvalue()
-
-    @property
-    def uri(self) -> str:
-        return f"data:image/svg+xml;base64,{base64.b64encode(self.content('svg')).decode()}"
+        return _saved(self.figure, format)
 
 
 @dataclass(frozen=True)
@@ -49,9 +56,27 @@ class Widget:
 
 
 @dataclass(frozen=True)
+class Command:
+    """Text to copy as it is."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Section:
+    """Inside another, a `folded` one shows only its title until the reader opens it."""
+
     title: str
-    blocks: Sequence[str | Table | Plot | Widget]
+    blocks: Sequence["Block"]
+    folded: bool = False
+
+
+Block = str | Table | Plot | Widget | Command | Section
+
+
+class Answer(NamedTuple):
+    question: str
+    paragraphs: Sequence[str]
 
 
 def literal(text: str) -> str:
@@ -59,21 +84,8 @@ def literal(text: str) -> str:
     return "".join(char if char.isprintable() else " " for char in text).replace("$", r"\$")
 
 
-def number(value: float, spec: str = ".3g") -> str:
-    return format(value, spec) if math.isfinite(value) else "n/a"
-
-
-def interval(value: float, low: float, high: float, spec: str = "+.2f") -> str:
-    """A value with its interval, if it has one."""
-    return number(value, spec) + (f" [{low:{spec}}, {high:{spec}}]" if math.isfinite(low + high) else "")
-
-
-def with_interval(estimate: Estimate, spec: str = "+.2f") -> str:
-    return interval(estimate.value, estimate.low, estimate.high, spec)
-
-
-def render(title: str, finding: str, sections: Sequence[Section], warnings: Sequence[str] = ()) -> str:
-    """The page. It opens with the finding, then whatever the reader must know before trusting it."""
+def render(title: str, answers: Sequence[Answer], sections: Sequence[Section], warnings: Sequence[str] = ()) -> str:
+    """The page. It opens with the answers and what to know before trusting them, and ends by defining its terms."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("skipjax.report"),
         autoescape=True,
@@ -81,6 +93,10 @@ def render(title: str, finding: str, sections: Sequence[Section], warnings: Sequ
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.globals["terms"] = Linker()
+    templates.filters["kind"] = lambda block: type(block).__name__
+    templates.filters["svg_uri"] = lambda figure: data_uri(_saved(figure, "svg"), "image/svg+xml")
+    templates.filters["file_uri"] = lambda table, format: data_uri(FORMATS[format](table).encode(), "text/plain")
     return templates.get_template("page.html").render(
-        title=title, finding=finding, sections=sections, warnings=warnings
+        title=title, answers=answers, sections=sections, warnings=warnings
     )

@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 
 from skipjax.analysis.cells import summary
 from skipjax.analysis.posterior import agreement
-from skipjax.report.page import COLOURS, Plot, Section, interval, literal, number, with_interval
+from skipjax.report.page import COLOURS, Plot, Section, literal
 from skipjax.report.scores import format_of, spoken
 from skipjax.report.tables import Table
+from skipjax.report.wording import interval, number, with_interval
 from skipjax.store.folder import Store
 from skipjax.store.results import Run
 
@@ -89,9 +90,8 @@ def _draw_matrix(axes: Axes, matrix: np.ndarray, modules: list[tuple[str, int]])
     return image
 
 
-def _matrices(runs: list[Run], store: Store, source: str) -> Plot:
-    firsts = [next(group) for _, group in itertools.groupby(runs, lambda run: run.cell.id)]
-    drawn, columns = firsts[:MOST_DRAWN], min(2, len(firsts))
+def _matrix_figure(drawn: list[Run], store: Store, source: str, columns: int) -> Figure:
+    columns = min(columns, len(drawn))
     rows = -(-len(drawn) // columns)
     figure = Figure(figsize=(4.4 * columns + 0.8, 4.1 * rows), layout="compressed")
     for place, run in enumerate(drawn, 1):
@@ -100,9 +100,15 @@ def _matrices(runs: list[Run], store: Store, source: str) -> Plot:
         dropped = f"{record['constant']} of {record['weights']} constant, left out"
         axes.set_title(literal(f"{run.cell.label}, seed {run.result.seed}") + f"\n{dropped}", fontsize=9)
     figure.colorbar(image, ax=figure.axes, shrink=0.6, label="correlation")
+    return figure
+
+
+def _matrices(runs: list[Run], store: Store, source: str) -> Plot:
+    firsts = [next(group) for _, group in itertools.groupby(runs, lambda run: run.cell.id)]
+    wide, narrow = (_matrix_figure(firsts[:MOST_DRAWN], store, source, columns) for columns in (2, 1))
     caption = f"Correlation of every pair of weights, from {SOURCES[source]}. Lines mark the layers, biases first."
     more = f" These are the first {MOST_DRAWN} of {len(firsts)} networks." if len(firsts) > MOST_DRAWN else ""
-    return Plot(f"posterior-{source}", figure, caption + more)
+    return Plot(f"posterior-{source}", wide, caption + more, narrow)
 
 
 def _volumes(cells: Cells, source: str) -> Table:
@@ -125,9 +131,9 @@ def _volumes(cells: Cells, source: str) -> Table:
 
 
 def _agreement(records: list[dict[str, Any]], sources: list[str]) -> list[Table | Plot]:
-    figure, rows = Figure(figsize=(4.4 * len(sources), 4), layout="constrained"), []
+    figure, rows = Figure(figsize=(4.8, 3.6 * len(sources)), layout="constrained"), []
     kinds = [("within layers", "inputs", True), ("across, inputs", "inputs", False), ("across, flow", "flow", False)]
-    for axes, source in zip(figure.subplots(1, len(sources), squeeze=False)[0], sources, strict=True):
+    for axes, source in zip(figure.subplots(len(sources), squeeze=False)[:, 0], sources, strict=True):
         for colour, (kind, pairing, within) in zip(COLOURS, kinds, strict=False):
             found = agreement(records, source, pairing, within)
             means = [_mean(column, ".3f") for column in (found.cosine, found.chance, found.absolute, found.signed)]
@@ -149,7 +155,7 @@ def _agreement(records: list[dict[str, Any]], sources: list[str]) -> list[Table 
         "chance",
         "mean |correlation|",
         "mean correlation",
-        "Kendall's tau",
+        "Kendall tau",
     ]
     caption = (
         "Each entry of R beside the posterior's correlation between the same layers' weights that read one input, "

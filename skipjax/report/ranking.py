@@ -1,84 +1,104 @@
-"""The sections on which measure predicts the gap."""
+"""The sentences and sections on which measure predicts the gap."""
 
 import math
+from typing import NamedTuple
 
-from skipjax.analysis.claims import Claims
-from skipjax.analysis.ranking import (
-    GAP_NAMES,
-    OTHER_SEEDS,
-    SKIP_COUNT,
-    TRAINING_LOSS,
-    VALIDATION_SET,
-    YARDSTICK,
-    Ranking,
-)
-from skipjax.analysis.recovery import Recovery
+from skipjax.analysis.claims import AtEqualLoss
+from skipjax.analysis.ranking import GAP_NAMES, OTHER_SEEDS, SKIP_COUNT, TRAINING_LOSS, VALIDATION_SET, Ranking
 from skipjax.analysis.trust import Trust
+from skipjax.measures import available
 from skipjax.measures.needs import PREDICTING
-from skipjax.report.page import Section, interval, number, with_interval
+from skipjax.report.page import Section
 from skipjax.report.tables import Table
-from skipjax.stats import Association
+from skipjax.report.wording import interval, p_value, with_interval
+from skipjax.stats import Association, Estimate
+
+RIVAL = "simple rival"
+RIVALS = {
+    SKIP_COUNT: "counting the skips",
+    TRAINING_LOSS: "a lower training loss",
+    VALIDATION_SET: "the gap on validation data",
+    OTHER_SEEDS: "retraining from other seeds",
+}
+EXPLANATION = (
+    "A measure is of use if it is larger wherever the gap is larger. Kendall tau scores that: +1 if it puts every "
+    "pair of networks in the right order, 0 if it does no better than a coin, and -1 if it has them all backwards. "
+    "No measure sees a held-out label.",
+    "Simple rivals stand beside the measures, and a measure that does not beat them adds little. One takes more skips "
+    "to mean a larger gap, and one a lower training loss. Retraining from other seeds predicts the gap in half of "
+    "the seeds from the gap in the rest; if even that is near 0, the differences are mostly luck.",
+)
 
 
-def grouped(ranking: Ranking) -> list[tuple[str, str, Association]]:
-    """Each measure's name, group and figures, from the group that sees least, and then the yardsticks'."""
-    measures = [(name, ranking.sees[name], entry) for name, entry in ranking.measures.items()]
-    simple = [(name, YARDSTICK, entry) for name, entry in ranking.yardsticks.items()]
-    return [*sorted(measures, key=lambda row: PREDICTING.index(row[1])), *simple]
+class Row(NamedTuple):
+    """A measure or a rival. Only the rival that retrains has no `association`."""
+
+    name: str
+    sees: str
+    tau: Estimate
+    association: Association | None
 
 
-def ranking_table(ranking: Ranking, name: str, brief: bool = False) -> Table:
-    def cells(entry: Association, statistic: str) -> list[str]:
-        value, low, high, p = (getattr(entry, statistic + part) for part in ("", "_low", "_high", "_p"))
-        spec = ".2f" if statistic == "dcor" else "+.2f"
-        plain = brief and statistic != "kendall"
-        return [number(value, spec) if plain else interval(value, low, high, spec), number(p, ".2g")]
+def rows_of(ranking: Ranking) -> list[Row]:
+    """The measures, from the group that sees least, and then the rivals."""
 
-    rows = [
-        [
-            measure,
-            sees,
-            *(text for statistic in ("kendall", "spearman", "dcor") for text in cells(entry, statistic)),
-            str(entry.n),
-        ]
-        for measure, sees, entry in grouped(ranking)
-    ]
-    if math.isfinite(ranking.halves.value):
-        tau = interval(ranking.halves.value, ranking.halves.low, ranking.halves.high)
-        rows.append([OTHER_SEEDS, YARDSTICK, tau, *[""] * 5, str(ranking.halves.n)])
+    def row(name: str, sees: str, entry: Association) -> Row:
+        return Row(name, sees, Estimate(entry.n, entry.kendall, entry.kendall_low, entry.kendall_high), entry)
+
+    rows = [row(name, ranking.sees[name], entry) for name, entry in ranking.measures.items()]
+    rows.sort(key=lambda row: PREDICTING.index(row.sees))
+    rows += [row(RIVALS[name], RIVAL, entry) for name, entry in ranking.yardsticks.items()]
+    return rows + [Row(RIVALS[OTHER_SEEDS], RIVAL, ranking.halves, None)] * math.isfinite(ranking.halves.value)
+
+
+def ranking_table(ranking: Ranking, name: str) -> Table:
+    def statistics(row: Row) -> list[str]:
+        if (found := row.association) is None:
+            return [""] * 5
+        spearman = interval(found.spearman, found.spearman_low, found.spearman_high)
+        dcor = interval(found.dcor, found.dcor_low, found.dcor_high, ".2f")
+        return [p_value(found.kendall_p), spearman, p_value(found.spearman_p), dcor, p_value(found.dcor_p)]
+
+    rows = [[row.name, row.sees, with_interval(row.tau), *statistics(row), str(row.tau.n)] for row in rows_of(ranking)]
     caption = (
         f"Against the {GAP_NAMES[ranking.gap]}, over means of seeds. "
-        f"Brackets: 95% bootstrap intervals over {ranking.resampled}."
+        f"Brackets are 95% intervals, from a bootstrap over {ranking.resampled}."
     )
     if ranking.undefined:
         caption += " Not ranked: " + "; ".join(f"{name} ({why})" for name, why in ranking.undefined.items()) + "."
     return Table(name, ["measure", "sees", "Kendall tau", "p", "Spearman", "p", "dCor", "p", "n"], rows, caption)
 
 
-def ranking_finding(ranking: Ranking) -> str:
-    """The result in a sentence, and the yardsticks in another."""
-    scope = f"the {GAP_NAMES[ranking.gap]} of {len(ranking.means)} {ranking.unit}"
+def brief_table(rankings: list[Ranking]) -> Table:
+    """Kendall's tau alone, with each gap."""
+    taus = [{row.name: with_interval(row.tau) for row in rows_of(ranking)} for ranking in rankings]
+    rows = [[row.name, row.sees, *(tau.get(row.name, "n/a") for tau in taus)] for row in rows_of(rankings[0])]
+    header = ["measure", "sees", *(f"tau with {GAP_NAMES[ranking.gap]}" for ranking in rankings)]
+    return Table("taus", header, rows, "Kendall tau, with its 95% interval.")
+
+
+def finding(ranking: Ranking) -> str:
+    """The best measure, every one that is clearly right or backwards, and how the rivals do."""
+    scope = f"the {len(ranking.means)} {ranking.unit} by their {GAP_NAMES[ranking.gap]}"
     if not ranking.measures:
-        return f"No measure can be ranked against {scope}."
-    name, best = next(iter(ranking.measures.items()))
-    tau = f"Kendall tau {interval(best.kendall, best.kendall_low, best.kendall_high)}"
-    if ranking.is_clear(name, +1):
-        sentence = f"{name} ranks {scope} best, with {tau}."
-    else:
-        sentence = f"No measure clearly rises with {scope}; the best of {len(ranking.measures)} is {name}, with {tau}."
-    name, worst = next(reversed(ranking.measures.items()))
-    if ranking.is_clear(name, -1):
-        sentence += f" {name} ranks it backwards, with {worst.kendall:+.2f}."
-    said = {
-        SKIP_COUNT: "counting skips",
-        TRAINING_LOSS: "minus the training loss",
-        VALIDATION_SET: "the validation set",
-    }
-    yardsticks = {f"{said[name]} gives": entry.kendall for name, entry in ranking.yardsticks.items()}
-    yardsticks["half of the seeds predict the rest with"] = ranking.halves.value
-    if known := [f"{what} {value:+.2f}" for what, value in yardsticks.items() if math.isfinite(value)]:
-        sentence += f" For scale: {'; '.join(known)}."
-    return sentence
+        return f"No measure varies enough to order {scope}."
+    right, backwards = ([name for name in ranking.measures if ranking.is_clear(name, sign)] for sign in (1, -1))
+    best = (right or list(ranking.measures))[0]
+    entry = ranking.measures[best]
+    tau = f"Kendall tau {interval(entry.kendall, entry.kendall_low, entry.kendall_high)}"
+    meaning = f" ({available()[best].summary})" if best in available() else ""
+    said = [
+        f"The measure that best orders {scope} is {best}{meaning}, with {tau}."
+        if right
+        else f"No measure clearly orders {scope}; the best of {len(ranking.measures)} is {best}, with {tau}."
+    ]
+    if right[1:]:
+        said.append(f"Also clearly right: {', '.join(right[1:])}.")
+    if backwards:
+        said.append(f"Clearly backwards, so larger where the gap is smaller: {', '.join(reversed(backwards))}.")
+    if rivals := [f"{row.name} {row.tau.value:+.2f}" for row in rows_of(ranking) if row.sees == RIVAL]:
+        said.append(f"Simple rivals score: {', '.join(rivals)}.")
+    return " ".join(said)
 
 
 def trust_section(trust: Trust) -> Section:
@@ -90,58 +110,24 @@ def trust_section(trust: Trust) -> Section:
     )
     header, tables = ["measure", "held-out Kendall tau", "chosen in"], []
     for gap, found in trust.by_gap.items():
-        yardsticks = found.yardsticks | {OTHER_SEEDS: found.seeds}
+        rivals = found.yardsticks | {OTHER_SEEDS: found.seeds}
         rows = [
             ["whichever is chosen", with_interval(found.procedure), ""],
             *([name, with_interval(found.measures[name]), f"{share:.1%}"] for name, share in found.chosen.items()),
-            *([f"{name} ({YARDSTICK})", with_interval(tau), ""] for name, tau in yardsticks.items() if tau.n),
+            *([RIVALS[name], with_interval(tau), RIVAL] for name, tau in rivals.items() if tau.n),
         ]
         caption = f"Against the {GAP_NAMES[gap]}. Brackets hold the middle 95% of the splits."
         tables.append(Table(f"held-out-{GAP_NAMES[gap].lower().replace(' ', '-')}", header, rows, caption))
-    return Section("Which measure to trust", [text, *tables])
+    return Section("Would the best measure stay the best?", [text, *tables], folded=True)
 
 
-def claims_sections(claims: Claims) -> list[Section]:
-    gaps = [GAP_NAMES[gap] for gap in claims.gaps]
-    tests = {f"tau of {claimed} less tau of {rival}": found for (claimed, rival), found in claims.differences.items()}
-    rows = [
-        [name, *(text for found in by_gap for text in (with_interval(found), number(found.p, ".2g")))]
-        for name, by_gap in (tests | {"cross_term at equal pbc": claims.cross_term}).items()
-    ]
-    caption = (
-        "Above 0 favours the papers. Both measures of a row are scored on the same bootstrap resamples. "
-        "The last row is a partial Spearman correlation."
-    )
-    paired = Table("claims", ["test", *(text for name in gaps for text in (name, "p"))], rows, caption)
+def equal_loss_section(found: AtEqualLoss) -> Section:
     text = (
-        "A gap is partly a matter of how closely the training set was fitted, and so are many measures. "
+        "A gap is partly a matter of how closely the training examples were fitted, and so are many measures. "
         "These correlations are what is left once the training loss is held fixed."
     )
-    partials = claims.at_equal_loss | {"training loss, by itself": claims.training_loss}
+    partials = found.measures | {"training loss, by itself": found.training_loss}
     rows = [[name, *map(with_interval, by_gap)] for name, by_gap in partials.items()]
-    caption = "Partial Spearman correlations given the training loss, with 95% bootstrap intervals."
-    return [
-        Section("The papers' measures against their rivals", [paired]),
-        Section("At equal training loss", [text, Table("at-equal-training-loss", ["measure", *gaps], rows, caption)]),
-    ]
-
-
-def recovery_section(recovery: dict[str, Recovery]) -> Section:
-    text = (
-        "If skips carry one hidden state into a later one, the layer that reads the later state may align with the "
-        "layer that wrote the first. The AUC is how often R (flow, over chance) is higher for a pair of states that "
-        "skips join than for one that they do not: 1 is always, and 0.5 is a coin."
-    )
-    header = ["states", "AUC", "above chance, joined", "not joined", "pairs joined", "not joined"]
-    rows = [
-        [
-            name,
-            with_interval(found.area, ".3f"),
-            *(f"{side.value:+.1%}" for side in sides),
-            *(str(side.n) for side in sides),
-        ]
-        for name, found in recovery.items()
-        for sides in [(found.joined, found.apart)]
-    ]
-    caption = "Over single runs. Brackets: 95% bootstrap intervals over topologies, and over settings if they vary."
-    return Section("Does R show the topology?", [text, Table("skip-recovery", header, rows, caption)])
+    caption = "Partial Spearman correlations given the training loss, with 95% intervals."
+    table = Table("at-equal-training-loss", ["measure", *(GAP_NAMES[gap] for gap in found.gaps)], rows, caption)
+    return Section("Do the measures only follow the training loss?", [text, table], folded=True)

@@ -1,17 +1,18 @@
 """How a task's scores are named and printed."""
 
+from skipjax.analysis.choice import deciding_score
 from skipjax.analysis.findings import Findings
-from skipjax.report.page import number, with_interval
 from skipjax.report.tables import Table
+from skipjax.report.wording import number, with_interval
+from skipjax.store.records import Manifest
 
 _NAMES = {"rmse": "RMSE", "rho": "correlation"}
 _FORMATS = {"error": ".2%", "rmse": ".4g"}
-_MOST_IN_THE_TERMINAL = 16
 
 
 def spoken(name: str) -> str:
     """A column such as "test_rmse", in words."""
-    return " ".join(_NAMES.get(word, word) for word in name.split("_"))
+    return "loss gap" if name == "gap" else " ".join(_NAMES.get(word, word) for word in name.split("_"))
 
 
 def format_of(name: str) -> str:
@@ -19,14 +20,20 @@ def format_of(name: str) -> str:
     return next((_FORMATS[word] for word in name.split("_") if word in _FORMATS), ".3f")
 
 
-def headline(findings: Findings) -> tuple[str, str, list[float]]:
-    """The one score that says how well the task is done: its name, its format, and each trained cell's mean."""
-    task = findings.manifest.task
-    if task == "classification":
-        return "test accuracy", ".1%", [1 - cell.metric("test_error").value for cell in findings.trained]
-    column = "test_rmse" if task == "regression" else "test_loss"
-    name = spoken(column) + " (nats a token)" * (task == "language")
-    return name, format_of(column), [cell.metric(column).value for cell in findings.trained]
+def scores_of(manifest: Manifest) -> list[str]:
+    """The loss, and the task's metric if it has one."""
+    return ["loss", *filter(None, [manifest.metric])]
+
+
+def headline(manifest: Manifest) -> str:
+    """The one column that says how well the task is done."""
+    return f"test_{deciding_score(None, manifest.task, manifest.metric)}"
+
+
+def span(findings: Findings, name: str) -> str:
+    """The range of a column over the configurations, as the end of a sentence."""
+    values = [cell.metric(name).value for cell in findings.trained]
+    return f"runs from {number(min(values), format_of(name))} to {number(max(values), format_of(name))}"
 
 
 def held_out_scores(findings: Findings) -> Table:
@@ -38,11 +45,5 @@ def held_out_scores(findings: Findings) -> Table:
     ]
     chance = findings.trained[0].entry.chance if len({cell.entry.data for cell in findings.trained}) == 1 else None
     guess = ", ".join(f"{spoken(name)} {number(level, format_of(name))}" for name, level in (chance or {}).items())
-    caption = "Means over seeds, with 95% t intervals." + f" Ignoring the input gives, in training, {guess}." * bool(
-        guess
-    )
+    caption = "Means over seeds, with 95% intervals." + f" Ignoring the input would give {guess}." * bool(guess)
     return Table("scores", ["configuration", *map(spoken, columns), "seeds"], rows, caption)
-
-
-def brief_scores(findings: Findings) -> list[Table]:
-    return [held_out_scores(findings)] if 0 < len(findings.trained) <= _MOST_IN_THE_TERMINAL else []

@@ -8,15 +8,16 @@ from typing import Any
 from skipjax.analysis.ranking import GAP_NAMES, SKIP_COUNT, TRAINING_LOSS, YARDSTICK
 from skipjax.analysis.scoring import Entry, Scoreboard
 from skipjax.measures.needs import PREDICTING
-from skipjax.report.page import number, with_interval
+from skipjax.report.ranking import RIVAL, RIVALS
 from skipjax.report.tables import Table
+from skipjax.report.wording import number, with_interval
 
 _SHOWN_OF_A_GROUP = 2
 LEGEND = (
     "Tau is Kendall's, between a measure and the gap (test less training) over means of seeds: +1 is the right order, "
     "0 a coin and -1 backwards. The lead is your measure's tau less the other's. Brackets are 95% intervals. "
-    "Granulated tau, CMI and sign error compare networks that differ in one setting only. "
-    "A lower sign error is better."
+    "The last three columns compare networks that differ in one setting only: granulated is tau among those, CMI is "
+    "the share of their order that the measure tells (1 is best), and sign error is how often it has them backwards."
 )
 
 
@@ -36,17 +37,18 @@ def _row(name: str, entry: Entry) -> list[str]:
     conditional = (given.granulated_kendall, given.cmi, given.sign_error_mean) if given else (math.nan,) * 3
     tau = with_interval(entry.tau) if math.isfinite(entry.tau.value) else entry.tau.note
     lead = with_interval(entry.lead) if entry.lead else ""
-    return [name, entry.sees, tau, lead, *(number(value, ".2f") for value in conditional)]
+    named = [RIVALS[name], RIVAL] if entry.sees == YARDSTICK else [name, entry.sees]
+    return [*named, tau, lead, *(number(value, ".2f") for value in conditional)]
 
 
 def tables(zoo: str, board: Scoreboard, everything: bool) -> list[Table]:
-    header = ["measure", "sees", "tau", "your lead", "granulated", "CMI", "sign error"]
+    """The first column's heading says which zoo and gap a table is about."""
     return [
         Table(
             f"{zoo}-{gap}",
-            header,
+            [f"{zoo}, {GAP_NAMES[gap]}", "sees", "tau", "your lead", "granulated", "CMI", "sign error"],
             [_row(name, entries[name]) for name in _shown(entries, board.measure, everything)],
-            f"{zoo}, {GAP_NAMES[gap]}: {board.networks} networks in {board.cells} configurations",
+            f"{board.networks} networks in {board.cells} configurations.",
         )
         for gap, entries in board.by_gap.items()
     ]
@@ -57,7 +59,7 @@ def _against_yardsticks(entries: dict[str, Entry]) -> str:
     for name, entry in entries.items():
         if name in (SKIP_COUNT, TRAINING_LOSS) and entry.lead and math.isfinite(entry.lead.value):
             verdict = "beats" if entry.lead.low > 0 else "loses to" if entry.lead.high < 0 else "ties with"
-            return f"{verdict} {name}"
+            return f"{verdict} {RIVALS[name]}"
     return ""
 
 
@@ -70,7 +72,7 @@ def summary(boards: dict[str, Scoreboard]) -> Table:
             place = f"{1 + sum(tau > own.value for tau in ranked)} of {len(ranked)}"
             scored = [with_interval(own), place, _against_yardsticks(entries)]
             rows.append([f"{zoo}, {GAP_NAMES[gap]}", *(scored if math.isfinite(own.value) else [own.note, "", ""])])
-    return Table("summary", ["zoo and gap", "tau", "place", "against the better yardstick"], rows)
+    return Table("summary", ["zoo and gap", "tau", "place", "against the better simple rival"], rows)
 
 
 def _record(entry: Entry) -> dict[str, Any]:

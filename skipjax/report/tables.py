@@ -1,14 +1,27 @@
-"""A table of text, for the terminal, a page or an export."""
+"""A table of text, and its forms as a file. Users' text stays text in each."""
 
-from collections.abc import Sequence
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _LONG = 44
+_LATEX = {
+    **{char: f"\\{char}" for char in "&%$#_{}"},
+    **{char: f"{{{char}}}" for char in "[]*"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
+}
 
 
 @dataclass(frozen=True)
 class Table:
-    """`name` is the stem of its exported files."""
+    """`name` is the stem of its exported files. With a blank `header`, it is a list of facts and their names."""
 
     name: str
     header: Sequence[str]
@@ -16,6 +29,56 @@ class Table:
     caption: str = ""
 
     @property
-    def prose(self) -> list[str]:
-        """The columns that hold sentences, which read best from the left."""
-        return [name for place, name in enumerate(self.header) if any(len(row[place]) > _LONG for row in self.rows)]
+    def prose(self) -> list[int]:
+        """The columns that hold sentences, which read best from the left and may wrap."""
+        places = range(len(self.header))
+        return [place for place in places if not any(self.header) or any(len(row[place]) > _LONG for row in self.rows)]
+
+
+def facts(name: str, described: Mapping[str, Iterable[str]]) -> Table:
+    """A row for each different value of each fact."""
+    rows = [[fact, value] for fact, values in described.items() for value in dict.fromkeys(values) if value]
+    return Table(name, ["", ""], rows)
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(cell, str):
+        return cell
+    # A lone carriage return would be left unquoted, and start a new row.
+    cell = cell.replace("\r", "\n")
+    formula = re.match(r"\t|\s*[=+@-]", cell)
+    return f"'{cell}" if formula and not re.fullmatch(r"[+-][\d.]+(e[+-]?\d+)?%?", cell) else cell
+
+
+def rows_to_csv(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
+
+
+def frame_to_csv(frame: "pd.DataFrame") -> str:
+    return rows_to_csv([frame.columns, *frame.astype(object).where(frame.notna(), None).to_numpy().tolist()])
+
+
+def to_csv(table: Table) -> str:
+    return rows_to_csv([table.header, *table.rows])
+
+
+def to_markdown(table: Table) -> str:
+    def line(cells: Iterable[str]) -> str:
+        escaped = (re.sub(r"([\\`*_<>|&$~!]|\](?=[(\[]))", r"\\\1", " ".join(cell.split())) for cell in cells)
+        return f"| {' | '.join(escaped)} |\n"
+
+    return line(table.header) + "|---" + "|--:" * (len(table.header) - 1) + "|\n" + "".join(map(line, table.rows))
+
+
+def to_latex(table: Table) -> str:
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in cells) + " \\\\\n"
+
+    opening = f"\\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}\n\\hline\n"
+    return f"{opening}{line(table.header)}\\hline\n{''.join(map(line, table.rows))}\\hline\n\\end{{tabular}}\n"
+
+
+FORMATS = {"csv": to_csv, "md": to_markdown, "tex": to_latex}

@@ -12,7 +12,7 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
-from skipjax.measures import filter_correlations
+from skipjax.measures import Diff, PathShares, Summary, filter_correlations
 from skipjax.measures.network import Network
 from skipjax.report.page import COLOURS
 
@@ -52,17 +52,24 @@ def draw_correlation(
 
 
 def correlation_figure(
-    R: ArrayLike, chance: ArrayLike, names: Sequence[str], *, title: str = "", graph: np.ndarray | None = None
+    R: ArrayLike,
+    chance: ArrayLike,
+    names: Sequence[str],
+    *,
+    title: str = "",
+    graph: np.ndarray | None = None,
+    stacked: bool = False,
 ) -> Figure:
     """R beside its ratio to chance, which is comparable between layers of different shapes, and beside any `graph`."""
     side = min(3 + 0.12 * len(names), 9) + 0.05 * max(map(len, names))
     panels = 2 if graph is None else 3
-    figure = Figure(figsize=(panels * side + 1.5, side + 0.6), layout="compressed")
-    left, right, *third = figure.subplots(1, panels)
+    rows, columns = (panels, 1) if stacked else (1, panels)
+    figure = Figure(figsize=(columns * (side + 0.75), rows * (side + 0.6)), layout="compressed")
+    left, right, *third = figure.subplots(rows, columns)
     if graph is not None:
         third[0].imshow(graph | graph.T, cmap="Greys", vmin=0, vmax=1, interpolation="nearest")
         _label(third[0], len(names), names)
-        third[0].tick_params(labelleft=False)
+        third[0].tick_params(labelleft=stacked)
         third[0].set_title("Black: one layer feeds the other", fontsize=10)
     ratio = np.asarray(R, float) / np.asarray(chance, float)
     reach = max(np.abs(ratio - 1)[np.isfinite(ratio)].max(initial=0), 0.1)
@@ -75,9 +82,14 @@ def correlation_figure(
             draw_correlation(axes, values, chance, names, norm=norm, colours=colours), ax=axes, fraction=0.04
         )
         axes.set_title(label, fontsize=10)
-    right.tick_params(labelleft=False)
+    right.tick_params(labelleft=stacked)
     figure.suptitle(title, **_PLAIN)
     return figure
+
+
+def summary_correlation_figure(summary: Summary, *, title: str = "", stacked: bool = False) -> Figure:
+    names, graph = [row["name"] for row in summary.layers], summary.inventory.adjacency()
+    return correlation_figure(summary.R, summary.chance, names, title=title, graph=graph, stacked=stacked)
 
 
 def filter_maps(network: Network) -> dict[str, ArrayLike]:
@@ -122,7 +134,8 @@ def filter_figure(networks: Mapping[str, Mapping[str, ArrayLike]]) -> Figure:
     return figure
 
 
-def path_figure(shares: np.ndarray, names: Sequence[str]) -> Figure:
+def path_figure(paths: PathShares) -> Figure:
+    shares, names = np.asarray(paths.shares), paths.sublayers
     side = min(4 + 0.12 * len(names), 12)
     figure = Figure(figsize=(side + 1, side), layout="compressed")
     axes = figure.subplots()
@@ -133,16 +146,32 @@ def path_figure(shares: np.ndarray, names: Sequence[str]) -> Figure:
     return figure
 
 
-def bar_figure(names: Sequence[str], columns: Mapping[str, Sequence[float]]) -> Figure:
+def _bar_figure(names: Sequence[str], columns: Mapping[str, Sequence[float]], stacked: bool) -> Figure:
     """A panel for each column, with a bar for each layer, from the first at the top."""
     shown = range(0, len(names), math.ceil(len(names) / _MOST_LABELS))
-    size = (1.5 + 0.06 * max(map(len, names)) + 2.4 * len(columns), 1.2 + 0.14 * len(shown))
+    down, across = (len(columns), 1) if stacked else (1, len(columns))
+    size = (1 + 0.06 * max(map(len, names)) + 2.4 * across, down * (1.2 + 0.14 * len(shown)))
     figure = Figure(figsize=size, layout="constrained")
-    panels = figure.subplots(1, len(columns), sharey=True, squeeze=False)[0]
+    panels = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
     for axes, (label, values) in zip(panels, columns.items(), strict=True):
         axes.barh(range(len(names)), np.where(np.isfinite(values), values, 0), color=COLOURS[0])
         axes.set_xlabel(label, fontsize=9)
         axes.tick_params(labelsize=8)
-    panels[0].set_yticks(shown, [names[place] for place in shown], fontsize=7, **_PLAIN)
+        axes.set_yticks(shown, [names[place] for place in shown], **_PLAIN)
     panels[0].set_ylim(len(names) - 0.5, -0.5)
     return figure
+
+
+def layers_figure(summary: Summary, *, stacked: bool = False) -> Figure:
+    table = summary.table()
+    columns = {"correlation / chance": table.rho / table.chance, "spectral norm": table.spectral}
+    return _bar_figure(list(table.index), columns | {"stable rank": table.stable_rank}, stacked)
+
+
+def moves_figure(diff: Diff, *, stacked: bool = False) -> Figure:
+    table = diff.table()
+    columns = {
+        "|after - before| / |before|": table.relative_move,
+        "change in correlation": table.rho_after - table.rho_before,
+    }
+    return _bar_figure(list(table.index), columns, stacked)

@@ -82,6 +82,11 @@ class Manifest(Record):
     stage: str = ""
     search: SearchRecord | None = None
 
+    def setting(self, cell: CellEntry, key: str) -> Any:
+        """A setting such as "model.width" in one cell, whether the study varies it or not. None for a default."""
+        table, _, name = key.partition(".")
+        return cell.settings.get(key, self.study[table].get(name))
+
 
 class Cost(Record):
     """One network by itself: operations to predict one example, and the time of a training step on `device`."""

@@ -8,7 +8,7 @@ from skipjax import __version__
 from skipjax.data.archives import ARCHIVES
 from skipjax.data.dataset import Dataset, describe_targets
 from skipjax.data.spec import DataSpec
-from skipjax.report.network_certificates import network_page
+from skipjax.report.certificates import page
 from skipjax.store.files import write_bytes, write_record
 from skipjax.studies.blueprints import Built
 from skipjax.studies.certificate_folder import FORMAT, PAGE, RECORD
@@ -31,5 +31,5 @@ def record_of(claim: Claim, built: Built, folder: Path, data: Dataset, about: di
 
 
 def publish(record: dict[str, Any], folder: Path) -> dict[str, Any]:
-    write_bytes(folder / PAGE, network_page(record).encode())
+    write_bytes(folder / PAGE, page(record).encode())
     return write_record(folder / RECORD, record, indent=2)

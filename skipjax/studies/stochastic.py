@@ -15,7 +15,7 @@ from skipjax.bounds.risk import Progress, count_errors
 from skipjax.data.dataset import Dataset, Split, describe_targets
 from skipjax.posterior import CrossLayer, WithinLayer
 from skipjax.posterior.gaussian import like
-from skipjax.report.certificates import certificate_page
+from skipjax.report.certificates import page
 from skipjax.store.files import (
     DamagedError,
     checked_bytes,
@@ -129,6 +129,6 @@ def certify_posteriors(
     result |= {"data": data.description, "prior_examples": len(data.train.y) - len(unseen.y)}
     result |= {"class_counts": describe_targets(data)}
     result |= {"certificates": rows, "study": study.model_dump(mode="json", exclude_unset=True)}
-    write_bytes(out / PAGE, certificate_page(result).encode())
+    write_bytes(out / PAGE, page(result).encode())
     write_bytes(out / RECORD, json.dumps(result, indent=2).encode())
     return result

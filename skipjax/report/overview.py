@@ -1,0 +1,105 @@
+"""What a sweep ran, and what to know before trusting its findings."""
+
+from collections.abc import Iterable
+
+from skipjax.analysis.findings import Findings
+from skipjax.report.page import Section
+from skipjax.report.tables import facts
+from skipjax.report.wording import counted, listed, settings
+from skipjax.store.results import Run
+
+_MOST_NAMED, _MOST_MODELS = 12, 4
+_KINDS = {
+    "mlp": "a fully connected network",
+    "cnn": "a convolutional network",
+    "compact": "a small convolutional network",
+    "vit": "a vision transformer",
+    "gpt": "a transformer for text",
+}
+
+
+def _range(values: Iterable[float | None], unit: str) -> str:
+    known = sorted({round(value) for value in values if value})
+    return "" if not known else f"{known[0]:,} to " * (len(known) > 1) + counted(known[-1], unit)
+
+
+def _network(findings: Findings) -> str:
+    manifest, runs = findings.manifest, findings.study.runs
+    names = list(dict.fromkeys(str(manifest.setting(cell, "model.name")) for cell in manifest.cells))
+    layers = _range((len(run.measured.layers or ()) for run in runs), "layer")
+    parameters = _range((run.measured.values.get(manifest.measures["parameters"]) for run in runs), "parameter")
+    size = " and ".join(filter(None, [layers, parameters]))
+    kind = f"the networks {listed(names, _MOST_MODELS)}" if names[1:] else _KINDS.get(names[0], names[0])
+    return f"{kind} with {size}" if size else kind
+
+
+def what_was_run(findings: Findings) -> str:
+    manifest, cells = findings.manifest, findings.manifest.cells
+    topologies, network = len({cell.topology for cell in cells}), _network(findings)
+    training = f"from {counted(len(manifest.seeds), 'random seed')}"
+    data = f"The data is {listed(dict.fromkeys(cell.data for cell in cells), 2, '; ')}."
+    if manifest.search:
+        return (
+            f"A search tried {len(manifest.search.trials)} topologies (ways to place skip connections) in {network}. "
+            f"Its winner and the baseline were then trained afresh, {training}. {data}"
+        )
+    if len(cells) == 1:
+        return f"One network, {network}, was trained {training}. {data}"
+    if topologies == len(cells) and not manifest.varied:
+        return (
+            f"{topologies} topologies (ways to place skip connections) of {network} were each trained {training}. "
+            f"{data}"
+        )
+    varied = [key for key in manifest.varied if len({str(cell.settings.get(key)) for cell in cells}) > 1]
+    differences = ["topology"] * (topologies > 1) + [key for key in varied if key != "variant"]
+    return (
+        f"{len(cells)} configurations of {network} were each trained {training}. They differ in "
+        f"{listed(differences or varied)}. {data}"
+    )
+
+
+def _named(runs: list[Run]) -> str:
+    return listed((f"{run.cell.label} seed {run.result.seed}" for run in runs), _MOST_NAMED, "; ")
+
+
+def warnings(findings: Findings) -> list[str]:
+    cautions, finished = findings.cautions, len(findings.study.runs)
+    diverged, guessing, shrinkages = cautions.diverged, cautions.guessing, cautions.shrinkages
+    undefined = ", ".join(f"{name} ({count})" for name, count in cautions.undefined.items())
+    found = [
+        cautions.outdated
+        and f"Corrected since they were stored: {', '.join(cautions.outdated)}. Sweep again to retake them.",
+        finished < cautions.planned
+        and f"Only {finished} of {cautions.planned} runs are finished; run the sweep again for the rest.",
+        *(f"Run {name} is damaged ({why}) and is left out." for name, why in findings.study.damaged.items()),
+        diverged
+        and f"{len(diverged)} of {finished} runs diverged and are left out: {_named(diverged)}. "
+        "A lower training.rate usually cures that.",
+        guessing
+        and f"{len(guessing)} runs stayed at chance: they learnt nothing, so their small gaps mean little: "
+        f"{_named(guessing)}.",
+        shrinkages
+        and f"In {len(shrinkages)} runs the layers are more alike than the skip paper's formula allows. There, "
+        f"gwc_term, cross_term and pbgc count as little as {min(shrinkages):.1%} of the likeness between layers, so "
+        "read those three as rough. Nothing else is affected.",
+        undefined and f"These measures have no value in some runs (how many, in brackets): {undefined}.",
+    ]
+    return [warning for warning in found if warning and isinstance(warning, str)]
+
+
+def section(findings: Findings) -> Section:
+    manifest = findings.manifest
+    segments = [segment for run in findings.study.runs for segment in run.result.execution]
+    described = {
+        "command": [manifest.command],
+        "data": [cell.data for cell in manifest.cells],
+        "targets": [cell.class_counts for cell in manifest.cells],
+        "model": [settings(manifest.study["model"])],
+        "training": [settings(manifest.study["training"])],
+        "varied": [", ".join(manifest.varied) or "nothing but the topology"],
+        "seeds": [", ".join(map(str, manifest.seeds))],
+        "pairing": [manifest.study["pairing"]],
+        "device": [f"{one.devices} x {one.device}, {one.runs_per_batch} runs in a batch" for one in segments],
+        "versions": [", ".join(f"{name} {version}" for name, version in one.versions.items()) for one in segments],
+    }
+    return Section("What was run", [facts("provenance", described)])
