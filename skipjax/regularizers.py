@@ -69,11 +69,14 @@ def decorrelation_penalty(
 
     Args:
         params: any pytree of weights.
-        mask: a tree of booleans like `params` or a prefix of it, or a function that makes one. Only kernels marked
-            True are penalised. Biases and norm parameters never are.
+        mask: a tree of booleans like `params` or a prefix of it, or a function that makes one. Only kernels marked True
+            are penalised. Biases and norm parameters never are.
         cross_layer: also penalise correlation between layers.
         pairing: which vectors of two layers meet, with `cross_layer`.
         layout: settles what the tree does not, or is the result of `skipjax.layers.trace`.
+
+    Returns:
+        A scalar to add to the loss, times a strength. It is 0 if every layer's units are at right angles.
     """
     inventory, chosen = find_layers(params, layout), _chosen(params, mask)
     layers = tuple(layer for layer in inventory.layers if chosen[position_of(layer) or 0])
@@ -116,13 +119,26 @@ def add_decorrelation(
 ) -> optax.GradientTransformation:
     """Add `strength` x the gradient of `decorrelation_penalty` to the updates. Chain it before the optimiser.
 
-    >>> optimiser = optax.chain(add_decorrelation(1e-4), optax.sgd(0.01, momentum=0.9))
-
     Args:
         strength: a number, a traced scalar, or a schedule of the step count.
-        every: act on steps 0, `every`, 2 x `every` and so on, with `every` times the strength. The other steps skip
-            the work, under `vmap` too.
-        mask, cross_layer, pairing, layout: as in `decorrelation_penalty`.
+        mask: which kernels to penalise, as in `decorrelation_penalty`.
+        every: act on steps 0, `every`, 2 x `every` and so on, with `every` times the strength. The other steps skip the
+            work, under `vmap` too.
+        cross_layer: also penalise correlation between layers.
+        pairing: which vectors of two layers meet, with `cross_layer`.
+        layout: only for weights whose layers are in doubt: a `Layout`, or the result of `skipjax.layers.trace`.
+
+    Returns:
+        An optax transformation. Its `update` needs the parameters.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> import optax
+        >>> optimiser = optax.chain(add_decorrelation(0.1), optax.sgd(1.0))
+        >>> params = {"kernel": jnp.array([[1.0, 1.0], [0.0, 1.0]])}
+        >>> updates, _ = optimiser.update({"kernel": jnp.zeros((2, 2))}, optimiser.init(params), params)
+        >>> bool(decorrelation_penalty(optax.apply_updates(params, updates)) < decorrelation_penalty(params))
+        True
     """
     if not isinstance(every, int) or every < 1:
         raise SkipjaxError(f"every is {every!r}; give a whole number of 1 or more (static under inject_hyperparams)")

@@ -24,7 +24,17 @@ class Settings(pydantic.BaseModel):
 
     @classmethod
     def from_dict(cls, table: Mapping[str, Any]) -> Self:
-        """Validate a table laid out as in the TOML file."""
+        """Make the settings from a dict.
+
+        Args:
+            table: the keys and values, laid out as in the TOML file.
+
+        Returns:
+            The checked settings.
+
+        Raises:
+            SkipjaxError: a key is unknown, or a value is not allowed.
+        """
         return cls._validated(table, None)
 
     @classmethod
@@ -38,7 +48,17 @@ class Settings(pydantic.BaseModel):
 
     @classmethod
     def from_toml(cls, path: str | Path) -> Self:
-        """Read and validate a TOML file."""
+        """Read the settings from a TOML file.
+
+        Args:
+            path: the file.
+
+        Returns:
+            The checked settings.
+
+        Raises:
+            SkipjaxError: a key is unknown, or a value is not allowed.
+        """
         try:
             table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
             if not table:

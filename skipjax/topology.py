@@ -84,8 +84,17 @@ class Topology:
     def parse(cls, name: str, depth: int = 5) -> Self:
         """Read a graph's name.
 
-        That is a list of skips ("1>4,2>3"), "none", one of the skip paper's names ("1,0,0(3)"), a family ("residual",
-        "residual:2", "dense", "unet", "from-first", "to-last", "random-7"), or several of those joined by "+".
+        Args:
+            name: a list of skips ("1>4,2>3"), "none", one of the skip paper's names ("1,0,0(3)"), a family ("residual",
+                "residual:2", "dense", "unet", "from-first", "to-last", "random-7"), or several of those joined by "+".
+            depth: the number of weight layers.
+
+        Returns:
+            The graph.
+
+        Examples:
+            >>> Topology.parse("residual + 1>4").skips
+            ((1, 2), (1, 4), (2, 3), (3, 4))
         """
         text = re.sub(r"\s*([,>()+:])\s*", r"\1", name.strip())
         if "+" in text:
@@ -109,7 +118,14 @@ class Topology:
 
     @classmethod
     def from_adjacency(cls, matrix: ArrayLike) -> Self:
-        """The graph with a skip from z_(i+1) to z_(j+1) wherever matrix[i, j] is 1."""
+        """The inverse of `adjacency`.
+
+        Args:
+            matrix: a square matrix of 0s and 1s over the hidden states.
+
+        Returns:
+            The graph with a skip from z_(i+1) to z_(j+1) wherever matrix[i, j] is 1.
+        """
         table = np.asarray(matrix)
         if table.ndim != 2 or table.shape[0] != table.shape[1] or not np.isin(table, (0, 1)).all():
             raise SkipjaxError("this is not an adjacency matrix; give a square of 0s and 1s, a row per hidden state")
@@ -117,12 +133,23 @@ class Topology:
 
     @classmethod
     def named(cls) -> tuple[Self, ...]:
-        """The 26 graphs that the skip paper names, in its order."""
+        """The graphs that the skip paper names.
+
+        Returns:
+            26 graphs of depth 5, in the paper's order.
+        """
         return tuple(cls.parse(name) for name in _NAMED)
 
     @classmethod
     def all(cls, depth: int = 5) -> tuple[Self, ...]:
-        """Every graph of this depth (64 at depth 5), fewest skips first."""
+        """Every graph of one depth.
+
+        Args:
+            depth: the number of weight layers.
+
+        Returns:
+            The graphs, from the fewest skips up. There are 64 at depth 5.
+        """
         _refuse_enumeration((depth - 1) * (depth - 2) // 2)
         possible = list(itertools.combinations(range(1, depth), 2))
         return tuple(
@@ -136,7 +163,11 @@ class Topology:
         return _NAME_OF.get(spelling, spelling) if self.depth == 5 else spelling
 
     def adjacency(self) -> NDArray[np.int32]:
-        """A square matrix over hidden states, with 1 at [k - 1, l - 1] for the skip (k, l)."""
+        """The graph as a matrix.
+
+        Returns:
+            A square matrix over the hidden states, with 1 at [k - 1, l - 1] for the skip (k, l).
+        """
         matrix = np.zeros((self.depth - 1, self.depth - 1), np.int32)
         for source, target in self.skips:
             matrix[source - 1, target - 1] = 1
@@ -158,12 +189,26 @@ class Mask:
 
     @classmethod
     def full(cls, groups: tuple[int, ...]) -> Self:
-        """The mask that keeps every shortcut."""
+        """The mask that keeps every shortcut.
+
+        Args:
+            groups: how many shortcuts each group has, such as (2, 2, 2, 2) for ResNet-18.
+
+        Returns:
+            A mask of ones.
+        """
         return cls("-".join("1" * size for size in groups))
 
     @classmethod
     def all(cls, groups: tuple[int, ...]) -> tuple[Self, ...]:
-        """Every mask with groups of these sizes."""
+        """Every mask with groups of these sizes.
+
+        Args:
+            groups: how many shortcuts each group has, such as (2, 2, 2, 2) for ResNet-18.
+
+        Returns:
+            2^n masks, for n shortcuts in all.
+        """
         _refuse_enumeration(sum(groups))
         choices = [["".join(digits) for digits in itertools.product("01", repeat=size)] for size in groups]
         return tuple(cls("-".join(parts)) for parts in itertools.product(*choices))

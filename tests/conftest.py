@@ -28,16 +28,29 @@ class Outcome(NamedTuple):
     out: str
     err: str
 
+    @property
+    def said(self):
+        """The output without its line breaks."""
+        return " ".join(self.out.split())
+
+
+def overflows(line):
+    """Only a path, or a line to copy, may be wider than 100 columns."""
+    return len(line) > 100 and " " in line.strip() and not line.startswith(("  skipjax ", "The winner,", "And for a"))
+
 
 @pytest.fixture
 def cli(monkeypatch, capsys):
-    """Run the command line in this process. A traceback fails the test."""
+    """Run the command line in this process. A traceback fails the test, and so does output that is too wide."""
 
     def run(*arguments):
         capsys.readouterr()
         monkeypatch.setattr(sys, "argv", ["skipjax", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
             main()
-        return Outcome(stop.value.code or 0, *capsys.readouterr())
+        outcome = Outcome(stop.value.code or 0, *capsys.readouterr())
+        if "--json" not in arguments:
+            assert not [line for line in outcome.out.splitlines() if overflows(line)]
+        return outcome
 
     return run

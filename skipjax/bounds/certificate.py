@@ -143,14 +143,29 @@ def certify(
     progress: Progress | None = None,
     prior_is_independent: bool = False,
 ) -> Certificate:
-    """Bound the 0-1 risk of the classifier that draws weights from `posterior` and predicts by `apply(weights, x)`.
+    """Bound the error of a classifier that draws fresh weights from `posterior` for each input.
 
-    The posterior may depend on `examples`, which are (inputs, labels), in any way. The prior may not, nor may anything
-    that `apply` closes over, such as input scaling, batch statistics or frozen weights, beyond the prior's `choices`.
-    If you will report the best of several calls, give their number as `attempts` in each.
+    The posterior may depend on the examples in any way. The prior may not, nor may anything that `apply` closes over,
+    such as input scaling, batch statistics or frozen weights, beyond the prior's `choices`. Where a prior came from
+    cannot be seen here, so one that looks trained draws a warning on the logger "skipjax".
 
-    Where a prior came from cannot be seen here, so one that looks trained draws a warning on the logger "skipjax".
-    `prior_is_independent` is your word that it never saw the examples, and silences that.
+    Args:
+        apply: `apply(weights, x)` gives a row of class scores for each input in the batch `x`.
+        posterior: a Gaussian over the weights, as from `fit_posterior`.
+        prior: the Gaussian that the posterior's distance is measured from.
+        examples: a pair of arrays: the inputs and their labels.
+        delta: the allowed chance that the bound is false.
+        form: the inequality to use; see `pac_bayes_bound`.
+        draws: how many sets of weights are drawn to estimate the error. More give a tighter bound.
+        batch_size: how many examples each draw is scored on.
+        attempts: the number of calls of which you will report the best.
+        seed: for the draws.
+        test: other inputs and labels, for an estimate of the error that is no part of the bound.
+        progress: is called with a stage's name, its steps done and its steps in all.
+        prior_is_independent: your word that the prior never saw the examples. It silences that warning.
+
+    Returns:
+        The bound, with each of its terms and a `statement` in words.
     """
     if not isinstance(prior, Prior):
         raise SkipjaxError(f"the prior is a {type(prior).__name__}; give a skipjax.bounds.Prior(mean, std, choices)")

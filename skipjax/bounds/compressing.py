@@ -117,14 +117,19 @@ def compress(
     the bound holds for all codewords at once: start from trained weights, or try any number of settings and seeds.
 
     Args:
-        apply, params: the classifier, and any pytree of float arrays to start from.
+        apply: `apply(weights, x)` gives a row of class scores for each input in the batch `x`.
+        params: any pytree of float arrays to start from.
         examples: the inputs and their labels.
-        steps, batch_size: of Adam.
+        steps: how many steps of Adam to take.
+        batch_size: the examples in each step.
         learning_rate: in units of an array's step.
         pressure: the charge for a bit, as a multiple of what it costs in the bound. More gives a shorter codeword.
         penalty: a function of the weights to add to the loss.
         seed: for the order of the examples, and that in which weights are fixed.
         progress: is called with a stage's name, its steps done and its steps in all.
+
+    Returns:
+        The codeword: the trained weights as a short string of bytes, for `decompress` and `certify_compressed`.
     """
     if min(steps, batch_size) < 1 or not (0 < learning_rate < math.inf and 0 <= pressure < math.inf):
         raise SkipjaxError("steps, batch_size, learning_rate or pressure is out of range; give positive values")

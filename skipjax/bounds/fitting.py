@@ -63,10 +63,26 @@ def fit_posterior(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Fit:
-    """Minimise the bound over a `family` of posteriors, by Adam with one weight draw a step.
+    """Find a Gaussian over the weights that makes the PAC-Bayes bound small, by Adam with one weight draw a step.
 
-    `learning_rate` is in units of the prior's deviation. With `tune_std`, each array's prior deviation is also chosen,
-    from a fixed grid of 64, and the returned prior's `choices` pay for that.
+    Args:
+        apply: `apply(weights, x)` gives a row of class scores for each input in the batch `x`.
+        prior: a Gaussian over the weights that was fixed without the examples.
+        examples: a pair of arrays: the inputs and their labels.
+        family: "isotropic", "diagonal", "within-cosine", "cross-cosine", "within-learnt" or "cross-learnt": which
+            deviations and correlations the posterior may have.
+        tune_std: also choose each array's prior deviation, from a fixed grid of 64. The returned prior's `choices` pay
+            for that.
+        steps: how many steps to take.
+        batch_size: the examples in each step.
+        learning_rate: in units of the prior's deviation.
+        delta: the allowed chance that the bound is false.
+        form: the inequality to use; see `pac_bayes_bound`.
+        seed: for the draws and the order of the examples.
+        progress: is called with a stage's name, its steps done and its steps in all.
+
+    Returns:
+        The posterior, and the prior to pass to `certify` with it.
     """
     if family not in FAMILIES:
         raise SkipjaxError(f"unknown posterior {family!r}; {suggest(family, FAMILIES)}")

@@ -78,7 +78,7 @@ def held_out_certificate(errors: int, labels: np.ndarray, delta: float, attempts
 def certify_held_out(
     predict: Predict, examples: tuple[Any, Any], *, delta: float = 0.05, attempts: int = 1, batch_size: int = 512
 ) -> NetworkCertificate:
-    """The exact binomial bound for a classifier that is already trained, in any framework.
+    """Bound the error of a classifier that is already trained, in any framework, by its errors on held-out examples.
 
     Args:
         predict: maps a slice of the inputs to a class for each, or to a row of scores for each.
@@ -86,6 +86,16 @@ def certify_held_out(
         delta: the allowed chance that the bound is false.
         attempts: how many classifiers you compare on these examples. All must have been made without them.
         batch_size: how many inputs `predict` gets at once.
+
+    Returns:
+        The bound, with its terms and a `statement` in words.
+
+    Examples:
+        >>> import numpy as np
+        >>> x = np.linspace(-1, 1, 1000)
+        >>> certificate = certify_held_out(lambda x: x > 0.1, (x, x > 0))
+        >>> certificate.errors, round(certificate.bound, 3)
+        (50, 0.063)
     """
     _check_terms(delta, attempts)
     wrong, labels = mistaken(predict, examples, batch_size)
@@ -104,9 +114,17 @@ def certify_disagreement(
 ) -> NetworkCertificate:
     """Bound a classifier that was trained on all the labels: error <= the reference's error + their disagreement.
 
-    `certificate` is that of the classifier `reference`. `inputs` need no labels, but must have played no part in making
-    either classifier. The result's delta is the sum of `delta` and the certificate's. The rest is as in
-    `certify_held_out`.
+    Args:
+        predict: the classifier to bound, as in `certify_held_out`.
+        reference: a second classifier, of the same kind.
+        certificate: the reference's certificate.
+        inputs: inputs that played no part in making either classifier. They need no labels.
+        delta: the allowed chance that the bound on the disagreement is false.
+        attempts: how many classifiers you compare on these inputs.
+        batch_size: how many inputs a classifier gets at once.
+
+    Returns:
+        The bound on `predict`. Its delta is the sum of `delta` and that of `certificate`.
     """
     _check_terms(delta, attempts)
     if not isinstance(certificate, NetworkCertificate):
@@ -149,7 +167,15 @@ def errors_and_near_ties(apply: Apply, params: Tree, examples: Examples) -> int:
 
 
 def decompress(codeword: bytes, like: Tree) -> Tree:
-    """The float32 weights that a codeword stands for. Of the tree `like`, only the structure and shapes are read."""
+    """Turn a codeword back into weights.
+
+    Args:
+        codeword: the bytes that `compress` returned.
+        like: a tree with the weights' structure and shapes. Its values are not read.
+
+    Returns:
+        The weights in float32, in a tree shaped as `like`.
+    """
     leaves, structure = jax.tree.flatten(like)
     arrays = codec.decode(codeword, [np.shape(leaf) for leaf in leaves])
     return jax.tree.unflatten(structure, [array.weights for array in arrays])
@@ -168,8 +194,19 @@ def certify_compressed(
     """Bound the classifier `apply(decompress(codeword, like), x)` by its errors on the examples that it was trained on.
 
     The codeword may depend on the examples in any way. `apply` may not, nor anything that it closes over, such as input
-    scaling or batch statistics, unless you pay: `attempts` is the number of functions that you choose it from, and
-    `extra_bits` the length of a prefix-free description of what it took from the examples.
+    scaling or batch statistics, unless you pay with `attempts` or `extra_bits`.
+
+    Args:
+        apply: `apply(weights, x)` gives a row of class scores for each input in the batch `x`.
+        codeword: the bytes that `compress` returned.
+        like: a tree with the weights' structure and shapes. Its values are not read.
+        examples: a pair of arrays: the inputs and their labels.
+        delta: the allowed chance that the bound is false.
+        attempts: the number of functions that you chose `apply` from.
+        extra_bits: the length of a prefix-free description of what `apply` took from the examples.
+
+    Returns:
+        The bound, with its terms and a `statement` in words.
     """
     _check_terms(delta, attempts)
     if not 0 <= extra_bits < math.inf:

@@ -18,7 +18,15 @@ def round_up(value: float) -> float:
 
 
 def kl_inverse(rate: float, budget: float) -> float:
-    """The largest p with kl(rate || p) <= budget, where kl is the divergence between two coins."""
+    """The largest p with kl(rate || p) <= budget, where kl is the divergence between two coins.
+
+    Args:
+        rate: an observed error rate, from 0 to 1.
+        budget: the divergence allowed, in nats.
+
+    Returns:
+        That p, rounded upward.
+    """
     if not (0 <= rate <= 1 and budget >= 0):
         raise SkipjaxError(
             f"kl cannot be inverted at rate {rate} and budget {budget}; give 0 <= rate <= 1, budget >= 0"
@@ -66,6 +74,17 @@ def pac_bayes_bound(risk: float, kl: float, examples: int, delta: float, form: s
     - "mcallester": risk + sqrt((c + log(2 sqrt n)) / 2n)
     - "skip-paper": risk + sqrt((c + log(sqrt n)) / 2n), as printed; this is proved only at 2 delta
     - "weight-correlation-paper": risk + sqrt((c + log n) / 2(n - 1)), as printed
+
+    Args:
+        risk: the posterior's error rate on the examples.
+        kl: its KL divergence from the prior, in nats.
+        examples: their number, n.
+        delta: the allowed chance that the bound is false.
+        form: one of the four names above.
+        choices: how many priors this one was picked from.
+
+    Returns:
+        An upper bound, at most 1, on the posterior's true error rate.
     """
     check_terms(form, examples, delta)
     if not (0 <= risk <= 1 and kl >= 0 and choices >= 1):
@@ -91,7 +110,20 @@ def monte_carlo_bound(rates: np.ndarray, delta: float) -> float:
 
 
 def held_out_bound(errors: int, examples: int, delta: float) -> float:
-    """Clopper and Pearson's bound for one fixed classifier: the p with P(Binomial(examples, p) <= errors) = delta."""
+    """Clopper and Pearson's bound for one fixed classifier: the p with P(Binomial(examples, p) <= errors) = delta.
+
+    Args:
+        errors: how many of the examples the classifier got wrong.
+        examples: how many held-out examples it was tried on.
+        delta: the allowed chance that the bound is false.
+
+    Returns:
+        An upper bound on the classifier's true error rate.
+
+    Examples:
+        >>> round(held_out_bound(errors=50, examples=1000, delta=0.05), 3)
+        0.063
+    """
     if not (0 <= errors <= examples and 0 < delta < 1):
         raise SkipjaxError(f"{errors} errors in {examples} at delta {delta} is impossible; check the counts and delta")
     if errors == examples:

@@ -116,11 +116,25 @@ def _folder(folder: Path) -> Checkpoint:
 
 
 def open_checkpoint(source: str | os.PathLike[str], *, base: str | os.PathLike[str] | None = None) -> Checkpoint:
-    """Open a weights file, a model or Orbax folder, or a Hugging Face model (`owner/name` or `owner/name@revision`).
+    """Open saved weights of any common format. No code in a file is run.
 
-    A local path wins over a model of that name, unless it is written `hf://owner/name`, which may go on with a
-    subfolder or a file. A folder of steps gives the latest. `source::prefix` takes only the arrays under that prefix.
-    If the source is a LoRA adapter, `base` is the model that it adapts.
+    Args:
+        source: a weights file, a model or Orbax folder, or a Hugging Face model (`owner/name` or
+            `owner/name@revision`). A local path wins over a model of that name, unless it is written `hf://owner/name`,
+            which may go on with a subfolder or a file. A folder of steps gives the latest. `source::prefix` takes only
+            the arrays under that prefix.
+        base: the model that `source` adapts, if that is a LoRA adapter.
+
+    Returns:
+        The weights as a tree that any measure accepts, and the path that was read. Arrays are loaded when needed.
+
+    Examples:
+        >>> import pathlib, tempfile
+        >>> import numpy as np
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     np.savez(pathlib.Path(folder, "net.npz"), kernel=np.ones((4, 3)))
+        ...     list(open_checkpoint(f"{folder}/net.npz").tree)
+        ['kernel']
     """
     name, _, prefix = os.fspath(source).partition("::")
     path = Path(name).expanduser()

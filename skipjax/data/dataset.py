@@ -61,11 +61,25 @@ class Dataset:
     feature_names: tuple[str, ...] = ()
 
     def scale(self, x: Any) -> Any:
-        """Inputs as the network takes them."""
+        """Scale inputs as the network takes them.
+
+        Args:
+            x: a batch of inputs, as this data set holds them.
+
+        Returns:
+            (x - mean) / std for each channel. Tokens are returned as they are.
+        """
         return x if self.vocabulary else (x.astype(np.float32) - self.mean) * (1 / self.std)
 
     def unscale(self, outputs: Any) -> Any:
-        """A network's outputs as predictions: for regression in the targets' units, and otherwise as they are."""
+        """Turn a network's outputs into predictions.
+
+        Args:
+            outputs: the network's outputs for a batch.
+
+        Returns:
+            For regression, the predictions in the targets' units. Otherwise the outputs as they are.
+        """
         return objective_of(self).predictions(outputs)
 
     @property

@@ -182,7 +182,15 @@ class DataSpec(Settings):
         return self._from_file(path, origin) if path.is_file() else self._images(path, origin)
 
     def load(self) -> Dataset:
-        """Read the data, then take subsets, resize, add label noise and find the scaling, from training data alone."""
+        """Read the data, then take subsets, resize, add label noise and find the scaling, from training data alone.
+
+        Returns:
+            The training, test and any validation examples, as arrays in memory.
+
+        Examples:
+            >>> DataSpec(name="fashion-mnist-sample", train_size=100).load().train.x.shape
+            (100, 28, 28, 1)
+        """
         train, test, origin, names, offset, vocabulary, features = self._read()
         if not len(train.y) or not len(test.y):
             raise SkipjaxError(f"{origin} has no training or no test examples; give at least five of some class")

@@ -217,11 +217,25 @@ def logged(inventory: Inventory) -> Inventory:
 
 
 def find_layers(tree: Any, layout: Layout | Inventory | None = None) -> Inventory:
-    """Name the layers of any pytree of weights or PyTorch module, and list every other array with the reason.
+    """Name the layers of a model, and list every other array with the reason.
 
-    This goes by module types, configurations, shapes and names, so the tree may hold tracers. What stays in doubt is
-    in the result's `warnings`, which also go to the logger "skipjax". For a JAX model, `trace` leaves no doubt.
+    This goes by module types, configurations, shapes and names, so the tree may hold tracers. What stays in doubt is in
+    the result's `warnings`, which also go to the logger "skipjax". For a JAX model, `trace` leaves no doubt.
 
-    Raises `SkipjaxError` if there is no layer, or if a kernel has several readings and nothing favours one.
+    Args:
+        tree: any pytree of weights, or an NNX or PyTorch module.
+        layout: settles what the tree does not, or selects a part of it.
+
+    Returns:
+        The layers, and the arrays that are none.
+
+    Raises:
+        SkipjaxError: there is no layer, or a kernel has several readings and nothing favours one.
+
+    Examples:
+        >>> import numpy as np
+        >>> found = find_layers({"head": {"kernel": np.ones((8, 3)), "bias": np.zeros(3)}})
+        >>> [(layer.name, layer.fan_in, layer.units) for layer in found.layers]
+        [('head', 8, 3)]
     """
     return logged(read_layers(tree, layout))

@@ -70,7 +70,14 @@ class Layer:
         return self.taps * self.channels
 
     def kernel(self, tree: Any) -> Any:
-        """This layer's weights in `tree`, as an array of shape (*window, channels, units)."""
+        """Take this layer's weights from a tree, in one order of axes whatever the library.
+
+        Args:
+            tree: the tree that the layer was found in, or another of its structure.
+
+        Returns:
+            An array of shape (*window, channels, units). A dense layer has no window.
+        """
         if self._formula is None and self._position is not None:
             return self._view(jax.tree.leaves(tree)[self._position])
         return self._view(bound(self._formula or Source(self.array, self.shape), by_name(tree)))
@@ -130,7 +137,11 @@ class Inventory:
         return sum(math.prod(shape) for shape in self.trainable.values())
 
     def adjacency(self) -> np.ndarray | None:
-        """`edges` as a matrix, laid out like R: true at [k, m] if layer k feeds layer m. None without a trace."""
+        """`edges` as a matrix, with a row and a column for each layer.
+
+        Returns:
+            A square matrix that is true at [k, m] if layer k feeds layer m. None without a trace.
+        """
         if self.edges is None:
             return None
         places = {layer.name: place for place, layer in enumerate(self.layers)}

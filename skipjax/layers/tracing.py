@@ -223,5 +223,11 @@ def trace(
 
     Returns:
         What `find_layers` does, with `edges` and `skips`. Pass it to any measure as its `layout`.
+
+    Examples:
+        >>> import numpy as np
+        >>> weights = {"last": np.ones((8, 3)), "first": np.ones((5, 8))}
+        >>> trace(lambda w, x: x @ w["first"] @ w["last"], weights, np.ones((1, 5))).edges
+        (('first', 'last'),)
     """
     return logged(traced(apply, variables, x, layout or Layout()))

@@ -43,8 +43,20 @@ def _log_pivots(R: jax.Array, sizes: jax.Array) -> jax.Array:
 def block_logdet(R: Values, sizes: Values) -> Result:
     """log det V = sum (n_l - 1) log(1 - rho_l) + log det M, with M = diag(1 - rho) + R * sqrt(n n^T).
 
-    V has ones on its diagonal and R[l, s] everywhere else in block (l, s); rho is R's diagonal. `sizes` holds the
-    block sizes n, or one size for all. The cost is O(L^3) whatever the sizes.
+    V is the correlation matrix of all units: it has ones on its diagonal and R[l, s] everywhere else in block (l, s).
+    The cost is O(L^3) whatever the sizes.
+
+    Args:
+        R: the L x L correlations between layers, with each layer's own, rho, on the diagonal.
+        sizes: each layer's number of units, n; or one number for all.
+
+    Returns:
+        The log-determinant as `value`, which is NaN with `valid` false if the matrix is not positive definite.
+
+    Examples:
+        >>> result = block_logdet([[0.3, 0.1], [0.1, 0.2]], sizes=(64, 32))
+        >>> round(float(result.value), 2), bool(result.valid)
+        (-24.58, True)
     """
     R = symmetric(R, "R")
     n = spread(sizes, len(R), R.dtype, "sizes")
@@ -68,6 +80,14 @@ def all_weights_logdet(R: Values, units: Values, fan_ins: Values) -> Result:
 
     C correlates weight (unit i, input a) of layer l with weight (unit j, input b) of layer s by R[l, s] if a = b,
     and has a unit diagonal. Layer l has n_l units of d_l incoming weights.
+
+    Args:
+        R: the L x L correlations between layers, with each layer's own, rho, on the diagonal.
+        units: each layer's number of units, n; or one number for all.
+        fan_ins: each layer's number of inputs to a unit, d; or one number for all.
+
+    Returns:
+        The log-determinant as `value`, which is NaN with `valid` false if the matrix is not positive definite.
     """
     within, cross, valid = _all_weights_parts(R, units, fan_ins)
     return result(within + cross, valid)
@@ -75,7 +95,16 @@ def all_weights_logdet(R: Values, units: Values, fan_ins: Values) -> Result:
 
 @jax.jit
 def cross_logdet(R: Values, units: Values, fan_ins: Values) -> Result:
-    """log det C minus its value for a diagonal R, found without subtracting the two."""
+    """log det C minus its value for a diagonal R, found without subtracting the two.
+
+    Args:
+        R: the L x L correlations between layers, with each layer's own, rho, on the diagonal.
+        units: each layer's number of units, n; or one number for all.
+        fan_ins: each layer's number of inputs to a unit, d; or one number for all.
+
+    Returns:
+        The log-determinant as `value`, which is NaN with `valid` false if the matrix is not positive definite.
+    """
     _, cross, valid = _all_weights_parts(R, units, fan_ins)
     return result(cross, valid)
 
@@ -86,6 +115,13 @@ def shrink(R: Values, sizes: Values) -> Shrunk:
 
     With `low` the smallest eigenvalue of M scaled to unit diagonal, the factor is 1 if low >= 0.001, else
     0.999 / (1 - low). A NaN in R gives a NaN factor.
+
+    Args:
+        R: the L x L correlations between layers, with each layer's own, rho, on the diagonal.
+        sizes: each layer's number of units, n; or one number for all.
+
+    Returns:
+        The scaled R as `matrix`, and the `factor` that was used.
     """
     R = symmetric(R, "R")
     depth = -jnp.linalg.eigvalsh(off_diagonal(R, spread(sizes, len(R), R.dtype, "sizes")))[0]  # 1 - low
@@ -97,7 +133,16 @@ def shrink(R: Values, sizes: Values) -> Shrunk:
 
 @jax.jit
 def kronecker_sum_logdet(A: Values, B: Values, J: Values) -> Result:
-    """log det(A x I + B x J) = sum of log det(A + lambda B) over J's eigenvalues, for symmetric A, B and J."""
+    """log det(A x I + B x J) = sum of log det(A + lambda B) over J's eigenvalues, for symmetric A, B and J.
+
+    Args:
+        A: a symmetric L x L matrix.
+        B: another.
+        J: a symmetric r x r matrix.
+
+    Returns:
+        The log-determinant as `value`, which is NaN with `valid` false if the matrix is not positive definite.
+    """
     A, B, J = symmetric(A, "A"), symmetric(B, "B"), symmetric(J, "J")
     if A.shape != B.shape:
         raise SkipjaxError(f"A has shape {A.shape} and B {B.shape}; give two matrices of one size")

@@ -35,6 +35,13 @@ def matrix_normal_kl(q: MatrixNormal, p: MatrixNormal) -> Result:
 
     2 KL = tr(V_P^-1 V_Q) tr(U_P^-1 U_Q) + tr(V_P^-1 D^T U_P^-1 D) - m p + m log(|V_P| / |V_Q|) + p log(|U_P| / |U_Q|),
     where D is the difference of the means.
+
+    Args:
+        q: the distribution Q.
+        p: the distribution P, of the same shape.
+
+    Returns:
+        The divergence in nats as `value`, which is NaN with `valid` false if a covariance is not positive definite.
     """
     (rows_q, columns_q), (rows_p, columns_p) = _factors(q, jnp.shape(q.mean)), _factors(p, jnp.shape(q.mean))
     rows, columns = solve_triangular(rows_p, rows_q, lower=True), solve_triangular(columns_p, columns_q, lower=True)
@@ -57,6 +64,16 @@ def chain_kl(
     With v = (posterior_std / prior_std)^2, a_1 = 1 and a_l = 1 - N_{l-1} N_l adjacent^2 / a_{l-1}:
 
     2 KL = sum of squared_moves / prior_std^2 + N (v - 1 - log v) - log a.
+
+    Args:
+        squared_moves: for each layer, the squared distance between the means of Q and P.
+        counts: each layer's number of weights, N.
+        posterior_std: the deviation of a weight under Q, for each layer or for all.
+        prior_std: the same under P.
+        adjacent: the correlation of each layer with the next: L - 1 values.
+
+    Returns:
+        The divergence in nats as `value`, which is NaN with `valid` false if a covariance is not positive definite.
     """
     moves = vector(squared_moves, "squared_moves")
     layers, dtype = len(moves), moves.dtype

@@ -20,6 +20,14 @@ def tridiagonal_logdet(diagonal: Values, adjacent: Values, sizes: Values) -> Res
     """log det V for R with `diagonal` (L values) and `adjacent` (L - 1 values) beside it.
 
     M's leading determinants obey D_l = (1 + (n_l - 1) rho_l) D_{l-1} - n_{l-1} n_l R[l-1, l]^2 D_{l-2}.
+
+    Args:
+        diagonal: each layer's own correlation, rho: L values.
+        adjacent: the correlation of each layer with the next: L - 1 values.
+        sizes: each layer's number of units, n; or one number for all.
+
+    Returns:
+        The log-determinant as `value`, which is NaN with `valid` false if the matrix is not positive definite.
     """
     rho = vector(diagonal, "diagonal")
     n = spread(sizes, len(rho), rho.dtype, "sizes")
@@ -40,10 +48,15 @@ def chain_deficits(links: jax.Array) -> jax.Array:
 
 @jax.jit
 def banded_logdet(bands: Values, sizes: Values) -> Result:
-    """log det V for a banded R, by a banded Cholesky factor of M in O(L b^2).
+    """log det V for a banded R, by a banded Cholesky factor of M in O(L b^2). `block_logdet` defines V and M.
 
-    `bands` has shape (b + 1, L), with bands[k, l] = R[l + k, l] as in SciPy's lower form. The last k entries of row k
-    are not read.
+    Args:
+        bands: an array of shape (b + 1, L), with bands[k, l] = R[l + k, l] as in SciPy's lower form. The last k entries
+            of row k are not read.
+        sizes: each layer's number of units, n; or one number for all.
+
+    Returns:
+        The log-determinant as `value`, which is NaN with `valid` false if the matrix is not positive definite.
     """
     bands = floating(bands)
     if bands.ndim != 2 or not bands.size:
@@ -70,6 +83,14 @@ def homogeneous_logdet(diagonal: Values, cross: Values, sizes: Values) -> Result
 
     det M = prod(a) (1 + cross sum(n / a)) with a_l = 1 + (n_l - 1) rho_l - n_l cross. That form is 0 x infinity where
     an a_l vanishes; elimination, which leaves a homogeneous matrix at each step, is smooth there.
+
+    Args:
+        diagonal: each layer's own correlation, rho: L values.
+        cross: the one correlation between any two layers.
+        sizes: each layer's number of units, n; or one number for all.
+
+    Returns:
+        The log-determinant as `value`, which is NaN with `valid` false if the matrix is not positive definite.
     """
     rho = vector(diagonal, "diagonal")
     n, shared = spread(sizes, len(rho), rho.dtype, "sizes"), spread(cross, 1, rho.dtype, "cross")[0]

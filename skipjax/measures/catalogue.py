@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,10 +16,9 @@ from skipjax.measures import (
     compressibility,
     flatness,
     function,
-    host,
     paths,
     responses,
-    spectra,
+    sums,
     unlabelled,
     untrained,
 )
@@ -70,92 +68,13 @@ def _add(
     CATALOGUE[name] = Measure(name, summary, init, needs_data, of, revision, frozenset(needs), sees, slow)
 
 
-@jax.jit
-def _norm_sums(frobenius: jax.Array, spectral: jax.Array) -> dict[str, jax.Array]:
-    """One program for all of these: each operation by itself would take a compilation."""
-    stable_ranks, depth = jnp.square(frobenius / spectral), len(frobenius)
-    logs = {"log_pfn": jnp.log(frobenius).sum(), "log_psn": jnp.log(spectral).sum()}
-    return logs | {
-        "param_norm": jnp.square(frobenius).sum(),
-        "log_sum_fro": _log_sum(depth, logs["log_pfn"]),
-        "log_sum_spec": _log_sum(depth, logs["log_psn"]),
-        "fro_over_spec": stable_ranks.sum(),
-        "stable_rank": stable_ranks.mean(),
-    }
-
-
-def _of_norms(name: str, net: Network) -> jax.Array:
-    return _norm_sums(*net.norms)[name]
-
-
-_log_pfn, _log_psn = (functools.partial(_of_norms, name) for name in ("log_pfn", "log_psn"))
-
-
-def _parameters(net: Network) -> np.float64:
-    return np.float64(net.inventory.parameters)  # float32 cannot count past 2^24
-
-
-def _total(net: Network, term: str) -> jax.Array:
-    """pb + L x term. The skip paper sums the layers' terms, where the weight-correlation paper takes their mean."""
-    return net.squared_move / 2 + len(net.inventory.layers) * net.terms[term]
-
-
-def _log_margin(net: Network) -> float:
-    """Undefined when a tenth of the examples are misclassified: |gamma| would make a bad fit look like a good one."""
-    margin = net.once(function.margin)
-    return math.log(margin) if margin > 0 else math.nan
-
-
-def _log_sum(depth: int, log_product: Any) -> Any:
-    return math.log(depth) + 2 * log_product / depth
-
-
-def _log_spectral_bound(net: Network, frobenius: jax.Array) -> jax.Array:
-    return 2 * (_log_psn(net) - _log_margin(net)) + jnp.log(jnp.square(frobenius / net.norms.spectral).sum())
-
-
-def _log_pon(net: Network) -> Any:
-    layers = zip(net.inventory.layers, net.kernels(), np.asarray(net.norms.spectral), strict=True)
-    norms = [
-        float(spectra.operator_norm(kernel, net.image_size, layer.groups))
-        if layer.taps * layer.groups > 1
-        else spectral
-        for layer, kernel, spectral in layers
-    ]
-    return jnp.log(np.array(norms)).sum()
-
-
-def exponents(net: Network) -> np.ndarray:
-    count, work = len(net.inventory.layers), 64 * net.inventory.parameters
-    return np.array(host.each(lambda position: spectra.power_law_exponent(net.kernel(position)), count, work))
-
-
-def _power_law_alpha(net: Network) -> float:
-    fitted = net.once(exponents)[~np.isnan(net.once(exponents))]
-    return float(fitted.mean()) if len(fitted) and np.isfinite(net.norms.frobenius).all() else math.nan
-
-
-def _wc_excess(net: Network) -> Any:
-    """The mean of rho / chance - 1 over the layers that have two units or more."""
-    several = np.array([layer.units > 1 for layer in net.inventory.layers])
-    return (np.diag(net.R) / np.diag(net.chance))[several].mean() - 1 if several.any() else math.nan
-
-
-def _terms_by_chance(net: Network) -> dict[str, jax.Array]:
-    return net.terms_of(jnp.asarray(np.nan_to_num(net.chance), net.R.dtype))
-
-
-def _excess(term: str, net: Network) -> jax.Array:
-    return net.terms[term] - net.once(_terms_by_chance)[term]
-
-
-_add("log_pfn", "size of the weights: log of the product of the layers' lengths (Frobenius norms)", _log_pfn)
-_add("log_psn", "the most that the layers together stretch an input, as a log (spectral norms)", _log_psn)
-_add("parameters", "number of trainable values", _parameters)
+_add("log_pfn", "size of the weights: log of the product of the layers' lengths (Frobenius norms)", sums.log_pfn)
+_add("log_psn", "the most that the layers together stretch an input, as a log (spectral norms)", sums.log_psn)
+_add("parameters", "number of trainable values", sums.parameters)
 _add(
     "sosp",
     "parameters x the most that training changed each layer's output, summed",
-    lambda net: float(_parameters(net)) * net.move_norms.spectral.sum(),
+    lambda net: float(sums.parameters(net)) * net.move_norms.spectral.sum(),
     init=True,
 )
 _add(
@@ -192,8 +111,10 @@ _add(
     lambda net: net.squared_move / 2 + net.terms["gwc_term"],
     init=True,
 )
-_add("pbc_total", "pbc with the layers' terms summed, not averaged", lambda net: _total(net, "wc_term"), init=True)
-_add("pbgc_total", "pbgc with the layers' terms summed, not averaged", lambda net: _total(net, "gwc_term"), init=True)
+_add("pbc_total", "pbc with the layers' terms summed, not averaged", lambda net: sums.total(net, "wc_term"), init=True)
+_add(
+    "pbgc_total", "pbgc with the layers' terms summed, not averaged", lambda net: sums.total(net, "gwc_term"), init=True
+)
 
 PAPERS = tuple(CATALOGUE)
 
@@ -217,21 +138,23 @@ for _name, _summary in {
     "fro_over_spec": "how many directions each layer uses in effect (its stable rank), summed",
     "stable_rank": "how many directions a layer uses in effect, averaged over layers",
 }.items():
-    _add(_name, _summary, functools.partial(_of_norms, _name))
+    _add(_name, _summary, functools.partial(sums.of_norms, _name))
 
 # These cost nothing beyond the papers' measures.
 FROM_NORMS = tuple(CATALOGUE)
 
-_add("log_pon", "as log_psn, with each convolution's true stretch of a whole image", _log_pon)
-_add("power_law_alpha", "how fast the layers' singular values fall off; lower means a few dominate", _power_law_alpha)
+_add("log_pon", "as log_psn, with each convolution's true stretch of a whole image", sums.log_pon)
+_add(
+    "power_law_alpha", "how fast the layers' singular values fall off; lower means a few dominate", sums.power_law_alpha
+)
 
 _add(
     "wc_excess",
     "how much more alike a layer's units are than random ones: wc over its chance level, less 1",
-    _wc_excess,
+    sums.wc_excess,
 )
 for _term in ("wc_term", "gwc_term", "cross_term"):
-    _add(f"{_term}_excess", f"{_term} less its value for random weights", functools.partial(_excess, _term))
+    _add(f"{_term}_excess", f"{_term} less its value for random weights", functools.partial(sums.excess, _term))
 
 _OF_PATHS = ("real inputs", "jax", "plain weights")
 _add_with_data = functools.partial(_add, sees=TRAINING)
@@ -249,37 +172,37 @@ _add_with_logits(
 _add_with_logits(
     "inverse_margin",
     "1 / margin^2, which is large for a network that barely fits",
-    lambda net: np.exp(-2 * _log_margin(net)),
+    lambda net: np.exp(-2 * sums.log_margin(net)),
 )
 _add_with_logits(
     "log_pfn_over_margin",
     "log_pfn, were the network rescaled to a margin of 1",
-    lambda net: _log_pfn(net) - _log_margin(net),
+    lambda net: sums.log_pfn(net) - sums.log_margin(net),
 )
 _add_with_logits(
     "log_psn_over_margin",
     "log_psn, were the network rescaled to a margin of 1",
-    lambda net: _log_psn(net) - _log_margin(net),
+    lambda net: sums.log_psn(net) - sums.log_margin(net),
 )
 _add_with_logits(
     "log_sum_fro_over_margin",
     "log_sum_fro, were the network rescaled to a margin of 1",
-    lambda net: _log_sum(len(net.inventory.layers), _log_pfn(net) - _log_margin(net)),
+    lambda net: sums.log_sum(len(net.inventory.layers), sums.log_pfn(net) - sums.log_margin(net)),
 )
 _add_with_logits(
     "log_sum_spec_over_margin",
     "log_sum_spec, were the network rescaled to a margin of 1",
-    lambda net: _log_sum(len(net.inventory.layers), _log_psn(net) - _log_margin(net)),
+    lambda net: sums.log_sum(len(net.inventory.layers), sums.log_psn(net) - sums.log_margin(net)),
 )
 _add_with_logits(
     "log_spec_orig",
     "log of a classic bound from the layers' largest stretches, their lengths and the margin",
-    lambda net: _log_spectral_bound(net, net.norms.frobenius),
+    lambda net: sums.log_spectral_bound(net, net.norms.frobenius),
 )
 _add_with_logits(
     "log_spec_init",
     "as log_spec_orig, with how far each layer moved for its length",
-    lambda net: _log_spectral_bound(net, net.move_norms.frobenius),
+    lambda net: sums.log_spectral_bound(net, net.move_norms.frobenius),
     init=True,
 )
 _add_with_data(
@@ -292,7 +215,7 @@ _add_with_data(
 _add_with_logits(
     "path_norm_over_margin",
     "path_norm, were the network rescaled to a margin of 1",
-    lambda net: net.once(paths.path_norm) * np.exp(-_log_margin(net)),
+    lambda net: net.once(paths.path_norm) * np.exp(-sums.log_margin(net)),
     *_OF_PATHS,
     revision=1,
 )

@@ -44,7 +44,11 @@ class Diff:
     warnings: list[str]
 
     def table(self) -> "pd.DataFrame":
-        """A row for each shared layer, under its name."""
+        """`layers` as a table.
+
+        Returns:
+            A pandas row for each shared layer, under its name.
+        """
         return as_frame(self.layers).set_index("name")
 
     def __repr__(self) -> str:
@@ -131,5 +135,19 @@ def networks_of(trees: Sequence[Any], layout: Layout | Inventory | None) -> list
 
 
 def diff(before: Any, after: Any, *, layout: Layout | Inventory | None = None) -> Diff:
-    """Compare the layers that two networks share, and list the rest. Wrappers and a prefix of the names may differ."""
+    """Compare the layers that two networks share, and list the rest. Wrappers and a prefix of the names may differ.
+
+    Args:
+        before: any pytree of weights, or an NNX or PyTorch module.
+        after: another state of that network.
+        layout: only for weights whose layers are in doubt: a `Layout`, or the result of `skipjax.layers.trace`.
+
+    Returns:
+        How far each shared layer moved, and the layers that only one network has.
+
+    Examples:
+        >>> import numpy as np
+        >>> round(diff({"a": {"kernel": np.eye(4)}}, {"a": {"kernel": 1.5 * np.eye(4)}}).relative_move, 3)
+        0.5
+    """
     return diff_of(*(network.warned() for network in networks_of([before, after], layout)))

@@ -44,7 +44,18 @@ class Comparison(NamedTuple):
 
 
 def chance_level(k: int) -> float:
-    """Mean |cos| of random directions in k dimensions: Gamma(k / 2) / (sqrt(pi) Gamma((k + 1) / 2))."""
+    """Mean |cos| of random directions in k dimensions: Gamma(k / 2) / (sqrt(pi) Gamma((k + 1) / 2)).
+
+    Args:
+        k: the number of inputs to a unit; for a convolution, the size of its window.
+
+    Returns:
+        The weight correlation that a layer of random weights would have.
+
+    Examples:
+        >>> round(chance_level(3 * 3), 3)
+        0.273
+    """
     if k < 1:
         raise SkipjaxError(f"there is no chance level in {k} dimensions; give 1 or more")
     return math.exp(math.lgamma(k / 2) - math.lgamma((k + 1) / 2)) / math.sqrt(math.pi)
@@ -200,6 +211,18 @@ def weight_correlation(kernel: ArrayLike) -> jax.Array:
 
     Leading axes are a convolution's taps: cosines are then taken between the units' tap vectors for one input channel,
     and averaged over channels. A 1x1 convolution is a dense layer. One unit gives 0, and a zero vector has cosine 0.
+
+    Args:
+        kernel: one layer's weights, of shape (in, out), or (*window, in, out) for a convolution.
+
+    Returns:
+        A number from 0, if the units are at right angles, to 1, if they are parallel. Read it against `chance_level`.
+
+    Examples:
+        >>> import numpy as np
+        >>> two_units_at_45_degrees = np.array([[1.0, 1.0], [0.0, 1.0]])
+        >>> round(float(weight_correlation(two_units_at_45_degrees)), 3)
+        0.707
     """
     array = checked_kernel(kernel)
     own = [_incoming(0, math.prod(array.shape[:-2]), *array.shape[-2:])]
@@ -207,9 +230,13 @@ def weight_correlation(kernel: ArrayLike) -> jax.Array:
 
 
 def filter_correlations(kernel: ArrayLike) -> jax.Array:
-    """Each filter's mean |cos| with the other units' filters for its channel: (channels, units), with mean rho.
+    """Each filter's mean |cos| with the other units' filters for the same input channel.
 
-    A dense kernel gives a single row.
+    Args:
+        kernel: one layer's weights, of shape (in, out), or (*window, in, out) for a convolution.
+
+    Returns:
+        An array of shape (channels, units), whose mean is `weight_correlation`. A dense kernel gives a single row.
     """
     vectors = directions.incoming(checked_kernel(kernel))
     twin: Any = host if host.holds(vectors) else directions

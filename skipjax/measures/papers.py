@@ -19,10 +19,22 @@ class Estimate(NamedTuple):
 
 
 def correlation_matrix(params: Any, pairing: str = "inputs", *, layout: Layout | Inventory | None = None) -> jax.Array:
-    """R, of shape (L, L): the mean of |cos| between the vectors of two layers, with each layer's rho on the diagonal.
+    """R: the mean of |cos| between the weight vectors of two layers, with each layer's own on the diagonal.
 
-    `inputs` compares the incoming vectors of layers with equal taps and channels. `flow` compares what the earlier
-    layer writes with what the later one reads. An entry whose pair is not defined is 0. Rows follow `find_layers`.
+    Args:
+        params: any pytree of weights, or an NNX or PyTorch module.
+        pairing: `"inputs"` compares the incoming vectors of layers whose inputs have one shape. `"flow"` compares what
+            the earlier layer writes with what the later one reads.
+        layout: only for weights whose layers are in doubt: a `Layout`, or the result of `skipjax.layers.trace`.
+
+    Returns:
+        An L x L matrix for the L layers, in the order of `find_layers`. An entry is 0 if its layers cannot be compared.
+
+    Examples:
+        >>> import numpy as np
+        >>> params = {"layer_0": {"kernel": np.eye(4)}, "layer_1": {"kernel": np.ones((4, 2))}}
+        >>> np.round(correlation_matrix(params), 2).tolist()
+        [[0.0, 0.5], [0.5, 1.0]]
     """
     return Network(params, pairing=pairing, layout=layout).warned().R
 
@@ -30,13 +42,33 @@ def correlation_matrix(params: Any, pairing: str = "inputs", *, layout: Layout |
 def sampled_correlation_matrix(
     params: Any, pairing: str = "inputs", *, sample: int = 64, seed: int = 0, layout: Layout | Inventory | None = None
 ) -> Estimate:
-    """An unbiased estimate of R from 16 draws of `sample` vectors from each layer, with its standard error."""
+    """An unbiased estimate of `correlation_matrix`, for layers too wide to compare in full.
+
+    Args:
+        params: any pytree of weights, or an NNX or PyTorch module.
+        pairing: which weight vectors of two layers are compared: `"inputs"` or `"flow"`. See `correlation_matrix`.
+        sample: how many vectors each of 16 draws takes from each layer.
+        seed: for the draws.
+        layout: only for weights whose layers are in doubt: a `Layout`, or the result of `skipjax.layers.trace`.
+
+    Returns:
+        R as `value`, and each entry's `standard_error`.
+    """
     network = Network(params, pairing=pairing, layout=layout, sample=sample, seed=seed).warned()
     return Estimate(network.R, jackknife(network.replicates, lambda R: R))
 
 
 def chance_matrix(params: Any, pairing: str = "inputs", *, layout: Layout | Inventory | None = None) -> np.ndarray:
-    """What each entry of R would be for random weights, and NaN where its pair is not defined."""
+    """What each entry of `correlation_matrix` would be for random weights of these shapes.
+
+    Args:
+        params: any pytree of weights, or an NNX or PyTorch module.
+        pairing: which weight vectors of two layers are compared: `"inputs"` or `"flow"`. See `correlation_matrix`.
+        layout: only for weights whose layers are in doubt: a `Layout`, or the result of `skipjax.layers.trace`.
+
+    Returns:
+        A matrix laid out as R, with NaN where two layers cannot be compared.
+    """
     return Network(params, pairing=pairing, layout=layout).warned().chance
 
 
@@ -48,11 +80,26 @@ def evaluate(
     layout: Layout | Inventory | None = None,
     cap: float | None = None,
 ) -> dict[str, Any]:
-    """The papers' measures by name, each a scalar.
+    """The norms and weight correlations of a network. This works under `jit`, `vmap` and `grad`.
 
-    They are `log_pfn`, `log_psn`, `parameters`, `wc`, `wc_term`, `gwc_term`, `cross_term` and `shrinkage` and, given
-    the initial weights, `sosp`, `pb`, `pbc`, `pbgc`, `pbc_total` and `pbgc_total`. `cap` limits each layer's part of
-    `wc_term`.
+    Args:
+        params: any pytree of weights, or an NNX or PyTorch module.
+        init: the same tree before training, for the measures of how far the weights moved.
+        pairing: which weight vectors of two layers are compared: `"inputs"` or `"flow"`. See `correlation_matrix`.
+        layout: only for weights whose layers are in doubt: a `Layout`, or the result of `skipjax.layers.trace`.
+        cap: an upper limit on each layer's part of `wc_term`.
+
+    Returns:
+        A scalar for each of `log_pfn`, `log_psn`, `parameters`, `wc`, `wc_term`, `gwc_term`, `cross_term` and
+        `shrinkage` and, given `init`, `sosp`, `pb`, `pbc`, `pbgc`, `pbc_total` and `pbgc_total`. `available` says what
+        each means.
+
+    Examples:
+        >>> import numpy as np
+        >>> init = {"layer_0": {"kernel": np.eye(4)}}
+        >>> scores = evaluate({"layer_0": {"kernel": 2 * np.eye(4)}}, init)
+        >>> float(scores["wc"]), float(scores["pb"])
+        (0.0, 2.0)
     """
     network = Network(params, init, pairing=pairing, layout=layout, cap=cap).warned()
     network.check()

@@ -43,6 +43,13 @@ def skip_evidence(params: Any, *, layout: Layout | Inventory | None = None) -> j
 
     Entry [k - 1, m - 1] is R_flow[k, m + 1] / chance - 1: how far above chance the layer that reads z_m is aligned
     with the layer that writes z_k. It is laid out as `Topology.adjacency`, and is NaN unless k < m and the shapes meet.
+
+    Args:
+        params: any pytree of weights, or an NNX or PyTorch module.
+        layout: only for weights whose layers are in doubt: a `Layout`, or the result of `skipjax.layers.trace`.
+
+    Returns:
+        A square matrix over the hidden states. 0 is what random weights would give, and more suggests a skip.
     """
     network = Network(params, pairing="flow", layout=layout).warned()
     return jnp.asarray(evidence_in(network.R, network.chance))
@@ -53,6 +60,13 @@ def skip_recovery(evidence: Iterable[ArrayLike], topologies: Iterable[Topology |
 
     It is the area under the ROC curve, pooled over all pairs of states: 1 if every pair joined by a chain of skips
     outscores every other pair, and 0.5 for no skill.
+
+    Args:
+        evidence: each network's `skip_evidence`.
+        topologies: each network's true skip graph, or its name.
+
+    Returns:
+        That area, from 0 to 1.
     """
     matrices, graphs = [np.asarray(matrix, float) for matrix in evidence], list(topologies)
     if not matrices or len(matrices) != len(graphs) or any(matrix.ndim != 2 for matrix in matrices):

@@ -60,7 +60,15 @@ def _sees(arguments: set[str]) -> needs.Sees:
 
 
 def available() -> dict[str, Measure]:
-    """The built-in measures by name."""
+    """List the built-in measures.
+
+    Returns:
+        Each measure's description under its name.
+
+    Examples:
+        >>> available()["pb"].summary
+        'half the squared distance that training moved the weights'
+    """
     return dict(CATALOGUE)
 
 
@@ -177,14 +185,14 @@ def compute(
     """Any measures of one network, as floats. Call it outside `jit`: its steps are compiled once and reused.
 
     Args:
-        names: built-in names, `"module:function"` paths or functions. A function asks for what it needs by the names
-            of its arguments: `variables` (or `params`), `kernels`, `init`, `init_kernels`, `R`, `apply`, `batches`,
-            `key`, `graph`, `activations`, `unlabelled` and `peers`.
+        names: built-in names, `"module:function"` paths or functions. A function asks for what it needs by the names of
+            its arguments: `variables` (or `params`), `kernels`, `init`, `init_kernels`, `R`, `apply`, `batches`, `key`,
+            `graph`, `activations`, `unlabelled` and `peers`.
         variables: any pytree of weights, with its batch statistics if `apply` needs them; an NNX or PyTorch module; or
             None, for measures that only call `apply`.
         init: the same tree at initialisation.
-        apply: `apply(variables, x)` gives the outputs, in evaluation mode. Pass the same object on each call. A
-            module needs none. It need not be written in JAX, unless a measure changes weights or takes derivatives.
+        apply: `apply(variables, x)` gives the outputs, in evaluation mode. Pass the same object on each call. A module
+            needs none. It need not be written in JAX, unless a measure changes weights or takes derivatives.
         batches: pairs of inputs and targets from the training set.
         pairing: `"inputs"` or `"flow"`.
         layout: settles what the tree does not, or is the result of `skipjax.layers.trace`.
@@ -205,6 +213,12 @@ def compute(
     Returns:
         Each measure's value by its name. One that needs any of the last six arguments and lacks it, or that needs
         another kind of input, is NaN. A warning to the logger "skipjax" gives the reason for any that is not finite.
+
+    Examples:
+        >>> import numpy as np
+        >>> weights, x, y = {"kernel": 2 * np.eye(3)}, np.eye(3), np.arange(3)
+        >>> compute(["parameters", "margin"], weights, apply=lambda w, x: x @ w["kernel"], batches=[(x, y)])
+        {'parameters': 9.0, 'margin': 2.0}
     """
     names = [names] if isinstance(names, str | Measure) or callable(names) else list(names)
     if hasattr(unlabelled, "shape") or not isinstance(peers, list | tuple):

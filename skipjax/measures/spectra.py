@@ -76,7 +76,14 @@ def matrix_norms(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def spectral_norm(kernel: ArrayLike) -> jax.Array:
-    """The largest singular value of a (..., in, out) kernel as a fan-in x units matrix, to a relative 1e-4."""
+    """The largest singular value of a kernel, seen as a fan-in x units matrix.
+
+    Args:
+        kernel: one layer's weights, of shape (in, out), or (*window, in, out) for a convolution.
+
+    Returns:
+        The most by which the layer can stretch an input, to a relative 1e-4.
+    """
     array = checked_kernel(kernel)
     if host.holds(array):
         return jnp.asarray(host.each(lambda _: host.kernel_norms(array), 1, 0)[0][1])
@@ -88,6 +95,14 @@ def operator_norm(kernel: ArrayLike, size: int | Sequence[int], groups: int = 1)
 
     This is the largest spectral norm of the in x out matrices sum_t K[t] exp(-2 pi i f . t / size) over all
     frequencies f (Sedghi, Gupta and Long 2019). A dense kernel gives its spectral norm.
+
+    Args:
+        kernel: one layer's weights, of shape (in, out), or (*window, in, out) for a convolution.
+        size: the side of the inputs, or a side for each axis of the window.
+        groups: the number of groups of a grouped convolution.
+
+    Returns:
+        The most by which the convolution can stretch an input.
     """
     array = checked_kernel(kernel)
     window = array.shape[:-2]
@@ -122,6 +137,12 @@ def power_law_exponent(kernel: ArrayLike) -> float:
     A convolution pools the eigenvalues of each tap's in x out matrix. For a tail of k eigenvalues from x_min up,
     alpha = 1 + k / sum log(x / x_min), and x_min minimises the Kolmogorov-Smirnov distance (Clauset, Shalizi and
     Newman 2009). NaN if fewer than 10 eigenvalues stand above rounding, or if they are all equal.
+
+    Args:
+        kernel: one layer's weights, of shape (in, out), or (*window, in, out) for a convolution.
+
+    Returns:
+        alpha. The lower it is, the more a few directions dominate the layer.
     """
     array = np.asarray(load(kernel), np.float64)
     if array.ndim < 2:

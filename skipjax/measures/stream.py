@@ -27,7 +27,11 @@ class PathShares:
     shares: np.ndarray
 
     def table(self) -> "pd.DataFrame":
-        """A row for each path, with its `writer`, `reader` and `share`, from the largest share down."""
+        """`shares` as a table.
+
+        Returns:
+            A pandas row for each path, with its `writer`, `reader` and `share`, from the largest share down.
+        """
         paths = itertools.combinations(enumerate(self.sublayers), 2)
         rows = [{"writer": a, "reader": b, "share": self.shares[k, s]} for (k, a), (s, b) in paths]
         return as_frame(rows).sort_values("share", ascending=False, ignore_index=True)
@@ -60,6 +64,9 @@ def path_shares(variables: Any) -> PathShares:
 
     Args:
         variables: a Hugging Face model, or the `tree` of its folder, of a family whose norms come before its sublayers.
+
+    Returns:
+        The sublayers' names, and each one's share in every later one.
     """
     families = {family for leaf in flatten(variables) if (family := transformers.family_of(leaf.config))}
     families &= set(transformers.PRE_NORMS)

@@ -10,7 +10,7 @@ import numpy as np
 
 from skipjax.layers import Inventory, Layout
 from skipjax.layers.leaves import some
-from skipjax.measures import catalogue, correlation, host, reasons, sampling, unusual
+from skipjax.measures import catalogue, correlation, host, reasons, sampling, sums, unusual
 from skipjax.measures.network import Network
 from skipjax.measures.registry import Name, resolve, values_of
 
@@ -53,11 +53,22 @@ class Summary:
     warnings: list[str]
 
     def table(self) -> "pd.DataFrame":
-        """A row for each layer, under its name."""
+        """`layers` as a table.
+
+        Returns:
+            A pandas row for each layer, under its name.
+        """
         return as_frame(self.layers).set_index("name")
 
     def scalars(self, prefix: str = "") -> dict[str, float]:
-        """The finite measures as `NAME`, and each layer's figures as `layers/FIGURE/LAYER`, for a training log."""
+        """Every figure in one flat dict, for a training log.
+
+        Args:
+            prefix: goes before each key.
+
+        Returns:
+            The finite measures as `NAME`, and each layer's figures as `layers/FIGURE/LAYER`.
+        """
         values = self.measures | {
             f"layers/{key}/{row['name']}": value
             for row in self.layers
@@ -123,7 +134,7 @@ def _layer_rows(network: Network, with_exponents: bool) -> list[Row]:
     if network.init is not None:
         columns["move"] = np.asarray(network.move_norms.frobenius)
     if with_exponents:
-        columns["power_law_alpha"] = network.once(catalogue.exponents)
+        columns["power_law_alpha"] = network.once(sums.exponents)
     values = {name: np.asarray(column).tolist() for name, column in columns.items()}
     layers = network.inventory.layers
     of_units = host.each(lambda position: _of_units(network, position), len(layers), network.inventory.parameters)
@@ -201,7 +212,24 @@ def summarise(
 ) -> Summary:
     """What `skipjax measure` reports: the measures that need only weights, each layer's figures and what stands out.
 
-    Call it outside `jit`. `extra` adds measures by name; the other arguments are those of `compute`.
+    Call it outside `jit`.
+
+    Args:
+        variables: any pytree of weights, or an NNX or PyTorch module.
+        init: the same tree before training, for the measures of how far the weights moved.
+        extra: further measures, named as for `compute`.
+        pairing: which weight vectors of two layers are compared: `"inputs"` or `"flow"`. See `correlation_matrix`.
+        layout: only for weights whose layers are in doubt: a `Layout`, or the result of `skipjax.layers.trace`.
+        sample: estimate R from draws of this many units of each layer.
+
+    Returns:
+        The figures, which display as tables in a notebook.
+
+    Examples:
+        >>> import numpy as np
+        >>> summary = summarise({"head": {"kernel": 3 * np.eye(4)}})
+        >>> summary.layers[0]["name"], round(summary.layers[0]["spectral"], 2)
+        ('head', 3.0)
     """
     network = Network(variables, init, pairing=pairing, layout=layout, sample=sample).warned()
     return summary_of(network, [extra] if isinstance(extra, str) else extra)

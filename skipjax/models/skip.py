@@ -41,6 +41,16 @@ class SkipMLP(_SkipNetwork):
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False, gates: Array | None = None) -> Array:
+        """Run the network.
+
+        Args:
+            x: a batch of examples.
+            train: true in a training step.
+            gates: the `Topology.adjacency` of a graph within this network's, to compute that one instead.
+
+        Returns:
+            A row of outputs for each example.
+        """
         parts = Parts(self.initializer, train)
         return parts.dense(self._hidden(parts, parts.dense, flatten(x), gates), self.classes)
 
@@ -50,5 +60,15 @@ class SkipCNN(_SkipNetwork):
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False, gates: Array | None = None) -> Array:
+        """Run the network.
+
+        Args:
+            x: a batch of images, channels last.
+            train: true in a training step.
+            gates: the `Topology.adjacency` of a graph within this network's, to compute that one instead.
+
+        Returns:
+            A row of outputs for each example.
+        """
         parts = Parts(self.initializer, train)
         return parts.dense(flatten(self._hidden(parts, parts.conv, x, gates)), self.classes)

@@ -72,7 +72,14 @@ class ModelSpec(Settings):
         return architecture_of(self, imports.loader(self._folder) if self._folder else imports.imported)
 
     def topologies(self, names: str | Sequence[str] | None = None) -> list[Graph | None]:
-        """Read the entries of a study's `topologies`. With none: no skips, or for a residual network all of them."""
+        """Read the entries of a study's `topologies`.
+
+        Args:
+            names: as in a study. By default: no skips, or for a residual network all of them.
+
+        Returns:
+            A graph or design for each. A network that takes no topology gives None.
+        """
         return [found.graph for found in self._architecture().topologies(names)]
 
     def build(
@@ -83,12 +90,23 @@ class ModelSpec(Settings):
         input_shape: tuple[int, ...] | None = None,
         vocabulary: int | None = None,
     ) -> nn.Module:
-        """The linen module, with `topology` as a static field.
+        """Make the network.
 
         Args:
             classes: the number of outputs: classes, regression targets, or tokens in the vocabulary.
             topology: one graph or its name. By default, the network's usual one.
-            input_shape, vocabulary: one example's shape and the number of input tokens, if your own module needs them.
+            input_shape: one example's shape, if your own module needs it.
+            vocabulary: the number of input tokens, likewise.
+
+        Returns:
+            A linen module, with `topology` as a static field.
+
+        Examples:
+            >>> import jax
+            >>> model = ModelSpec(name="mlp", width=8).build(classes=3, topology="residual")
+            >>> outputs, variables = model.init_with_output(jax.random.key(0), jax.numpy.ones((2, 5)))
+            >>> outputs.shape
+            (2, 3)
         """
         architecture = self._architecture()
         found, *others = architecture.topologies(None if topology is None else str(topology))

@@ -32,7 +32,21 @@ def connect(module: nn.Module, wiring: Wiring, blocks: Sequence[Block], x: Array
         wiring: a `SkipGraph` or one of the designs.
         blocks: modules or functions, each from a state to an update of the same shape.
         x: the first state, with the features last.
-        options: for the wiring's `apply`. One that is None is left out.
+        **options: for the wiring's `apply`. One that is None is left out.
+
+    Returns:
+        The last state.
+
+    Examples:
+        >>> import flax.linen as nn
+        >>> import jax
+        >>> from skipjax.models import ReZero
+        >>> class Net(nn.Module):
+        ...     @nn.compact
+        ...     def __call__(self, x):
+        ...         return connect(self, ReZero(), [nn.Dense(4), nn.Dense(4)], x)
+        >>> sorted(Net().init(jax.random.key(0), jax.numpy.ones((1, 4)))["params"])
+        ['Dense_0', 'Dense_1', 'wiring']
     """
     initial = wiring.init(blocks, x.shape[-1])
     params = module.param("wiring", lambda _: jax.tree.map(jnp.asarray, initial)) if initial else {}

@@ -40,7 +40,14 @@ class CrossLayer(Posterior):
         return layers, (R + R.T) / 2
 
     def noise(self, key: jax.Array) -> Tree:
-        """For each input, units keep sqrt(1 - rho) of their own noise, and their means are mixed by M's factor."""
+        """For each input, units keep sqrt(1 - rho) of their own noise, and their means are mixed by M's factor.
+
+        Args:
+            key: a JAX random key.
+
+        Returns:
+            A tree shaped as `mean`.
+        """
         layers, R = self._structure()
         order = np.argsort([-layer.fan_in for layer in layers], kind="stable")
         layers, R = tuple(layers[index] for index in order), R[order][:, order]

@@ -59,6 +59,13 @@ def snapshot_correlation(snapshots: ArrayLike, window: int | None = 100) -> Full
     """The correlation of the snapshots once their rolling mean is removed.
 
     A weight is constant if what is left of it is within one rounding step of its stored value.
+
+    Args:
+        snapshots: an array with a row for each snapshot, such as `Snapshots.values`.
+        window: how many snapshots make the rolling mean that is removed first. None removes their overall mean.
+
+    Returns:
+        The correlation of every pair of weights that moved, and the positions of those that did not.
     """
     stored = np.asarray(snapshots)
     check_full(stored.shape[-1])
@@ -71,7 +78,14 @@ def snapshot_correlation(snapshots: ArrayLike, window: int | None = 100) -> Full
 
 
 def log_weight_volume(covariance: ArrayLike) -> float:
-    """log(det S / prod diag S), which is at most 0. It is -inf if S is singular, as it is from too few snapshots."""
+    """log(det S / prod diag S): how far the weights' moving together shrinks their spread.
+
+    Args:
+        covariance: S, a covariance or correlation matrix of weights.
+
+    Returns:
+        At most 0. It is -inf if S is singular, as it is from too few snapshots.
+    """
     matrix = np.asarray(covariance, dtype=float)
     if matrix.ndim != 2 or len(matrix) != len(matrix.T) or not (np.diag(matrix) > 0).all():
         raise SkipjaxError("a weight volume needs a square covariance with a positive diagonal; drop constant weights")

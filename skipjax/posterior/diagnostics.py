@@ -62,6 +62,14 @@ def gaussian_diagnostics(snapshots: ArrayLike, *, window: int | None = None, com
     """Shapiro-Wilk at the 5% level, Anderson-Darling and effective sample size for each leading principal component.
 
     Both tests assume independent rows, so the chain is thinned by its slowest component's autocorrelation time.
+
+    Args:
+        snapshots: an array with a row for each snapshot, such as `Snapshots.values`.
+        window: how many snapshots make the rolling mean that is removed first. None removes their overall mean.
+        components: how many leading principal components to test.
+
+    Returns:
+        The tests' results, summarised over the components.
     """
     rows = remove_rolling_mean(snapshots, window)
     scores = principal_scores(rows, components).T

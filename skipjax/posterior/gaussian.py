@@ -48,24 +48,58 @@ class Posterior(abc.ABC):
 
     @abc.abstractmethod
     def noise(self, key: jax.Array) -> Tree:
-        """One draw, less the mean."""
+        """One draw, less the mean.
+
+        Args:
+            key: a JAX random key.
+
+        Returns:
+            A tree shaped as `mean`.
+        """
 
     @abc.abstractmethod
     def variance(self) -> Tree:
-        """The variance of each weight."""
+        """The variance of each weight.
+
+        Returns:
+            A tree shaped as `mean`.
+        """
 
     @abc.abstractmethod
     def log_volume(self) -> jax.Array:
-        """log det of the correlation matrix of all weights; NaN if there is no such Gaussian."""
+        """log det of the correlation matrix of all weights.
+
+        Returns:
+            At most 0, which it is for independent weights. NaN if no Gaussian has these correlations.
+        """
 
     def sample(self, key: jax.Array) -> Tree:
-        """One draw of the weights."""
+        """One draw of the weights.
+
+        Args:
+            key: a JAX random key.
+
+        Returns:
+            A tree shaped as `mean`.
+        """
         return jax.tree.map(jnp.add, self.mean, self.noise(key))
 
     def kl(self, prior: "Diagonal") -> jax.Array:
         """KL(self || prior) = [sum(move^2 / s^2 + v / s^2 - 1 - log(v / s^2)) - log_volume] / 2.
 
         Here s is the prior's deviation and v the posterior's variance, weight by weight.
+
+        Args:
+            prior: independent weights of the same shapes.
+
+        Returns:
+            The divergence in nats.
+
+        Examples:
+            >>> import jax.numpy as jnp
+            >>> from skipjax.posterior import Isotropic
+            >>> float(Isotropic({"w": jnp.ones(4)}, 1.0).kl(Isotropic({"w": jnp.zeros(4)}, 1.0)))
+            2.0
         """
         if not isinstance(prior, Diagonal):
             raise SkipjaxError(f"the prior is a {type(prior).__name__}; give an Isotropic or a Diagonal one")
@@ -124,7 +158,11 @@ class LowRank(Posterior):
         return jax.tree.map(lambda s, f: s**2 + jnp.sum(f**2, axis=0), like(self.std, self.mean), self.factors)
 
     def log_volume(self) -> jax.Array:
-        """log det(I + G G^T) - sum log(1 + |column of G|^2), with G = F / std."""
+        """log det(I + G G^T) - sum log(1 + |column of G|^2), with G = F / std.
+
+        Returns:
+            The log-determinant of the correlation matrix of all weights.
+        """
         scaled = jax.tree.map(
             lambda s, f: (f / s[None]).reshape(len(f), math.prod(s.shape)), like(self.std, self.mean), self.factors
         )

@@ -36,6 +36,11 @@ class KroneckerBlock:
             leaves[index], matrix = matrix[:rows].reshape(leaves[index].shape), matrix[rows:]
 
     def variance(self) -> jax.Array:
+        """The variance of each of the block's weights.
+
+        Returns:
+            An array with a row for each input and a column for each unit.
+        """
         return _sandwich(self.inputs**2, self.scales**2, self.units**2)
 
 

@@ -61,10 +61,18 @@ def _call_nnx(model: Any, params: Tree, x: jax.Array) -> jax.Array:
 
 
 def gauss_newton(apply: Callable[[Tree, jax.Array], jax.Array], params: Tree, x: Any) -> np.ndarray:
-    """The mean of J^T (diag(p) - p p^T) J over the inputs, in the order of `jax.flatten_util.ravel_pytree`.
+    """The curvature of a classifier's loss: the mean of J^T (diag(p) - p p^T) J over the inputs.
 
-    The dense Laplace posterior of n examples has the precision n x this + I / prior_std^2. `apply` may be an NNX
-    model, and `params` then None for its own.
+    J is the logits' Jacobian in the weights, and p the class probabilities. The dense Laplace posterior of n examples
+    has the precision n x this + I / prior_std^2.
+
+    Args:
+        apply: `apply(params, x)` gives the logits; or an NNX model.
+        params: the weights, or None for an NNX model's own.
+        x: a batch of inputs.
+
+    Returns:
+        A square matrix with a row for each weight, in the order of `jax.flatten_util.ravel_pytree`.
     """
     if taps.is_nnx(apply):
         apply, params = functools.partial(_call_nnx, in_evaluation_mode(apply)), _parameters(apply, params)
@@ -82,12 +90,20 @@ def gauss_newton(apply: Callable[[Tree, jax.Array], jax.Array], params: Tree, x:
 
 
 def kronecker_factors(model: Any, variables: Mapping[str, Any] | None, x: Any, **arguments: Any) -> dict[Path, Factors]:
-    """The factors of every `Dense` and `Conv` in a linen model, or `Linear` and `Conv` in an NNX one, by module path.
+    """The two matrices whose Kronecker product stands for the curvature of each dense or convolutional layer.
 
     `inputs` is the mean of a a^T over examples and positions, for a layer's input a with a 1 for the bias. `units` is
     the mean over examples of g g^T summed over positions, where g is the loss's curvature brought back to the layer's
-    output through every path, skips included. `arguments` go to the model, and must put it in evaluation mode. For
-    an NNX model, `variables` is a state of it, or None for its own.
+    output through every path, skips included.
+
+    Args:
+        model: a linen or NNX classifier.
+        variables: its variables; for NNX a state of it, or None for its own.
+        x: a batch of training inputs.
+        **arguments: go to the model, and must put it in evaluation mode.
+
+    Returns:
+        The factors `inputs` and `units` of each layer, under its module's path.
     """
     if taps.is_nnx(model):
         model, variables = in_evaluation_mode(model), _parameters(model, variables)
@@ -122,11 +138,21 @@ def kronecker_laplace(
     examples: int | None = None,
     **arguments: Any,
 ) -> Kronecker:
-    """The posterior over variables["params"] with precision n kron(inputs, units) + I / prior_std^2 in each layer.
+    """The Laplace posterior, with precision n kron(inputs, units) + I / prior_std^2 in each layer.
 
-    n is `examples`, the size of the training set that the inputs `x` are a sample of, or else len(x). Parameters of
-    other modules, such as norm scales, keep the prior's deviation. For an NNX model, `variables` is a state of it or
-    None for its own, and the posterior is over nnx.state(model, nnx.Param).
+    `inputs` and `units` are the `kronecker_factors`. Parameters of other modules, such as norm scales, keep the prior's
+    deviation.
+
+    Args:
+        model: a linen or NNX classifier.
+        variables: its variables; for NNX a state of it, or None for its own.
+        x: a batch of training inputs.
+        prior_std: the deviation of every weight under the prior.
+        examples: n, the size of the training set that `x` is a sample of. By default len(x).
+        **arguments: go to the model, and must put it in evaluation mode.
+
+    Returns:
+        A Gaussian over variables["params"], or for NNX over nnx.state(model, nnx.Param).
     """
     if not prior_std > 0 or (examples is not None and examples < 1):
         raise SkipjaxError(f"prior_std is {prior_std} and examples {examples}; give positive values")

@@ -42,7 +42,16 @@ class Snapshots:
 
     @classmethod
     def start(cls, params: Tree, count: int, sketch: int | None = None) -> Self:
-        """Room for `count` snapshots, sketched only if there are more than `sketch` weights."""
+        """Make room for snapshots of these weights.
+
+        Args:
+            params: a pytree of weights.
+            count: how many there will be.
+            sketch: if there are more weights than this, keep only so many random sums of them.
+
+        Returns:
+            A recorder that holds no snapshot yet.
+        """
         flat = ravel_pytree(params)[0]
         width = min(len(flat), sketch or len(flat))
         check_storage(count * width, f"{count:,} snapshots of {width:,} values")
@@ -59,7 +68,15 @@ class Snapshots:
         return jnp.pad(signed, (0, -len(flat) % width)).reshape(-1, width).sum(0)
 
     def record(self, params: Tree, when: ArrayLike = True) -> Self:
-        """Add a snapshot if `when` is true and there is room."""
+        """Add a snapshot, if there is room.
+
+        Args:
+            params: a pytree of weights.
+            when: whether to record this time. It may be traced.
+
+        Returns:
+            A new recorder. This one is unchanged.
+        """
         row = jax.lax.cond(when, self._row, lambda _: jnp.zeros(self.values.shape[1], self.values.dtype), params)
         taken = jnp.minimum(self.taken + jnp.asarray(when, jnp.int32), len(self.values))
         return replace(self, values=self.values.at[self.taken].set(row, mode="drop"), taken=taken)
@@ -89,7 +106,15 @@ class Moments:
 
     @classmethod
     def start(cls, params: Tree, rank: int = 20) -> Self:
-        """Empty summaries that keep the last `rank` deviations from the running mean."""
+        """Begin to summarise snapshots of these weights.
+
+        Args:
+            params: a pytree of weights.
+            rank: how many of the last deviations from the running mean to keep, for `swag`.
+
+        Returns:
+            Summaries of no snapshot yet.
+        """
         if rank < 2:
             raise SkipjaxError(f"rank is {rank}; keep at least 2 deviations")
         layers = stored_layers(params).layers
@@ -113,17 +138,39 @@ class Moments:
         )
 
     def record(self, params: Tree, when: ArrayLike = True) -> Self:
-        """Add a snapshot if `when` is true."""
+        """Add a snapshot.
+
+        Args:
+            params: a pytree of weights.
+            when: whether to record this time. It may be traced.
+
+        Returns:
+            New summaries. These are unchanged.
+        """
         return jax.lax.cond(when, self._add, lambda _: self, params)
 
     def diagonal(self, floor: float = 1e-12) -> Diagonal:
-        """Each weight's sample mean and deviation. One that never moved gets the deviation `floor`."""
+        """Treat the weights as independent.
+
+        Args:
+            floor: the deviation of a weight that never moved.
+
+        Returns:
+            A Gaussian with each weight's sample mean and deviation.
+        """
         degrees = jnp.where(self.taken > 1, self.taken - 1, jnp.nan)
         std = jax.tree.map(lambda squares: jnp.maximum(jnp.sqrt(squares / degrees), floor), self.squares)
         return Diagonal(jax.tree.map(jnp.add, self.origin, self.offset), std)
 
     def swag(self, floor: float = 1e-12) -> LowRank:
-        """SWAG's covariance, diag(variance) / 2 + D^T D / 2(K - 1), from the last K deviations D."""
+        """SWAG's covariance, diag(variance) / 2 + D^T D / 2(K - 1), from the last K deviations D.
+
+        Args:
+            floor: the deviation of a weight that never moved.
+
+        Returns:
+            A Gaussian with that covariance, round the snapshots' mean.
+        """
         diagonal = self.diagonal(floor)
         factors = jax.tree.map(lambda ring: ring / jnp.sqrt(2 * (jnp.minimum(self.taken, len(ring)) - 1)), self.recent)
         return LowRank(diagonal.mean, jax.tree.map(lambda std: std / 2**0.5, diagonal.std), factors)
@@ -133,6 +180,9 @@ class Moments:
 
         Entry (l, s) is the mean correlation of two weights, one of each layer, that read the same input, each pair
         weighted by the product of its deviations. It is 0 where no such pair moved.
+
+        Returns:
+            A matrix with a row and a column for each layer.
         """
         reach = _input_sums(self.layers, jax.tree.map(jnp.sqrt, self.squares))
         itself = jnp.diag(_input_sums(self.layers, self.squares).sum(1))

@@ -134,13 +134,25 @@ def associate(
     seed: int = 0,
     resamples: int = 1000,
 ) -> Association:
-    """Kendall's tau-b, Spearman's rho and distance correlation, with p-values and bootstrap intervals.
+    """How well a measure orders networks by their gap: Kendall's tau-b, Spearman's rho and distance correlation.
 
-    Rows of one group (the seeds of one topology, say) are not independent. With `groups`, the bootstrap draws whole
-    groups and the p-values test the groups' means; the correlations are still those of the rows.
+    With `groups`, the p-values test the groups' means; the correlations are still those of the rows. With `settings`
+    too, the bootstrap draws both and gives the p-values, and distance correlation has no interval or test.
 
-    If each group was tried under several `settings` (rates, say), label those too. The bootstrap then draws groups and
-    settings alike and gives the p-values, and distance correlation has no interval or test.
+    Args:
+        values: the measure, with a number for each network.
+        gap: each network's gap.
+        groups: a label for each row. Rows that share one, such as the seeds of a topology, are resampled together.
+        settings: a second label for each row, if each group was tried under several settings, such as rates.
+        seed: for the resampling.
+        resamples: how many resamples make an interval.
+
+    Returns:
+        The three statistics, each with its p-value and 95% interval.
+
+    Examples:
+        >>> round(associate([1, 2, 3, 4, 5], gap=[0.1, 0.2, 0.4, 0.3, 0.5]).kendall, 2)
+        0.8
     """
     _check_resamples(resamples)
     (x, y), units, dropped = complete_rows(groups, settings, values, gap)
@@ -186,9 +198,19 @@ def paired_difference(
     seed: int = 0,
     resamples: int = 1000,
 ) -> Estimate:
-    """tau(a, gap) - tau(b, gap) on the rows that have both, with a paired bootstrap's interval and two-sided p.
+    """Whether one measure orders the gaps better than another: tau(a, gap) - tau(b, gap), on the rows that have both.
 
-    `groups` and `settings` are as in `associate`.
+    Args:
+        a: one measure, with a number for each network.
+        b: the other.
+        gap: each network's gap.
+        groups: a label for each row. Rows that share one, such as the seeds of a topology, are resampled together.
+        settings: a second label for each row, if each group was tried under several settings, such as rates.
+        seed: for the resampling.
+        resamples: how many resamples make an interval.
+
+    Returns:
+        The difference, with a paired bootstrap's 95% interval and two-sided p-value.
     """
     _check_resamples(resamples)
     (first, second, y), units, _ = complete_rows(groups, settings, a, b, gap)
@@ -226,8 +248,15 @@ def split_half(
 ) -> Estimate:
     """Kendall's tau-b between the topologies' mean gaps in two halves of the seeds, averaged over the splits.
 
-    `gaps` is (topologies, seeds), with NaN for a run that diverged. The interval is a bootstrap over its rows,
-    or over their `groups` and `settings`, as in `associate`.
+    Args:
+        gaps: an array of shape (topologies, seeds), with NaN for a run that diverged.
+        groups: a label for each row. Rows that share one, such as the seeds of a topology, are resampled together.
+        settings: a second label for each row, if each group was tried under several settings, such as rates.
+        seed: for the resampling.
+        resamples: how many resamples make an interval.
+
+    Returns:
+        That tau with its 95% interval. Near 0, the differences between topologies are luck.
     """
     _check_resamples(resamples)
     table = np.asarray(gaps, dtype=float)
@@ -253,7 +282,19 @@ def split_half(
 
 
 def mean_interval(values: ArrayLike) -> Estimate:
-    """The mean of the finite values, with Student's 95% interval."""
+    """The mean of the finite values, with Student's 95% interval.
+
+    Args:
+        values: independent numbers, such as one for each seed.
+
+    Returns:
+        The mean as `value`, between `low` and `high`.
+
+    Examples:
+        >>> found = mean_interval([1.0, 2.0, 3.0])
+        >>> round(found.value, 2), round(found.low, 2), round(found.high, 2)
+        (2.0, -0.48, 4.48)
+    """
     (x,) = columns_of(values)
     x = x[np.isfinite(x)]
     if len(x) < 2:

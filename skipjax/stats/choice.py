@@ -107,8 +107,12 @@ def choose(
         baseline: the candidate to report the gain over.
         higher_is_better: true for an accuracy, and false for a loss.
 
-    >>> choose({"a": [1.0, 2.0, 3.0], "b": [1.2, 1.9, 3.1], "c": [2.0, 3.1, 3.9]}).tied
-    ['a', 'b']
+    Returns:
+        The best, those tied with it, and its gain over the baseline.
+
+    Examples:
+        >>> choose({"a": [1.0, 2.0, 3.0], "b": [1.2, 1.9, 3.1], "c": [2.0, 3.1, 3.9]}).tied
+        ['a', 'b']
     """
     owners, table = _as_table(scores)
     if baseline is not None and baseline not in scores:

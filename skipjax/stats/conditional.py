@@ -87,6 +87,11 @@ class Design:
     """A table's hyperparameters, and its pairs of rows that differ in exactly one of them."""
 
     def __init__(self, hyperparameters: Mapping[str, Labels]) -> None:
+        """Find the pairs.
+
+        Args:
+            hyperparameters: under each one's name, its value in each row.
+        """
         if not 1 <= len(hyperparameters) <= MAX_HYPERPARAMETERS:
             raise SkipjaxError(f"{len(hyperparameters)} hyperparameters were named; name 1 to {MAX_HYPERPARAMETERS}")
         self._rows = len(next(iter(hyperparameters.values())))
@@ -130,6 +135,14 @@ class Design:
 
         If the gap is an error rate measured on `test_size` examples, sign error weighs a pair by how far Hoeffding's
         confidence that its gaps differ exceeds 0.5, and leaves out environments of under 12 effective pairs.
+
+        Args:
+            values: the measure, with a number for each network.
+            gap: each network's gap.
+            test_size: the number of test examples, if the gap is one of error rates.
+
+        Returns:
+            The three scores.
         """
         x, y, _ = columns_of(values, gap, np.empty(self._rows))
         keep = np.isfinite(x) & np.isfinite(y)

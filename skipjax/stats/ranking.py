@@ -141,11 +141,25 @@ def rank_table(
     seed: int = 0,
     resamples: int = 1000,
 ) -> Ranking:
-    """Score each numeric column of a CSV or Parquet file, or the chosen `measures`, against the column `gap`.
+    """What `skipjax rank` prints: how well each column of a table orders its rows by their gap.
 
-    Rows that share a value of `group` are resampled together, or with `average` replaced by their mean. A table
-    with the columns `topology` and `seed` is grouped by topology and crossed with its other settings: the
+    A table with the columns `topology` and `seed` is grouped by topology and crossed with its other settings: the
     `hyperparameters`, and whatever a sweep varied. Rows whose status is "diverged" are left out.
+
+    Args:
+        path: a CSV or Parquet file with a row for each network.
+        gap: the column to predict.
+        measures: names or shell patterns of the columns to rank. By default, every column of numbers.
+        hyperparameters: the same for columns of settings, which add the scores of `Design.score`.
+        group: a column. Rows that share its value are resampled together.
+        average: replace each group by its mean.
+        decimal: "point" or "comma", for a table that could be read either way.
+        test_size: the number of test examples, if the gap is one of error rates.
+        seed: for the resampling.
+        resamples: how many resamples make an interval.
+
+    Returns:
+        Each column's statistics, from the highest Kendall's tau down.
     """
     if decimal not in (None, *_MARKS):
         raise SkipjaxError(f"unknown decimal mark {decimal!r}; choose point or comma")

@@ -110,6 +110,11 @@ class Results:
     """The finished runs of the study last run in a folder."""
 
     def __init__(self, folder: str | Path) -> None:
+        """Read a sweep's results.
+
+        Args:
+            folder: its output folder.
+        """
         self._stored = StoredStudy(folder)
 
     @cached_property
@@ -118,7 +123,15 @@ class Results:
         return self._stored.table
 
     def weights(self, run: str, initial: bool = False) -> dict[str, Any]:
-        """The final or initial Flax variables of the run with this name in the table's `run` column."""
+        """Load the weights of one run.
+
+        Args:
+            run: a name from the table's `run` column.
+            initial: give the weights from before training.
+
+        Returns:
+            The Flax variables, ready for the model's `apply` or any measure.
+        """
         return self._stored.weights(run, initial)
 
     def _repr_html_(self) -> str:

@@ -132,5 +132,9 @@ class CertificateStudy(StudyFile):
 
     @classmethod
     def quick(cls) -> Self:
-        """The study that `skipjax certify` runs when it is given none."""
+        """The study that `skipjax certify` runs when it is given none.
+
+        Returns:
+            A small study that needs no download.
+        """
         return cls.from_toml(Path(__file__).with_name("quick-certificate.toml"))

@@ -36,8 +36,13 @@ def certify_study(
 ) -> dict[str, Any]:
     """Make whichever of a study's certificates `out` lacks, and write certificate.json and report.html there.
 
-    Returns what certificate.json holds: the tightest certificate's fields, and all of them under "certificates".
-    `progress` is called with a stage's name, its steps done and its steps in all.
+    Args:
+        study: a `CertificateStudy`, or the path of its TOML file.
+        out: the output folder.
+        progress: is called with a stage's name, its steps done and its steps in all.
+
+    Returns:
+        What certificate.json holds: the tightest certificate's fields, and all of them under "certificates".
     """
     study, out = study if isinstance(study, CertificateStudy) else CertificateStudy.from_toml(study), Path(out)
     load = loader_for(study)

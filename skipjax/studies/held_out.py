@@ -56,7 +56,7 @@ def certify_run(
     study: str | Path | None = None,
     data: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Bound a stored run's error by its errors on the test examples, and return what certificate.json holds.
+    """Bound a stored run's error on new inputs by its errors on the test examples.
 
     Every run's test error is on show in results.csv, so the bound pays for a choice among all runs in the folder.
 
@@ -66,7 +66,11 @@ def certify_run(
         run: a name from the table's `run` column. By default the best on validation, or if there is none on test.
         delta: the allowed chance that the bound is false.
         attempts: how many such folders you compare on these test examples.
-        study, data: the study's file if it has code of yours, and where its data lies now.
+        study: the study's file, if it has code of yours.
+        data: where the study's data lies now, if it has moved.
+
+    Returns:
+        What certificate.json holds, with the `bound` and its `statement`.
     """
     if not 0 < delta < 1 or attempts < 1:
         raise SkipjaxError(f"delta is {delta} and attempts {attempts}; give 0 < delta < 1, and 1 or more attempts")

@@ -204,8 +204,13 @@ def search(
 ) -> Results:
     """Search for a skip graph within the study's `search.budget`, and write choice.json and report.html in `out`.
 
-    The arguments are those of `sweep`. The results are the runs of the topology "winner" and of the baseline on fresh
-    seeds; the column `edges` spells the winner out.
+    Args:
+        study: a `Study`, or the path of its TOML file.
+        out: the output folder. The same call resumes there.
+        on_progress: is called with the share of the work done.
+
+    Returns:
+        The runs of the topology "winner" and of the baseline, on fresh seeds. The column `edges` spells the winner out.
     """
     study = study if isinstance(study, Study) else Study.from_toml(study)
     Search(study, out, "skipjax.sweep.search(...), from Python").complete(on_progress or (lambda _: None))

@@ -136,8 +136,23 @@ class Session:
 def sweep(study: Study | str | Path, out: str | Path, *, on_progress: Callable[[float], None] | None = None) -> Results:
     """Train and measure whichever of a study's runs `out` lacks, and write results.csv and report.html there.
 
-    `study` is a `Study` or the path of its TOML file. `on_progress` is called with the share of the work done.
     Warnings, such as of a damaged run, go to the logger "skipjax".
+
+    Args:
+        study: a `Study`, or the path of its TOML file.
+        out: the output folder. The same call resumes there.
+        on_progress: is called with the share of the work done.
+
+    Returns:
+        The runs: their `table`, with a row for each, and their `weights`.
+
+    Examples:
+        >>> import tempfile
+        >>> data = {"name": "fashion-mnist-sample", "train_size": 200, "test_size": 100}
+        >>> study = Study(topologies=["none", "1>3"], seeds=1, data=data, model={"width": 8}, training={"steps": 10})
+        >>> with tempfile.TemporaryDirectory() as out:
+        ...     sweep(study, out).table.status.tolist()
+        ['ok', 'ok']
     """
     study = study if isinstance(study, Study) else Study.from_toml(study)
     session = Session(study, out, FROM_PYTHON)

@@ -125,7 +125,11 @@ class Study(Setup, StudyFile):
 
     @classmethod
     def quick(cls) -> Self:
-        """The study that `skipjax sweep` runs when it is given none."""
+        """The study that `skipjax sweep` runs when it is given none.
+
+        Returns:
+            A small study that needs no download.
+        """
         return cls.from_toml(Path(__file__).with_name("quick.toml"))
 
 

@@ -41,7 +41,17 @@ class StudyFile(Settings):
 
     @classmethod
     def from_toml(cls, path: str | Path) -> Self:
-        """Read a study. Its name defaults to the file's, and its paths and modules are looked for beside the file."""
+        """Read a study. Its name defaults to the file's, and its paths and modules are looked for beside the file.
+
+        Args:
+            path: the TOML file.
+
+        Returns:
+            The checked study.
+
+        Raises:
+            SkipjaxError: a key is unknown, or a value is not allowed.
+        """
         study = super().from_toml(path)
         study._folder = Path(path).absolute().parent
         return study if "name" in study.model_fields_set else study.model_copy(update={"name": Path(path).stem})

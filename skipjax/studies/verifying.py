@@ -129,18 +129,32 @@ def _certified(terms: dict[str, Any], built: Built, variables: dict[str, Any]) -
 
 
 def load_certified(folder: str | Path, *, code: str | None = None) -> CertifiedNetwork:
-    """The network in a certificate's folder, ready to predict. Its files are checked, and its bound is not.
+    """Load the network in a certificate's folder. Its files are checked, and its bound is not.
 
-    A network with code of your own is built only if `code` names that, as "module:name".
+    Args:
+        folder: one that `skipjax certify` wrote.
+        code: "module:name" of the network's own code. A network that has any is built only if you name it here.
+
+    Returns:
+        The network, ready to predict, with its certificate.
     """
     record, _, built, variables = _opened(Path(folder), code)
     return _certified(record, built, variables)
 
 
 def verify(folder: str | Path, *, data: str | Path | None = None, code: str | None = None) -> CertifiedNetwork:
-    """As `load_certified`, once every term has been computed again from the network and the data, and agrees.
+    """Compute every term of a certificate again, from its network and the data.
 
-    `data` is where the examples lie, if not where the certificate says. Any difference raises a `SkipjaxError`.
+    Args:
+        folder: one that `skipjax certify` wrote.
+        data: where the examples lie, if not where the certificate says.
+        code: "module:name" of the network's own code. A network that has any is built only if you name it here.
+
+    Returns:
+        The network, ready to predict, with its certificate.
+
+    Raises:
+        SkipjaxError: a file, the examples or any term differs.
     """
     folder = Path(folder)
     record, claim, built, variables = _opened(folder, code)

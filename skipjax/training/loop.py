@@ -128,7 +128,25 @@ def train_task(task: Task, seeds: Sequence[int], on_step: Callable[[int], None] 
 
 
 def train(model: nn.Module, data: Dataset, recipe: Recipe, seeds: Sequence[int]) -> list[Outcome]:
-    """Train a linen `model` once for each seed, vmapped where that is faster. Only a sweep stores its runs."""
+    """Train a model once for each seed, vmapped where that is faster. Nothing is stored; a sweep does that.
+
+    Args:
+        model: a linen module, as from `ModelSpec.build`.
+        data: from `DataSpec.load`.
+        recipe: how to train.
+        seeds: each decides one run's initial weights and order of examples.
+
+    Returns:
+        An outcome for each seed, with its scores, their history and the weights.
+
+    Examples:
+        >>> from skipjax.data import DataSpec
+        >>> from skipjax.models import ModelSpec
+        >>> data = DataSpec(name="fashion-mnist-sample", train_size=200, test_size=100).load()
+        >>> outcomes = train(ModelSpec(width=8).build(10), data, Recipe(steps=10), seeds=[0, 1])
+        >>> [outcome.status for outcome in outcomes]
+        ['ok', 'ok']
+    """
     if not all(0 <= seed <= MAX_SEED for seed in seeds):
         raise SkipjaxError(f"a seed is out of range; use whole numbers from 0 to {MAX_SEED}")
     return train_task(Task(model, data, recipe), seeds)

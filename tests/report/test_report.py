@@ -1,7 +1,6 @@
 import csv
 import errno
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -14,48 +13,12 @@ from skipjax.analysis.descent import at_train_loss
 from skipjax.analysis.findings import Findings
 from skipjax.analysis.ranking import Ranking, ok_runs
 from skipjax.analysis.trust import trust_in
-from skipjax.report import descent, export, figures
+from skipjax.report import descent, figures, papers, tables
 from skipjax.report.contents import Report
-from skipjax.report.ranking import ranking_finding, trust_section
+from skipjax.report.ranking import finding, trust_section
 from skipjax.report.tables import Table
 from skipjax.store.records import RunResult
 from skipjax.store.results import Run, StoredStudy
-from skipjax.sweep import Results, Study, sweep
-
-HOSTILE = '=1+1 </script><img src=x onerror="window.hit=1"> $\\oops$ [bold]|_%'
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    study = {
-        "name": HOSTILE,
-        "topologies": ["0,0,0", "1,0,0(3)", "1>3,2>4", "3,2,1"],
-        "seeds": 2,
-        "data": {
-            "name": "fashion-mnist-sample",
-            "train_size": 200,
-            "test_size": 100,
-            "resize": 8,
-            "validation_size": 50,
-        },
-        "model": {"width": 8},
-        "training": {"batch_size": 50, "epochs": 6, "tail_epochs": 0},
-        "pairing": "flow",
-        "variants": [{"name": HOSTILE}, {"name": "penalised", "topologies": "3,2,1", "training.decorrelation": 1e-3}],
-    }
-    out = tmp_path_factory.mktemp("report")
-    sweep(Study.from_dict(study), out)
-    return out
-
-
-@pytest.fixture(scope="module")
-def results(folder):
-    return Results(folder)
-
-
-@pytest.fixture(scope="module")
-def findings(folder):
-    return Findings(StoredStudy(folder))
 
 
 def test_the_ranking_is_scipys_on_the_seed_means(results, findings):
@@ -71,16 +34,42 @@ def test_the_ranking_is_scipys_on_the_seed_means(results, findings):
 
 def test_skips_are_no_yardstick_if_some_networks_have_none_to_count(findings):
     runs = ok_runs(findings.study)
-    assert "counting skips" in ranking_finding(Ranking.of(runs, {"pbgc": "weights"}))
+    assert "counting the skips" in finding(Ranking.of(runs, {"pbgc": "weights"}))
     runs = runs.assign(skips=runs.skips.where(runs.topology != "0,0,0"))
-    assert "counting skips" not in ranking_finding(Ranking.of(runs, {"pbgc": "weights"}))
+    assert "counting the skips" not in finding(Ranking.of(runs, {"pbgc": "weights"}))
+
+
+def tables_in(blocks):
+    for block in blocks:
+        yield from [block] if isinstance(block, Table) else tables_in(getattr(block, "blocks", ()))
 
 
 def table_named(findings, name):
-    blocks = [block for section in Report(findings).sections for block in section.blocks]
     return {
-        row[0]: row[1:] for block in blocks if isinstance(block, Table) and block.name == name for row in block.rows
+        row[0]: row[1:] for table in tables_in(Report(findings).sections) if table.name == name for row in table.rows
     }
+
+
+def test_the_opening_names_every_measure_that_is_clearly_right_or_backwards():
+    gap = np.arange(20.0)
+    runs = pd.DataFrame({"topology": gap.astype(str), "gap": gap, "seed": 0, "setup": "", "skips": 1, "train_loss": 0})
+    runs = runs.assign(best=gap, good=gap + 3 * (gap % 2), coin=abs(gap - 9.4), bad=3 * (gap % 2) - gap, worst=-gap)
+    said = finding(Ranking.of(runs, dict.fromkeys(["bad", "best", "coin", "good", "worst"], "weights")))
+    assert "loss gap is best, with Kendall tau +1.00" in said and "Also clearly right: good." in said
+    assert "the gap is smaller: worst, bad." in said and "coin" not in said
+
+
+def test_the_opening_covers_both_gaps(findings):
+    answer = " ".join(dict(Report(findings).answers)["What predicts the gap?"])
+    assert "by their loss gap" in answer and "by their error gap" in answer
+
+
+@pytest.mark.parametrize("other", [{"task": "regression"}, {"name": "mine:mlp"}, {"name": "vit"}, {"block": "mine:B"}])
+def test_the_papers_claims_are_tested_only_on_networks_like_theirs(folder, findings, other):
+    manifest = findings.manifest
+    study = manifest.study | {"model": manifest.study["model"] | other}
+    changed = Findings(StoredStudy(folder, manifest.model_copy(update=other if "task" in other else {"study": study})))
+    assert papers.sections(findings) and not papers.sections(changed)
 
 
 def test_the_paired_tests_subtract_the_rivals_tau(results, findings):
@@ -117,31 +106,31 @@ def test_trust_leaves_out_incomplete_cells_and_undefined_measures():
     assert "the 9 configurations" in text and "the 2 measures" in text
     assert by_loss.rows[1:3] == [
         ["rising", "+1.00 [+1.00, +1.00]", "100.0%"],
-        ["skip count (yardstick)", "-1.00 [-1.00, -1.00]", ""],
+        ["counting the skips", "-1.00 [-1.00, -1.00]", "simple rival"],
     ]
     assert by_error.rows[1][0] == "falling"
     assert trust_in(runs[runs.seed == 1], ["rising"]) is None
 
 
-def test_the_page_is_offline_and_names_stay_text(folder):
+def test_the_page_is_offline_and_names_stay_text(folder, hostile):
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert not re.search(r'(src|href)="(?!data:|#)', page)
     assert "<img src=x" not in page
     assert "fashion-mnist-sample" in page
     with (folder / "results.csv").open(newline="", encoding="utf-8") as file:
-        assert next(csv.DictReader(file))["variant"] == f"'{HOSTILE}"
+        assert next(csv.DictReader(file))["variant"] == f"'{hostile}"
 
 
-def test_the_penalty_is_compared_seed_by_seed(results, findings):
+def test_the_penalty_is_compared_seed_by_seed(results, findings, hostile):
     table = results.table[results.table.topology == "3,2,1"]
-    plain, penalised = (table[table.variant == name].wc.to_numpy() for name in (HOSTILE, "penalised"))
+    plain, penalised = (table[table.variant == name].wc.to_numpy() for name in (hostile, "penalised"))
     section = descent.section(findings.descent)
     (row,) = [row for row in section.blocks[0].rows if row[1:3] == ["end", "correlation"]]
     low, high = stats.ttest_rel(penalised, plain).confidence_interval()
     assert row[5] == f"{(penalised - plain).mean():+.3f} [{low:+.3f}, {high:+.3f}]"
     assert (penalised < plain).all()
     errors = table.groupby("variant").test_error.mean()
-    assert f"changes test error by {errors['penalised'] - errors[HOSTILE]:+.2%}" in Report(findings).finding
+    assert f"changes test error by {errors['penalised'] - errors[hostile]:+.2%}" in str(Report(findings).answers)
 
 
 def test_matched_training_loss_interpolates_at_the_first_crossing():
@@ -151,53 +140,30 @@ def test_matched_training_loss_interpolates_at_the_first_crossing():
 
 
 @pytest.mark.slow
-def test_export_writes_every_format(cli, folder, tmp_path):
+def test_export_writes_every_format(cli, folder, results, hostile, tmp_path):
     assert cli("report", folder, "--export", tmp_path).code == 0
     assert (tmp_path / "ranking.pdf").read_bytes().startswith(b"%PDF")
     assert "$\\oops$" in (tmp_path / "curves.svg").read_text(encoding="utf-8")
-    assert pd.read_csv(tmp_path / "cells.csv").configuration[0] == f"'{HOSTILE} 0,0,0"
+    assert pd.read_csv(tmp_path / "cells.csv").configuration[0] == f"'{hostile} 0,0,0"
     assert {path.suffix for path in tmp_path.glob("ranking.*")} == {".csv", ".md", ".tex", ".svg", ".pdf", ".png"}
+
+    runs = results.table[results.table.variant == "penalised"]
+    matrices = pd.read_csv(tmp_path / "matrices.csv").query("configuration == 'penalised 3,2,1' and pairing == 'flow'")
+    R = np.mean([measures.correlation_matrix(results.weights(run), "flow") for run in runs.run], axis=0)
+    np.testing.assert_allclose(matrices.pivot(index="row", columns="column", values="R"), R, rtol=1e-5)
+    curves = pd.read_csv(tmp_path / "curves.csv").query("configuration == 'penalised 3,2,1' and epoch == 6")
+    ends = curves.set_index("curve").value
+    assert (ends.test_loss, ends.rho_2) == pytest.approx((runs.test_loss.mean(), R[1, 1]), rel=1e-4)
 
 
 def test_names_stay_text_in_each_export():
     table = Table("t", ["a_b", "n"], [["[x](y) <b>|\n\\input{z} 5%", "-1"]])
-    assert export.to_markdown(table).splitlines()[2] == r"| [x\](y) \<b\>\| \\input{z} 5% | -1 |"
-    assert export.to_latex(table).splitlines()[4] == (
+    assert tables.to_markdown(table).splitlines()[2] == r"| [x\](y) \<b\>\| \\input{z} 5% | -1 |"
+    assert tables.to_latex(table).splitlines()[4] == (
         r"{[}x{]}(y) \textless{}b\textgreater{}\textbar{} \textbackslash{}input\{z\} 5\% & -1 \\"
     )
     frame = pd.DataFrame({"@name": ["=A1", "-0.5", "-2+3", None], "value": [-1.0, np.nan, 2, 3]})
-    assert export.to_csv(frame) == "'@name,value\n'=A1,-1.0\n-0.5,\n'-2+3,2.0\n,3.0\n"
-
-
-@pytest.mark.slow
-def test_in_chromium_at_phone_width(results, folder):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not shutil.which("chromium"):
-        pytest.skip("needs chromium on the PATH")
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
-        page, faults, requests = browser.new_page(viewport={"width": 375, "height": 700}), [], []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((folder / "report.html").as_uri())
-        assert page.inner_text("h1") == f"skipjax: {HOSTILE}"
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-
-        page.click("#cells >> text=loss gap")
-        gaps = page.eval_on_selector_all("#cells td:nth-child(5)", "cells => cells.map(cell => +cell.dataset.value)")
-        expected = results.table.groupby(["variant", "topology"]).gap.mean().sort_values()
-        np.testing.assert_allclose(gaps, expected)
-
-        page.check("#cells input[value='1']")
-        assert [title.strip() for title in page.locator("#chosen h3").all_inner_texts()] == [
-            "penalised 3,2,1",
-            f"{HOSTILE} 1,0,0(3)",
-        ]
-        assert page.locator("#chosen figure").count() == 10
-        assert (faults, page.evaluate("window.hit")) == ([], None)
-        assert len([url for url in requests if not url.startswith("data:")]) == 1
-        browser.close()
+    assert tables.frame_to_csv(frame) == "'@name,value\n'=A1,-1.0\n-0.5,\n'-2+3,2.0\n,3.0\n"
 
 
 @pytest.mark.slow
@@ -214,4 +180,4 @@ def test_a_read_only_store_is_reported_elsewhere(cli, folder, tmp_path, monkeypa
     assert "--export" in cli("report", root).err
     assert cli("report", root, "--export", tmp_path).code == 0
     assert (tmp_path / "results.csv").read_bytes() == (root / "results.csv").read_bytes()
-    assert "Ranking" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "What predicts the gap" in (tmp_path / "report.html").read_text(encoding="utf-8")

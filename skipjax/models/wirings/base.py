@@ -23,15 +23,31 @@ class Wiring(abc.ABC):
     """
 
     def init(self, blocks: Sequence[Block], width: int) -> Initial:
-        """The wiring's own trainable arrays at the start, for states of `width` features.
+        """Make the wiring's own trainable arrays.
 
         Each is flat, so that no measure takes it for a layer and AdamW does not decay it.
+
+        Args:
+            blocks: the functions or modules to connect, each from a state to an update of the same shape.
+            width: the number of features of a state.
+
+        Returns:
+            Each array under its name. It is empty if the wiring has nothing to train.
         """
         return {}
 
     @abc.abstractmethod
     def apply(self, params: Params, blocks: Sequence[Block], x: Array) -> Array:
-        """Call each block once, in order, starting from the state `x`, and return the last state."""
+        """Call each block once, in order.
+
+        Args:
+            params: the arrays from `init`, as trained.
+            blocks: the functions or modules to connect, each from a state to an update of the same shape.
+            x: the first state, with the features last.
+
+        Returns:
+            The last state.
+        """
 
 
 def settled(x: Array, index: int) -> Array:

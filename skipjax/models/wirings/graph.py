@@ -45,12 +45,18 @@ class SkipGraph(Wiring):
         project: Callable[[Array, Array], Array] | None = None,
         after: Block | None = None,
     ) -> Array:
-        """As `Wiring.apply`.
+        """Call each block once, in order, and add the skips.
 
         Args:
+            params: the arrays from `init`, as trained.
+            blocks: the functions or modules to connect, each from a state to an update of the same shape.
+            x: the first state, with the features last.
             gates: the `Topology.adjacency` of a graph within `topology`, to compute that one instead. It may be traced.
             project: project(z_k, f(z_(l-1))) gives z_k the shape of the state that it joins.
             after: a function, such as ReLU, of each merged state.
+
+        Returns:
+            The last state.
         """
         if self.topology.depth != len(blocks) + 2:
             raise SkipjaxError(

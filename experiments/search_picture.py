@@ -1,0 +1,52 @@
+"""The README's picture, from the committed results of the two searches.
+
+python experiments/search_picture.py experiments/results/searches.png
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from skipjax.report.page import COLOURS
+from skipjax.topology import Topology
+
+DEPTHS = (24, 12)
+
+
+def draw_graph(axes, graph, colour):
+    turn, last = np.linspace(0, np.pi, 40), graph.depth - 2
+    for source, target in graph.skips:
+        radius = (target - source) / 2
+        x, height = source - 1 + radius * (1 - np.cos(turn)), np.sqrt(2 * radius / last)
+        axes.plot(x / last, height * np.sin(turn), color=colour, linewidth=1)
+    axes.plot(np.linspace(0, 1, last + 1), np.zeros(last + 1), "o-", color="0.2", markersize=3, linewidth=0.8)
+    axes.set(ylim=(-0.12, 1.05), xticks=[], yticks=[])
+    axes.spines[:].set_visible(False)
+
+
+def main(out):
+    figure = Figure(figsize=(9, 3.9), layout="constrained")
+    grid = figure.subplots(2 * len(DEPTHS), 2, sharex="col", width_ratios=(1, 1))
+    rows = iter(grid)
+    for depth in DEPTHS:
+        runs = pd.read_csv(Path(__file__).parent / f"results/search-mlp-{depth}/results.csv")
+        for is_winner, name, colour in ((False, "plain residual", "0.45"), (True, "found by skipjax", COLOURS[0])):
+            own, (graph, errors) = runs[(runs.topology == "winner") == is_winner], next(rows)
+            draw_graph(graph, Topology.parse(own.edges.iloc[0], depth), colour)
+            graph.set_ylabel(f"{depth} layers,\n{name}", rotation=0, ha="right", va="center", color=colour)
+            errors.plot(own.test_error, np.zeros(len(own)), "o", color=colour, alpha=0.55)
+            errors.text(own.test_error.mean(), 0.35, f"mean {own.test_error.mean():.2%}", ha="center", color=colour)
+            errors.set(ylim=(-0.6, 1), yticks=[])
+            errors.spines[["top", "left", "right"]].set_visible(False)
+            errors.xaxis.set_major_formatter(PercentFormatter(1, decimals=1))
+    grid[0, 0].set_title("The network: each arc is a skip connection", fontsize=11)
+    grid[0, 1].set_title("Its test error, trained afresh 10 times", fontsize=11)
+    figure.savefig(out, dpi=110)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,50 @@
+import re
+
+import pytest
+
+from skipjax import measures
+from skipjax.cli.output import print_table
+from skipjax.report import glossary
+from skipjax.report.tables import Table, rows_to_csv
+from skipjax.report.wording import listed, p_value, significant
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [(0.0381, "0.0381"), (0.15, "0.150"), (99.99, "100"), (12345.6, "12,300"), (0, "0"), (-2.5e12, "-2.50e+12")],
+)
+def test_three_significant_digits(value, shown):
+    assert significant(value) == shown
+
+
+def test_small_p_values_and_long_lists_are_cut_short():
+    assert [p_value(p) for p in (3e-9, 0.0123, float("nan"))] == ["<0.001", "0.012", "n/a"]
+    assert (listed("abcd", 2), listed("ab", 2)) == ("a, b, and 2 more", "a, b")
+
+
+def test_a_carriage_return_starts_no_row():
+    assert rows_to_csv([["a\r=1", "\t=2"]]) == '"a\n=1",\'\t=2\n'
+
+
+def test_a_page_defines_the_terms_that_it_uses_and_those_that_they_use():
+    linker = glossary.Linker()
+    linked = linker.link("<b> pbgc, loss gap, 1,1,1(4) and R; a distance in data.validation_size or runs/R.png")
+    assert re.findall(r">([^<]+)</a>", linked) == ["pbgc", "loss gap", "1,1,1(4)", "R"]
+    assert linked.startswith("&lt;b&gt; ")
+    defined = {term.name: meaning.striptags() for term, meaning in linker.definitions()}
+    assert measures.available()["pbgc"].summary in defined["pbgc"]
+    assert {"pb", "gwc_term", "wc_term", "the papers"} < set(defined) and "distance" not in defined
+
+
+def test_terms_have_anchors_of_their_own_and_patterns_without_groups():
+    terms = [*glossary.general_terms(), *glossary.measure_terms()]
+    assert len({term.anchor for term in terms}) == len(terms)
+    assert not any(re.compile(term.pattern).groups for term in terms)
+
+
+def test_a_wide_table_keeps_every_cell_beside_its_name_in_100_columns(capsys):
+    cells = [f"{number}.000 [0.000, 9.000]" for number in range(9)]
+    print_table(Table("wide", ["name", *"abcdefghi", "why"], [["first", *cells, "a long reason " * 12]]))
+    lines = capsys.readouterr().out.splitlines()
+    assert max(map(len, lines)) <= 100 and " ".join(lines).count("reason") == 12
+    assert all(any(line.startswith("first") and cell in line for line in lines) for cell in cells)
