@@ -18,7 +18,7 @@ from skipjax.stats.partial import partial_spearman
 from skipjax.sweep import Results
 from skipjax.topology import Topology
 
-NO_SKIPS, LONG_SKIP = "0,0,0", (1, 4)
+NO_SKIPS, LONG_SKIP, GAPS = "0,0,0", (1, 4), ("gap", "error_gap")
 ARCHITECTURES = {
     "ResNet50": ModelSpec(name="resnet50"),
     "DenseNet121": ModelSpec(name="densenet121"),
@@ -73,34 +73,92 @@ def change_in_R(runs):
 
 
 def batch_norm(runs):
+    """Over the topologies that were trained both ways."""
+    runs = runs[runs.topology.isin(runs.topology[runs["model.batch_norm"]])]
     plain, normed = (change_in_R(runs[runs["model.batch_norm"] == flag]) for flag in (False, True))
     for name, changes in {"plain": plain, "batch norm": normed, "batch norm less plain": normed - plain}.items():
         for pairing, by_seed in changes.items():
             yield {"network": name, "pairing": pairing} | summary(by_seed)
 
 
-def with_totals(name, spec):
-    """A committed study's means over seeds, with pbc_total and pbgc_total from its terms and each network's depth."""
-    runs = pd.read_csv(Path(__file__).parent / "results" / name / "results.csv")
-    means, example = runs.groupby("topology").mean(numeric_only=True), np.zeros((1, 16, 16, 3), np.float32)
-    shapes = [jax.eval_shape(spec.build(10, graph).init, jax.random.key(0), example) for graph in means.index]
-    layers = np.array([len(measures.find_layers(variables).layers) for variables in shapes])
-    return means.assign(pbc_total=means.pb + layers * means.wc_term, pbgc_total=means.pb + layers * means.gwc_term)
+def distance_to_point(R, width):
+    """min over layers l of |rho - (R[l, l] + (1 - R[l, l]) / width)|, where rho is the mean of R off its diagonal."""
+    within, between = np.diag(R), R[np.triu_indices(len(R), 1)].mean()
+    return np.abs(between - within - (1 - within) / width).min()
 
 
-def totals(name, spec):
+def kendall(values, gap):
+    tau = associate(values, gap)
+    return Estimate(tau.n, tau.kendall, tau.kendall_low, tau.kendall_high)
+
+
+def rows_of(estimates, **labels):
+    for test, entry in estimates.items():
+        yield labels | {"test": test, "value": entry.value, "low": entry.low, "high": entry.high}
+
+
+def near_the_point(name, results):
+    """Prop. 4.5: do gaps grow as the hidden layers' R nears Eq. 18's point? Networks with batch norm are left out."""
+
+    def distance(run):
+        weights = results.weights(run)
+        R = np.asarray(measures.correlation_matrix(weights, "inputs"))[1:-1, 1:-1]
+        return distance_to_point(R, measures.find_layers(weights).layers[1].units)
+
+    runs = results.table[results.table.status == "ok"]
+    runs = runs[runs.variant == "plain"] if "variant" in runs else runs
+    means = runs.assign(nearness=-runs.run.map(distance)).groupby("topology").mean(numeric_only=True)
+    for gap in GAPS:
+        found = {
+            "tau of nearness": kendall(means.nearness, means[gap]),
+            "nearness at equal training loss": partial_spearman(means.nearness, means[gap], means.train_loss),
+            "nearness at equal skips": partial_spearman(means.nearness, means[gap], means.skips),
+        }
+        yield from rows_of(found, study=name, gap=gap, nearest=-means.nearness.max(), farthest=-means.nearness.min())
+
+
+def committed(name):
+    return pd.read_csv(Path(__file__).parent / "results" / name / "results.csv")
+
+
+def pairs(values, gap):
+    """How many pairs of networks a measure puts in the gap's order, and how many in the other. A tie is neither."""
+    agreement = np.sign(np.subtract.outer(values, values) * np.subtract.outer(gap, gap))
+    return {"concordant": (agreement > 0).sum() // 2, "discordant": (agreement < 0).sum() // 2}
+
+
+def architectures(name):
+    """The last rows of J's Tables 2 and 4, whose PBC is a sum over layers."""
+    means = committed(name).groupby("variant").mean(numeric_only=True)
+    for gap in GAPS:
+        for measure in ("log_pfn", "log_psn", "parameters", "sosp", "pb", "pbc_total", "pbc", "wc"):
+            found = {
+                "tau": kendall(means[measure], means[gap]),
+                "less that of pb": paired_difference(means[measure], means.pb, means[gap]),
+            }
+            counts = pairs(means[measure].to_numpy(), means[gap].to_numpy())
+            yield from rows_of(found, study=name, gap=gap, measure=measure, **counts)
+
+
+def topology_means(name):
+    """Without batch norm. The full-size MLP's table has no totals, so they come from its five layers' terms."""
+    runs = committed(name)
+    means = (runs[runs.variant == "plain"] if "variant" in runs else runs).groupby("topology").mean(numeric_only=True)
+    if "pbgc_total" in means:
+        return means
+    return means.assign(pbc_total=means.pb + 5 * means.wc_term, pbgc_total=means.pb + 5 * means.gwc_term)
+
+
+def totals(name):
     """How pbgc_total ranks each gap: by itself, against its rivals, and at equal training loss."""
-    means = with_totals(name, spec)
-    for gap in ("gap", "error_gap"):
-        found = {}
-        for measure in ("pbgc_total", "pbgc", "pb", "skips"):
-            tau = associate(means[measure], means[gap])
-            found[f"tau of {measure}"] = Estimate(tau.n, tau.kendall, tau.kendall_low, tau.kendall_high)
+    means = topology_means(name)
+    for gap in GAPS:
+        ranked = ("pbgc_total", "pbgc", "pbc_total", "pb", "log_pfn", "log_psn", "skips", "train_loss")
+        found = {f"tau of {measure}": kendall(means[measure], means[gap]) for measure in ranked}
         for rival in ("log_pfn", "log_psn", "pbc_total", "pb"):
             found[f"pbgc_total less {rival}"] = paired_difference(means.pbgc_total, means[rival], means[gap])
         found["pbgc_total at equal training loss"] = partial_spearman(means.pbgc_total, means[gap], means.train_loss)
-        for test, entry in found.items():
-            yield {"study": name, "gap": gap, "test": test, "value": entry.value, "low": entry.low, "high": entry.high}
+        yield from rows_of(found, study=name, gap=gap)
 
 
 def seconds_to_measure(spec):
@@ -131,7 +189,11 @@ def main():
         "long-skip": lambda: long_skip(study("mlp")),
         "long-skip-reduced": lambda: long_skip(study("mlp-all-topologies")),
         "batch-norm": lambda: batch_norm(study("cnn-reduced")),
-        "totals": lambda: [*totals("mlp", ModelSpec()), *totals("resnet18-reduced", ModelSpec(name="resnet18"))],
+        "near-the-point": lambda: (
+            row for name in ("quick", "cnn-reduced") for row in near_the_point(name, Results(arguments.runs / name))
+        ),
+        "totals": lambda: [*totals("mlp"), *totals("cnn-reduced"), *totals("resnet18-reduced")],
+        "pairs": lambda: [*architectures("ranking-cifar10-reduced"), *architectures("ranking-cifar100-reduced")],
         "seconds": lambda: ({"network": name} | seconds_to_measure(spec) for name, spec in ARCHITECTURES.items()),
     }
     if unknown := set(arguments.tables) - set(tables):
