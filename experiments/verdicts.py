@@ -1,4 +1,4 @@
-"""The figures of docs/verdicts.md that no report holds. Run the studies that it names first, then:
+"""The figures of docs/results/verdicts.md that no report holds. Run the studies that it names first, then:
 
 python experiments/verdicts.py runs experiments/results/verdicts
 """

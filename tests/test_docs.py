@@ -1,11 +1,14 @@
 import importlib
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("ex*/README.md"), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *ROOT.glob("ex*/README.md"), *sorted(ROOT.glob("docs/**/*.md"))]
+TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
+WITH_PYTHON = [page for page in PAGES if page not in TUTORIALS and "```python" in page.read_text(encoding="utf-8")]
 
 
 def blocks(page, language):
@@ -13,30 +16,30 @@ def blocks(page, language):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda page: page.name)
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {"__name__": "example"})
 
 
-@pytest.mark.parametrize(
-    "name", ["studies", "data", "models", "topologies", "training", "choosing", "search", "clusters"]
-)
-def test_toml_examples_are_valid_studies(name, tmp_path):
-    from skipjax.sweep import Study
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "toml")], ids=lambda page: page.name)
+def test_toml_examples_are_valid_studies(page, tmp_path):
+    from skipjax.sweep import CertificateStudy, Study
 
-    examples = blocks(ROOT / f"docs/{name}.md", "toml")
-    assert examples
-    for example in examples:
+    for example in blocks(page, "toml"):
         (tmp_path / "study.toml").write_text(example, encoding="utf-8")
-        Study.from_toml(tmp_path / "study.toml")
+        (CertificateStudy if "method =" in example else Study).from_toml(tmp_path / "study.toml")
 
 
-def test_the_compression_example_is_a_valid_study(tmp_path):
-    from skipjax.sweep import CertificateStudy
+def test_the_glossary_is_that_of_the_reports():
+    glossary = runpy.run_path(ROOT / "docs/glossary.py")
+    assert glossary["PAGE"].read_text(encoding="utf-8") == glossary["text"](), "run python docs/glossary.py"
 
-    (tmp_path / "study.toml").write_text(blocks(ROOT / "docs/compression.md", "toml")[0], encoding="utf-8")
-    assert CertificateStudy.from_toml(tmp_path / "study.toml").method == "compression"
+
+def test_every_page_that_the_source_names_exists():
+    sources = [path.read_text(encoding="utf-8") for path in ROOT.glob("skipjax/**/*.py")]
+    named = {page for source in sources for page in re.findall(r"docs/[\w/-]+\.md", source)}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -53,7 +56,7 @@ def test_ci_runs_the_readmes_test_command():
 
 
 def test_the_api_page_lists_exactly_the_public_names():
-    rows = re.findall(r"^\| `(skipjax\.\w+)` \| (.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `(skipjax\.\w+)` \| (.*?) \|", (ROOT / "docs/reference/api.md").read_text(), re.MULTILINE)
     assert len(rows) == 15
     for module, names in rows:
         assert re.findall(r"`(\w+)`", names) == importlib.import_module(module).__all__

@@ -1,4 +1,7 @@
-"""Certificates: upper bounds on a classifier's error on new inputs. `docs/certificates.md` says which one to use."""
+"""Certificates: upper bounds on a classifier's error on new inputs.
+
+`docs/guides/certificates.md` says which one to use.
+"""
 
 from skipjax.bounds.certificate import Certificate, Prior, certify
 from skipjax.bounds.compressing import compress

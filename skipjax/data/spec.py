@@ -38,7 +38,7 @@ _KEYS_OF = {
 
 
 class DataSpec(Settings):
-    """Which examples to use, and for what task. `docs/data.md` explains every setting.
+    """Which examples to use, and for what task. `docs/reference/data.md` explains every setting.
 
     `seed` fixes the split, the subsets and the label noise, which all runs of a study share. From Python, `arrays`
     stands in for a file: a dict named as an npz file is, a pair (x, y), an array of tokens or a pandas table.

@@ -1,4 +1,4 @@
-"""The built-in measures. Each is one function of a `Network`; docs/measures.md has the formulas."""
+"""The built-in measures. Each is one function of a `Network`; docs/reference/measures.md has the formulas."""
 
 import contextlib
 import functools

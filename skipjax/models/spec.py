@@ -24,7 +24,7 @@ _OF_OWN_MODELS: dict[str, Any] = {"width": None, "depth": None, "args": None}
 class ModelSpec(Settings):
     """A network by name, or the user's own as "module:Class". A setting left out takes the network's default.
 
-    From Python, `name` and `block` may be a module or its class. `docs/models.md` explains every setting.
+    From Python, `name` and `block` may be a module or its class. `docs/reference/models.md` explains every setting.
     """
 
     name: Code = "mlp"

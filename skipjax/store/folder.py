@@ -1,4 +1,4 @@
-"""A sweep's output folder: its format, its runs and its locks. `docs/store.md` describes the layout."""
+"""A sweep's output folder: its format, its runs and its locks. `docs/reference/files.md` describes the layout."""
 
 import json
 import shutil

@@ -86,7 +86,7 @@ class CompressionSpec(Settings):
 
 
 class CertificateStudy(StudyFile):
-    """A certificate for each topology and any posterior. They all hold together. See `docs/certificates.md`."""
+    """A certificate for each topology and any posterior. They all hold together. See `docs/guides/certificates.md`."""
 
     name: str = "certificate"
     topologies: Topologies | None = Field(None, min_length=1)

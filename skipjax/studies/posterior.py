@@ -36,7 +36,7 @@ Record = dict[str, Any]
 
 
 class PosteriorSpec(Settings):
-    """What to find out about the posterior round each trained network. See `docs/posteriors.md`."""
+    """What to find out about the posterior round each trained network. See `docs/guides/posteriors.md`."""
 
     snapshots: int = Field(2400, ge=10, le=100_000)
     every: PositiveInt = 1

@@ -54,7 +54,7 @@ class Cell:
 
 
 class SearchSpec(Settings):
-    """A study's [search] table. `docs/search.md` explains every setting."""
+    """A study's [search] table. `docs/guides/search.md` explains every setting."""
 
     budget: int = Field(60, ge=6, le=10_000)
     short: float = Field(0.1, ge=0.001, lt=1)
@@ -87,7 +87,7 @@ def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Study(Setup, StudyFile):
-    """Every variant, under every combination in `vary`, with every topology and seed. See `docs/studies.md`."""
+    """Every variant, under every combination in `vary`, with every topology and seed. See `docs/guides/studies.md`."""
 
     seeds: list[int] = Field([0, 1, 2, 3], min_length=1)
     measures: Names = []

@@ -23,8 +23,8 @@ MAX_STEPS = 2**31 - 1
 class Recipe(Settings):
     """How to train. The defaults are the skip paper's: 80 epochs of SGD, then 5 at a small rate.
 
-    `docs/training.md` explains every setting. From Python, `optimizer` may be an optax transformation or a function
-    that returns one, and `loss` may be a function.
+    `docs/reference/training.md` explains every setting. From Python, `optimizer` may be an optax transformation
+    or a function that returns one, and `loss` may be a function.
     """
 
     optimizer: Code = "sgd"
