@@ -1,4 +1,4 @@
-"""The leaderboard of docs/results/leaderboard.md, and the figures on overconfidence. Sweep the held-out-* studies first, then:
+"""The leaderboard, and the figures on overconfidence. Sweep the held-out-* studies first, then:
 
 python experiments/leaderboard.py runs experiments/results/leaderboard
 """

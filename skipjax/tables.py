@@ -20,6 +20,7 @@ __all__: list[str] = []
 MAX_BYTES = 200_000_000
 MAX_PARQUET_CELLS = 30_000_000
 HEADER_WITHIN = 50
+DECIMAL_MARKS = {"point": ".", "comma": ","}
 _MISSING = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "nan", "-nan", "none", "null", "<na>", "nat"}
 _MISSING |= {"#n/a", "#div/0!", "#num!", "#value!", "#ref!"}
 # These words can also be a setting's value, such as a kind of pooling.

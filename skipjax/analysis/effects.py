@@ -55,7 +55,7 @@ def _estimated(
 def _gates(study: StoredStudy, cells: list[CellRuns]) -> dict[Skip, Estimate]:
     values = defaultdict(list)
     for cell in cells:
-        is_learnt = cell.entry.settings.get("model.gates", study.manifest.study["model"].get("gates")) == "learnt"
+        is_learnt = study.manifest.setting(cell.entry, "model.gates") == "learnt"
         skips = cell.entry.graph.skips if is_learnt and cell.entry.graph else []
         for run in cell.runs if skips else ():
             for skip, gate in zip(skips, study.weights(run.name)["params"]["wiring"]["gates"], strict=True):

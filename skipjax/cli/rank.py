@@ -9,7 +9,7 @@ import typer
 
 from skipjax.cli.output import print_json, print_table, say, warn
 from skipjax.report.tables import Table
-from skipjax.report.wording import interval, number, p_value
+from skipjax.wording import interval, number, p_value
 
 if TYPE_CHECKING:
     from skipjax.stats import Ranking

@@ -131,7 +131,7 @@ def conclude(report: "Report", out: Path, folder: Path | None = None) -> None:
     say(f"Wrote {out / 'results.csv'} and {out / 'report.html'}")
     say("Next, open that page. It has the figures and defines every term.")
     if report.findings.trained and report.findings.manifest.task == "classification":
-        say_next("To bound the best run's error on new inputs", "certify", folder or out)
+        say_next("To bound the best run's error (with --study FILE if it has code of yours)", "certify", folder or out)
 
 
 def command_as_typed() -> str:

@@ -14,7 +14,7 @@ from skipjax.data.images import refuse_if_huge
 from skipjax.data.labels import numbered
 from skipjax.data.splitting import held_out_rows
 from skipjax.errors import SkipjaxError
-from skipjax.tables import INDEX, Table
+from skipjax.tables import DECIMAL_MARKS, INDEX, Table
 
 logger = logging.getLogger("skipjax")
 MAX_ROWS, MAX_CATEGORIES = 1_000_000, 1000
@@ -98,8 +98,7 @@ def read_tabular(table: Table, columns: Columns, origin: str, task: str, share: 
         names.remove(name)
     if not names:
         raise SkipjaxError(f"{origin} has no column to predict from; add one, or shorten data.ignore")
-    marks = {"point": ".", "comma": ","}
-    mark = marks[columns.decimal] if columns.decimal else table.decimal_mark([*columns.targets, *names], "data.decimal")
+    mark = DECIMAL_MARKS.get(columns.decimal or "") or table.decimal_mark([*columns.targets, *names], "data.decimal")
     features: dict[str, np.ndarray] = {}
     for name in names:
         is_category = name in columns.categories or table.is_text(name, mark)

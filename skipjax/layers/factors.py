@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skipjax.layers.formulas import Formula, of_reals
-from skipjax.layers.leaves import Leaf, some
+from skipjax.layers.leaves import Leaf
+from skipjax.wording import some
 
 _FLAX_EPSILON = 1e-12
 

@@ -12,13 +12,14 @@ from skipjax.layers.classes import Classes
 from skipjax.layers.cutting import layers_of
 from skipjax.layers.formulas import holds, sources_of
 from skipjax.layers.layout import Layout, match, require_matches
-from skipjax.layers.leaves import Leaf, flatten, natural_key, some
+from skipjax.layers.leaves import Leaf, flatten, natural_key
 from skipjax.layers.modules import with_module_types
 from skipjax.layers.order import arrange, is_numbered_family
 from skipjax.layers.readings import Reading
 from skipjax.layers.records import Inventory, Layer, Skipped, terms_of
 from skipjax.layers.roles import Family, Role
 from skipjax.layers.ties import find_ties
+from skipjax.wording import some
 
 logger = logging.getLogger("skipjax")
 FACTOR = "factor of "

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,11 +82,6 @@ def natural_key(name: str) -> list[tuple[int, int, str]]:
     """Sorts Dense_2 before Dense_10."""
     pieces = re.findall(r"[0-9]+|[^0-9./]+", name)
     return [(0, int(piece), "") if piece[0] in "0123456789" else (1, 0, piece) for piece in pieces]
-
-
-def some(names: Sequence[str], most: int = 8) -> str:
-    """Names for a message."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _walk(node: Any, path: Parts, owners: tuple[Any, ...]) -> Iterator[tuple[Parts, Any, tuple]]:

@@ -17,11 +17,12 @@ from skipjax.layers.folding import module_of
 from skipjax.layers.formulas import Formula, Source, sources_of
 from skipjax.layers.inventory import FACTOR, logged, read_leaves
 from skipjax.layers.layout import Layout
-from skipjax.layers.leaves import Leaf, flatten, some
+from skipjax.layers.leaves import Leaf, flatten
 from skipjax.layers.modules import with_module_types
 from skipjax.layers.records import Inventory, Layer, stack_index
 from skipjax.layers.roles import UNUSED, Family
 from skipjax.layers.values import Statement, is_a
+from skipjax.wording import some
 
 BASIS = "trace"
 Pairs = tuple[tuple[str, str], ...]

@@ -219,17 +219,9 @@ class Network:
     def move_norms(self) -> Norms:
         return self._norms(of_move=True)
 
-    def _squared(self, norms: Norms, starts: dict[str, Any]) -> jax.Array:
-        others = (entry.name for entry in self.inventory.skipped if entry.trainable)
-        moves = (_difference(load(self.arrays[name]), load(starts.get(name)), self._host_type) for name in others)
-        return jnp.square(norms.frobenius).sum() + sum((move * move).sum() for move in moves)
-
-    @cached_property
-    def squared_norm(self) -> jax.Array:
-        """|w|^2 over every trainable value."""
-        return self._squared(self.norms, {})
-
     @cached_property
     def squared_move(self) -> jax.Array:
         """|w - w0|^2 over every trainable value."""
-        return self._squared(self.move_norms, self.initial_arrays)
+        others, starts = (entry.name for entry in self.inventory.skipped if entry.trainable), self.initial_arrays
+        moves = (_difference(load(self.arrays[name]), load(starts[name]), self._host_type) for name in others)
+        return jnp.square(self.move_norms.frobenius).sum() + sum((move * move).sum() for move in moves)

@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from skipjax.layers.folding import BATCH_NORM_EPSILON
 from skipjax.measures.function import Function, batches_of, function_of
 from skipjax.measures.network import Network
 
-BATCH_NORM_EPSILON = 1e-5
 _SCALES = (1.0, 2.0**-48, 2.0**48, 2.0**-96, 2.0**96)
 _CLEAR_OF_UNDERFLOW = 2.0**40
 _ROLES = {"running_mean": "mean", "running_var": "var", "weight": "scale", "offset": "bias"}

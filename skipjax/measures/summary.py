@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from skipjax.layers import Inventory, Layout
-from skipjax.layers.leaves import some
 from skipjax.measures import catalogue, correlation, host, reasons, sampling, sums, unusual
 from skipjax.measures.network import Network
 from skipjax.measures.registry import Name, resolve, values_of
+from skipjax.wording import some
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,7 +4,7 @@ from skipjax.analysis.calibration import PARTS, Calibration, Comparison
 from skipjax.report import figures
 from skipjax.report.page import Block, Plot, Section
 from skipjax.report.tables import Table
-from skipjax.report.wording import number, with_interval
+from skipjax.wording import number, with_interval
 
 
 def finding(found: Comparison) -> str:

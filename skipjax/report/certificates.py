@@ -5,7 +5,7 @@ from skipjax.report import network_certificates, stochastic_certificates
 from skipjax.report.page import Answer, Block, Command, Section, render
 from skipjax.report.stochastic_certificates import Record
 from skipjax.report.tables import Table, facts
-from skipjax.report.wording import settings
+from skipjax.wording import settings
 
 
 def is_fixed(result: Record) -> bool:

@@ -7,7 +7,7 @@ from skipjax.measures import Diff, PathShares, Summary
 from skipjax.report import checkpoint, weights
 from skipjax.report.page import Answer, Block, Plot, Section, render
 from skipjax.report.tables import Table
-from skipjax.report.wording import listed
+from skipjax.wording import some
 
 _MOST_IN_THE_TITLE = 3
 
@@ -41,7 +41,7 @@ def write_summaries(
         Answer("What stands out?", [checkpoint.finding(source, summary) for source, summary in summaries]),
         Answer("Will it generalise?", [checkpoint.NO_VERDICT]),
     ]
-    title = f"The weights of {listed((source for source, _ in summaries), _MOST_IN_THE_TITLE)}"
+    title = f"The weights of {some((source for source, _ in summaries), _MOST_IN_THE_TITLE)}"
     path.write_text(render(title, answers, sections, warnings), encoding="utf-8")
 
 

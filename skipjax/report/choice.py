@@ -11,17 +11,17 @@ from skipjax.analysis.choice import WINNER, Standing, Verdict
 from skipjax.report.page import COLOURS, Block, Command, Plot, Section, literal
 from skipjax.report.scores import format_of, spoken
 from skipjax.report.tables import Table
-from skipjax.report.wording import listed, number, significant, with_interval
 from skipjax.stats import Estimate
 from skipjax.stats.choice import MOST_SEEDS
 from skipjax.store.records import Cost, SearchRecord
 from skipjax.strict_json import plain
+from skipjax.wording import number, significant, some, with_interval
 
 _MOST_NAMED, _MOST_DRAWN = 6, 40
 
 
 def _listed(standings: list[Standing]) -> str:
-    return listed((standing.name for standing in standings), _MOST_NAMED, "; ")
+    return some((standing.name for standing in standings), _MOST_NAMED, "; ")
 
 
 def _rates(standing: Standing) -> str:

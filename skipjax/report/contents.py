@@ -24,8 +24,8 @@ from skipjax.report import (
 from skipjax.report.export import export
 from skipjax.report.page import Answer, Block, Command, Plot, Section, render
 from skipjax.report.tables import Table, frame_to_csv
-from skipjax.report.wording import with_interval
 from skipjax.store.files import is_read_only, write_bytes
+from skipjax.wording import with_interval
 
 _MOST_VERDICTS, _MOST_SCORES_IN_THE_TERMINAL = 6, 16
 _EXPORTING = Section(

@@ -4,7 +4,7 @@ from skipjax.analysis.descent import Change, Descent
 from skipjax.report.page import Section
 from skipjax.report.scores import format_of, spoken
 from skipjax.report.tables import Table
-from skipjax.report.wording import with_interval
+from skipjax.wording import with_interval
 
 _MOST_IN_A_SENTENCE = 3
 

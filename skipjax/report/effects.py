@@ -15,8 +15,8 @@ from skipjax.report.figures import grid
 from skipjax.report.page import COLOURS, Block, Plot, Section
 from skipjax.report.scores import format_of, spoken
 from skipjax.report.tables import Table
-from skipjax.report.wording import with_interval
 from skipjax.stats import Estimate
+from skipjax.wording import with_interval
 
 
 def _differs(estimate: Estimate, centre: float = 0) -> bool:

@@ -13,8 +13,8 @@ from skipjax.analysis.findings import Findings
 from skipjax.report.page import COLOURS, Section, Widget, data_uri
 from skipjax.report.scores import format_of, headline, scores_of, spoken
 from skipjax.report.tables import Table, rows_to_csv
-from skipjax.report.wording import listed, number, significant, with_interval
 from skipjax.strict_json import plain
+from skipjax.wording import number, significant, some, with_interval
 
 _PAIRINGS = ("inputs", "flow")
 _MEASURES = ("wc", "pbc", "pbgc", "cross_term")
@@ -45,7 +45,7 @@ def _details(cell: CellRuns, matrices: Matrices, scores: list[str]) -> dict[str,
     if cell.runs:
         points = np.unique(np.geomspace(1, len(cell.curve("epoch")) - 1, _MOST_POINTS).round().astype(int))
         curves = {name: plain(values[points].round(4)) for name, values in _curves(cell, scores).items()}
-    skips = listed((f"{source}>{target}" for source, target in graph.skips), _MOST_SKIPS_SPELT) if graph else None
+    skips = some((f"{source}>{target}" for source, target in graph.skips), _MOST_SKIPS_SPELT) if graph else None
     return {
         "skips": "" if skips is None else f"skips: {skips or 'none'}",
         "curves": curves,

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from skipjax.analysis.findings import Findings
 from skipjax.report.page import Section
 from skipjax.report.tables import facts
-from skipjax.report.wording import counted, listed, settings
 from skipjax.store.results import Run
+from skipjax.wording import counted, settings, some
 
 _MOST_NAMED, _MOST_MODELS = 12, 4
 _KINDS = {
@@ -29,7 +29,7 @@ def _network(findings: Findings) -> str:
     layers = _range((len(run.measured.layers or ()) for run in runs), "layer")
     parameters = _range((run.measured.values.get(manifest.measures["parameters"]) for run in runs), "parameter")
     size = " and ".join(filter(None, [layers, parameters]))
-    kind = f"the networks {listed(names, _MOST_MODELS)}" if names[1:] else _KINDS.get(names[0], names[0])
+    kind = f"the networks {some(names, _MOST_MODELS)}" if names[1:] else _KINDS.get(names[0], names[0])
     return f"{kind} with {size}" if size else kind
 
 
@@ -37,7 +37,7 @@ def what_was_run(findings: Findings) -> str:
     manifest, cells = findings.manifest, findings.manifest.cells
     topologies, network = len({cell.topology for cell in cells}), _network(findings)
     training = f"from {counted(len(manifest.seeds), 'random seed')}"
-    data = f"The data is {listed(dict.fromkeys(cell.data for cell in cells), 2, '; ')}."
+    data = f"The data is {some(dict.fromkeys(cell.data for cell in cells), 2, '; ')}."
     if manifest.search:
         return (
             f"A search tried {len(manifest.search.trials)} topologies (ways to place skip connections) in {network}. "
@@ -54,12 +54,12 @@ def what_was_run(findings: Findings) -> str:
     differences = ["topology"] * (topologies > 1) + [key for key in varied if key != "variant"]
     return (
         f"{len(cells)} configurations of {network} were each trained {training}. They differ in "
-        f"{listed(differences or varied)}. {data}"
+        f"{some(differences or varied)}. {data}"
     )
 
 
 def _named(runs: list[Run]) -> str:
-    return listed((f"{run.cell.label} seed {run.result.seed}" for run in runs), _MOST_NAMED, "; ")
+    return some((f"{run.cell.label} seed {run.result.seed}" for run in runs), _MOST_NAMED, "; ")
 
 
 def warnings(findings: Findings) -> list[str]:

@@ -7,7 +7,7 @@ from skipjax.analysis.recovery import Recovery
 from skipjax.report import figures
 from skipjax.report.page import Block, Plot, Section
 from skipjax.report.tables import Table
-from skipjax.report.wording import p_value, with_interval
+from skipjax.wording import p_value, with_interval
 
 
 def _claims_table(claims: Claims) -> Table:

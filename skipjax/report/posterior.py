@@ -13,9 +13,9 @@ from skipjax.analysis.posterior import agreement
 from skipjax.report.page import COLOURS, Plot, Section, literal
 from skipjax.report.scores import format_of, spoken
 from skipjax.report.tables import Table
-from skipjax.report.wording import interval, number, with_interval
 from skipjax.store.folder import Store
 from skipjax.store.results import Run
+from skipjax.wording import interval, number, with_interval
 
 MOST_DRAWN = 8
 SOURCES = {"snapshots": "snapshots", "laplace": "dense Laplace"}

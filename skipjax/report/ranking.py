@@ -10,8 +10,8 @@ from skipjax.measures import available
 from skipjax.measures.needs import PREDICTING
 from skipjax.report.page import Section
 from skipjax.report.tables import Table
-from skipjax.report.wording import interval, p_value, with_interval
 from skipjax.stats import Association, Estimate
+from skipjax.wording import interval, p_value, with_interval
 
 RIVAL = "simple rival"
 RIVALS = {

@@ -3,8 +3,8 @@
 from skipjax.analysis.choice import deciding_score
 from skipjax.analysis.findings import Findings
 from skipjax.report.tables import Table
-from skipjax.report.wording import number, with_interval
 from skipjax.store.records import Manifest
+from skipjax.wording import number, with_interval
 
 _NAMES = {"rmse": "RMSE", "rho": "correlation"}
 _FORMATS = {"error": ".2%", "rmse": ".4g"}

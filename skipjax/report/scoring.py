@@ -10,7 +10,7 @@ from skipjax.analysis.scoring import Entry, Scoreboard
 from skipjax.measures.needs import PREDICTING
 from skipjax.report.ranking import RIVAL, RIVALS
 from skipjax.report.tables import Table
-from skipjax.report.wording import number, with_interval
+from skipjax.wording import number, with_interval
 
 _SHOWN_OF_A_GROUP = 2
 LEGEND = (

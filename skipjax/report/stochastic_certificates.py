@@ -6,7 +6,7 @@ from typing import Any
 
 from skipjax.bounds.certificate import percent_up
 from skipjax.report.tables import Table
-from skipjax.report.wording import significant
+from skipjax.wording import significant
 
 Record = Mapping[str, Any]
 

@@ -13,9 +13,8 @@ import numpy as np
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.stats.association import MAX_ROWS, Association, associate, label_codes
 from skipjax.stats.conditional import Conditional, Design
-from skipjax.tables import INDEX, Table, read_table
+from skipjax.tables import DECIMAL_MARKS, INDEX, Table, read_table
 
-_MARKS = {"point": ".", "comma": ","}
 _VARIED = re.compile(r"variant|(data|model|training|posterior)\..+")
 _HELD_OUT = "uses the held-out data, as the gap does"
 _CALIBRATION = ("temperature", "calibrated_gap", "overconfidence")
@@ -161,7 +160,7 @@ def rank_table(
     Returns:
         Each column's statistics, from the highest Kendall's tau down.
     """
-    if decimal not in (None, *_MARKS):
+    if decimal not in (None, *DECIMAL_MARKS):
         raise SkipjaxError(f"unknown decimal mark {decimal!r}; choose point or comma")
     table = read_table(Path(path), gap, MAX_ROWS)
     table.refuse_summaries()
@@ -175,7 +174,7 @@ def rank_table(
     roles = _roles(table, chosen) | dict.fromkeys(hyper, "hyperparameter") | ({group: "group"} if group else {})
     roles.pop(gap, None)
     names = [name for name in chosen or table.columns if name != gap and name not in roles]
-    mark = _MARKS[decimal] if decimal else table.decimal_mark([gap, *names])
+    mark = DECIMAL_MARKS[decimal] if decimal else table.decimal_mark([gap, *names])
     diverged = np.array([cell.lower() == "diverged" for cell in table.columns.get("status", [""] * len(table.lines))])
     target = np.where(diverged, np.nan, table.numbers(gap, mark))
     values, skipped = _measure_columns(table, names, mark, required=bool(chosen))

@@ -6,7 +6,7 @@ from skipjax import measures
 from skipjax.cli.output import print_table
 from skipjax.report import glossary
 from skipjax.report.tables import Table, rows_to_csv
-from skipjax.report.wording import listed, p_value, significant
+from skipjax.wording import p_value, significant, some
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ def test_three_significant_digits(value, shown):
 
 def test_small_p_values_and_long_lists_are_cut_short():
     assert [p_value(p) for p in (3e-9, 0.0123, float("nan"))] == ["<0.001", "0.012", "n/a"]
-    assert (listed("abcd", 2), listed("ab", 2)) == ("a, b, and 2 more", "a, b")
+    assert (some("abcd", 2), some("ab", 2)) == ("a, b and 2 more", "a, b")
 
 
 def test_a_carriage_return_starts_no_row():

@@ -1,4 +1,4 @@
-"""Numbers and lists as a reader wants them, in a page or a terminal."""
+"""Numbers and lists as a reader wants them, in a message, a page or a terminal."""
 
 import math
 from collections.abc import Iterable
@@ -44,11 +44,10 @@ def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
-def listed(names: Iterable[str], most: int | None = None, separator: str = ", ") -> str:
+def some(names: Iterable[str], most: int = 8, separator: str = ", ") -> str:
     """The first `most` names, and the number of the rest."""
     names = list(names)
-    shown = names[:most]
-    return separator.join([*shown, *[f"and {len(names) - len(shown):,} more"] * (len(names) > len(shown))])
+    return separator.join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def settings(table: dict[str, object]) -> str:
