@@ -45,7 +45,7 @@ def test_a_study_stores_certificates_that_can_be_checked_from_its_files(certify,
     outcome, out = certify(STUDY), tmp_path / "out"
     assert "10 classes (train + test examples): T-shirt " in outcome.out and "probability 0.9." in outcome.out
     result = json.loads((out / "certificate.json").read_text())
-    assert outcome.code == 0 and result["statement"] in outcome.out and "held-out bound" in outcome.out
+    assert outcome.code == 0 and result["statement"] in outcome.said and "held-out bound" in outcome.said
     assert result["test_error"] < result["bound"] == min(row["bound"] for row in result["certificates"]) < 0.7
     assert (result["prior_examples"], result["examples"], result["choices"], result["attempts"]) == (1000, 1000, 3, 6)
     held = result["held_out"]

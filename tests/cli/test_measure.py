@@ -36,7 +36,7 @@ def test_json_has_the_measures_the_layers_and_what_was_skipped(cli, tmp_path):
     first = result["layers"][0]
     assert (first["name"], first["units"], first["fan_in"], round(first["chance"], 4)) == ("layer_0", 4, 18, 0.2734)
     assert [(entry["name"], entry["reason"]) for entry in result["skipped"]] == [("step", "not floating point")]
-    assert "x 0.9476" in result["warnings"][0]
+    assert "only 94.8% of" in result["warnings"][0]
     assert result["sampled"] is None
 
 
@@ -44,7 +44,7 @@ def test_the_table_and_the_figures(cli, tmp_path):
     path = saved(tmp_path / "a.npz", **{"[red]$\\x$/kernel": np.eye(2), "layer_0/bias": np.ones(4)})
     outcome = cli("measure", path, "--skipped", "--plot", tmp_path / "figures", "--measure", "power_law_alpha")
     rows = [line.split() for line in outcome.out.splitlines()]
-    assert ["layer_0", "ttio", "4", "18", "0.2059", "0.2734"] in [row[:6] for row in rows]
+    assert ["layer_0", "ttio", "4", "18", "0.206", "0.273"] in [row[:6] for row in rows]
     assert ["layer_0/bias", "(4,)", "bias"] in rows
     assert "[red]$\\x$" in outcome.out
     assert {file.name: file.read_bytes()[1:4] for file in (tmp_path / "figures").iterdir()} == {
@@ -57,7 +57,7 @@ def test_several_checkpoints_give_one_table(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sources = [saved(Path("=a.npz")), f"{CNN}::init"]
     outcome = cli("measure", *sources, "--init", sources[1], "--csv", "table.csv")
-    assert ["pb", "2.08146", "0"] in [line.split() for line in outcome.out.splitlines()]
+    assert ["pb", "2.081", "0"] in [line.split() for line in outcome.out.splitlines()]
     rows = list(csv.DictReader(Path("table.csv").read_text().splitlines()))
     assert [(row["checkpoint"], round(float(row["pb"]), 4)) for row in rows] == [("'=a.npz", 2.0815), (sources[1], 0)]
     assert [entry["checkpoint"] for entry in as_json(cli, *sources)["checkpoints"]] == list(map(str, sources))

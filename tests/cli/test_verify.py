@@ -68,7 +68,7 @@ def test_the_codeword_is_the_model_and_everything_is_charged(cli, out):
     for folder in (out, out / "topologies/0", out / "topologies/1"):
         outcome = cli("verify", folder, "--json")
         assert json.loads(outcome.out)["bound"] == read_record(folder / "certificate.json")["bound"]
-    assert record["statement"] in cli("verify", out).out
+    assert record["statement"] in cli("verify", out).said
 
 
 def test_a_study_resumes_and_keeps_its_folder(cli, out):
