@@ -67,7 +67,7 @@ def test_a_sweep_chooses_on_validation_data_at_each_topologys_best_rate(tmp_path
 
 def test_without_validation_data_nothing_is_chosen(tmp_path, cli, undrawn):
     sweep(study(topologies=["none", "dense"], seeds=1, data={"arrays": (X, Y), "task": "regression"}), tmp_path)
-    assert "These are test figures, so no topology is chosen" in cli("report", tmp_path).out
+    assert "These are test figures, so no topology is chosen" in cli("report", tmp_path).said
     assert not (tmp_path / "choice.json").exists()
 
 

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
+from markupsafe import Markup
 
 from skipjax.errors import SkipjaxError
 from skipjax.store.folder import Store
@@ -37,7 +38,7 @@ def test_a_study_stores_the_correlations_of_its_own_tail_and_reports_them(tmp_pa
     assert record["constant"] + sum(count for _, count in record["modules"]) == record["weights"] == 67
     np.testing.assert_allclose(np.diag(arrays["laplace"]), 1, atol=1e-6)
 
-    page = (tmp_path / "report.html").read_text()
+    page = Markup((tmp_path / "report.html").read_text()).striptags()
     for heading in ("Posterior correlations", "Do weight cosines measure", "Shapiro-Wilk rejections", "dense Laplace"):
         assert heading in page
 

@@ -80,7 +80,7 @@ def test_rankings_have_groups_and_yardsticks_but_nothing_that_saw_a_held_out_lab
         by_loss=runs.validation_loss - runs.train_loss, by_error=runs.validation_error - runs.train_error
     )
     means = runs.groupby("topology").mean(True)
-    loss, (error,) = findings.ranking, findings.other_rankings
+    loss, error = findings.rankings
     named = ("path_count", "wc", "shift_response", "disagreement")
     assert tuple(loss.sees[name] for name in named) == measures.needs.PREDICTING
     held_out = {"temperature", "calibrated_gap", "overconfidence"}

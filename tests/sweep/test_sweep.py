@@ -86,8 +86,8 @@ def test_a_second_run_trains_nothing(cli, out, tmp_path, write_study, trained):
     code, printed, _ = cli("sweep", write_study(tmp_path, execution="runs_per_batch = 1"), "--out", out)
     assert (code, trained) == (0, [])
     assert "8 runs: 8 stored, 0 to train" in printed
-    rows = [line.split()[:3] for line in printed.splitlines()]
-    assert ["skip", "count", "yardstick"] in rows and ["other", "seeds", "yardstick"] in rows
+    rivals = " ".join(printed.split()).partition("Simple rivals score:")[2]
+    assert "counting the skips" in rivals and "retraining from other seeds" in rivals
     assert contents(out / "runs") == before
 
 
