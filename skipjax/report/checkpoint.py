@@ -122,8 +122,8 @@ def diff_finding(diff: Diff) -> str:
     if diff.relative_move == 0:
         return f"The {len(diff.layers)} shared layers are identical."
     return (
-        f"The {len(diff.layers)} shared layers moved by {diff.relative_move:.2%} of their length. "
-        f"{most['name']} moved most, by {most['relative_move']:.2%}."
+        f"The {len(diff.layers)} shared layers moved by {significant(100 * diff.relative_move)}% of their length. "
+        f"{most['name']} moved most, by {significant(100 * most['relative_move'])}%."
     )
 
 

@@ -84,7 +84,7 @@ def test_the_commands_warn_of_different_layers_and_write_pages(cli, tmp_path):
     assert "different layers" not in cli("measure", before, before).err
     assert "different layers" in cli("measure", before, after, "--html", tmp_path / "m.html").err
     outcome = cli("diff", before, after, "--html", tmp_path / "d.html", "--csv", tmp_path / "d.csv")
-    assert "b moved most, by 50.00%" in outcome.out and "Only after: =head" in outcome.out
+    assert "b moved most, by 50.0%" in outcome.out and "Only after: =head" in outcome.out
     for page in ("m.html", "d.html"):
         assert "&lt;b&gt;a" in (tmp_path / page).read_text() and "<b>a" not in (tmp_path / page).read_text()
     assert (tmp_path / "d.csv").read_text().startswith("name,move,relative_move")
