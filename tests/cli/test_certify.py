@@ -39,6 +39,7 @@ def certify(cli, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_study_stores_certificates_that_can_be_checked_from_its_files(certify, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / ".DS_Store").write_bytes(b"\0")

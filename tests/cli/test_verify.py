@@ -128,6 +128,7 @@ def test_the_order_of_the_examples_does_not_matter_and_each_value_does(cli, out,
         assert "not the certified examples" in cli("verify", out, "--data", tmp_path / "copy.npz").err
 
 
+@pytest.mark.slow
 def test_a_module_of_your_own_runs_only_when_you_name_it(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savez("points.npz", **points())
@@ -156,6 +157,7 @@ def test_settings_that_would_be_ignored_are_refused(settings, cause):
         CertificateStudy.from_dict(settings)
 
 
+@pytest.mark.slow
 def test_a_stored_run_is_certified_on_test_examples_and_pays_for_its_rivals(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savez("points.npz", **points())

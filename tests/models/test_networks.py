@@ -111,6 +111,7 @@ def test_batch_norm_comes_before_the_activation_and_skips_after():
     np.testing.assert_allclose(jax.jit(model.apply)(variables, x), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "mask", "whole"), [("resnet18", "01-10-01-11", "11-11-01-11"), ("vit", "10-11-01-11", "11-11-11-11")]
 )

@@ -241,6 +241,7 @@ def test_a_design_in_a_users_linen_model_is_trained_with_it():
     assert np.all(slopes["wiring"]["gains"] != 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("topology", [*DESIGNS, "dense", "attention-residual:2"])
 def test_no_token_of_gpt_sees_a_later_one_and_each_sees_the_earlier(topology):
     model, generator = ModelSpec(name="gpt", width=8, depth=2, heads=2).build(7, topology), np.random.default_rng(0)

@@ -107,6 +107,7 @@ def test_a_measure_keeps_its_value_unless_its_revision_is_raised():
     assert found == pytest.approx({name: MEASURES[name] for name in unrevised}, rel=1e-2, nan_ok=True)
 
 
+@pytest.mark.slow
 def test_a_half_finished_adam_sweep_ends_as_the_release_would_have_ended_it(tmp_path, monkeypatch):
     steps, advance = [], Trainer.advance
     monkeypatch.setattr(Trainer, "advance", lambda *given: (steps.append(given[2]), advance(*given))[1])

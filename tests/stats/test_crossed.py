@@ -47,6 +47,7 @@ def misses(trial, effects):
     } | {name: not estimate.low <= 0 <= estimate.high for name, estimate in estimates.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effects", [(1, 1), (3, 0), (0, 3), (0, 0)])
 def test_each_interval_keeps_its_level(effects):
     trials = [misses(trial, effects) for trial in range(TRIALS)]

@@ -98,6 +98,7 @@ def trials_in(out):
     return json.loads((out / "study.json").read_text())["search"]
 
 
+@pytest.mark.slow
 def test_a_search_ends_with_the_winner_and_the_baseline_on_fresh_seeds(searched):
     table, choice = Results(searched / "out").table, choice_in(searched / "out")
     record = trials_in(searched / "out")

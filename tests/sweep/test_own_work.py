@@ -38,6 +38,7 @@ def test_regression_over_rates_in_one_program_is_reported_in_the_targets_units(t
     assert "accuracy" not in (tmp_path / "report.html").read_text(encoding="utf-8").split("<script")[0]
 
 
+@pytest.mark.slow
 def test_gpt_learns_a_cycle_and_its_loss_leaves_out_padding(tmp_path):
     asked = study(data=CYCLE, model={"name": "gpt", "width": 8, "depth": 1})
     results, task = sweep(asked, tmp_path), Grid(asked).jobs[0].static

@@ -21,6 +21,7 @@ SMALL = {
 }
 
 
+@pytest.mark.slow
 def test_a_study_stores_the_correlations_of_its_own_tail_and_reports_them(tmp_path):
     study = Study.from_dict(SMALL)
     run, store = sweep(study, tmp_path).table["run"][1], Store(tmp_path)

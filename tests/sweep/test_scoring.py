@@ -59,6 +59,7 @@ def here(swept, tmp_path, monkeypatch):
     return tmp_path / "copy"
 
 
+@pytest.mark.slow
 def test_runs_measured_together_get_what_each_gets_alone(here):
     results, data = Results("out"), Study.from_toml("study.toml").data.load()
     train, test, validation = ([(data.scale(x), y)] for x, y in data.splits.values())

@@ -19,6 +19,7 @@ class Misnamed(nn.Module):
         return x.reshape(len(x), -1) @ self.param("bias", nn.initializers.normal(1), (2, 5)).T
 
 
+@pytest.mark.slow
 def test_names_do_not_matter(tmp_path):
     x, y = np.random.default_rng(0).normal(size=(16, 3, 3, 2)), np.arange(16) % 2
     np.savez(tmp_path / "data.npz", x_train=x, y_train=y, x_test=-x, y_test=y)

@@ -37,6 +37,7 @@ def stepped(task, seeds, steps):
     return trainer, jax.device_get(trainer.advance(trainer.start(seeds), 0, steps).params)
 
 
+@pytest.mark.slow
 def test_runs_with_one_seed_share_a_shuffle_and_train_as_they_would_alone(data):
     task = task_of(dataclasses.replace(data, augment=True))
     trainer, together = stepped(task, [3, 3, 3, 3, 7, 7], 8)

@@ -124,6 +124,7 @@ def test_a_setting_that_cannot_apply_is_refused(data, settings, message):
         train(MODEL, data, Recipe.from_dict(settings), [0])
 
 
+@pytest.mark.slow
 def test_a_batch_of_text_taken_in_pieces_has_the_whole_batchs_gradient():
     generator = np.random.default_rng(0)
     # Rows of very different lengths, so that the pieces weigh differently.
