@@ -16,6 +16,7 @@ from skipjax.studies.grid import Grid
 from skipjax.sweep import Results, Study, certify_study, sweep
 from skipjax.topology import Topology
 from skipjax.training import train
+from skipjax.training.steps import Task
 from skipjax.training.trainer import Trainer
 
 RELEASE = Path(__file__).with_name("0.1.0")
@@ -23,6 +24,8 @@ SURFACE, STUDIES, MEASURES = (
     json.loads((RELEASE / f"{name}.json").read_text()) for name in ("surface", "studies", "measures")
 )
 QUICK_TO_COMPILE = ("adam", "own module", "data settings")
+# Dozens of layers of batch norm on a pixel or two are chaotic from the first step on.
+CHAOTIC = ("resnet34", "resnet50", "wide-resnet50", "densenet121")
 
 
 @pytest.fixture(scope="module")
@@ -71,28 +74,40 @@ def test_runs_keep_their_identities(monkeypatch):
     assert found == {name: pin["runs"] for name, pin in STUDIES.items()}
 
 
+def pinned(name):
+    """The model, data, recipe and seeds of a released study."""
+    study = Study.from_dict(STUDIES[name]["study"])
+    data = study.data.load()
+    model = study.model.build(data.classes, study.model.topologies(study.topologies)[0])
+    return model, data, study.training, study.seeds
+
+
 @pytest.mark.parametrize(
     "name",
     [
         pytest.param(name, marks=() if name in QUICK_TO_COMPILE else pytest.mark.slow)
         for name, pin in STUDIES.items()
-        if "train_loss" in pin
+        if "train_loss" in pin and name not in CHAOTIC
     ],
 )
 def test_an_identity_still_means_the_same_training(name, monkeypatch):
     """If this fails because a model was corrected, raise that model's revision and take its pin out."""
     monkeypatch.syspath_prepend(RELEASE)
     pin = STUDIES[name]
-    study = Study.from_dict(pin["study"])
-    data = study.data.load()
-    model = study.model.build(data.classes, study.model.topologies(study.topologies)[0])
-    (run,) = train(model, data, study.training, study.seeds)
+    (run,) = train(*pinned(name))
     moves = jax.tree.map(lambda a, b: np.square(np.float64(a) - b).sum(), run.final["params"], run.init["params"])
     assert run.history["train_loss"][0] == pytest.approx(pin["train_loss"][0], rel=1e-5)
-    # Fifty layers of batch norm on a pixel or two are chaotic from the first step on.
-    if name not in ("resnet34", "resnet50", "wide-resnet50", "densenet121"):
-        assert run.history["train_loss"] == pytest.approx(pin["train_loss"], rel=1e-4)
-        assert sum(jax.tree.leaves(moves)) == pytest.approx(pin["squared_move"], rel=1e-2)
+    assert run.history["train_loss"] == pytest.approx(pin["train_loss"], rel=1e-4)
+    assert sum(jax.tree.leaves(moves)) == pytest.approx(pin["squared_move"], rel=1e-2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CHAOTIC)
+def test_an_identity_still_means_the_same_start(name):
+    model, data, recipe, seeds = pinned(name)
+    trainer = Trainer(Task(model, data, recipe))
+    scores = trainer.score(trainer.start(seeds), trainer.task.timeline.samples(0))
+    assert scores["train_loss"][0] == pytest.approx(STUDIES[name]["train_loss"][0], rel=1e-5)
 
 
 def test_a_measure_keeps_its_value_unless_its_revision_is_raised():

@@ -184,6 +184,8 @@ def test_a_model_with_the_wrong_outputs_is_refused(data):
 
 
 QUICK_TO_COMPILE = ("mlp", "cnn", "fcn", "fcn1", "fcn2", "fcn3")
+# These only have more or wider layers than another, and tests/release checks what they compute.
+LARGER_COPIES = ("resnet34", "wide-resnet50", "vgg16", "vgg19", "vgg16*", "vgg19*")
 
 
 @pytest.mark.parametrize(
@@ -192,7 +194,7 @@ QUICK_TO_COMPILE = ("mlp", "cnn", "fcn", "fcn1", "fcn2", "fcn3")
         *(
             pytest.param({"name": name}, id=name, marks=() if name in QUICK_TO_COMPILE else pytest.mark.slow)
             for name, family in FAMILIES.items()
-            if family.reads != "text"
+            if family.reads != "text" and name not in LARGER_COPIES
         ),
         pytest.param({"name": "vgg16", "head": "imagenet", "batch_norm": True}, id="imagenet", marks=pytest.mark.slow),
     ],
@@ -200,7 +202,10 @@ QUICK_TO_COMPILE = ("mlp", "cnn", "fcn", "fcn1", "fcn2", "fcn3")
 def test_a_step_of_every_model_moves_its_first_and_last_kernels(settings):
     data = DataSpec(name="fashion-mnist-sample", train_size=16, test_size=16, resize=16, augment=True).load()
     width = {"hidden": [16]} if settings["name"] == "fcn" else {"width": 64 if "fcn" in settings["name"] else 8}
-    trainer = Trainer(Task(ModelSpec(**settings, **width).build(data.classes), data, Recipe(weight_decay=0)))
+    model = ModelSpec(**settings, **width).build(data.classes)
+    if settings["name"] == "densenet121":
+        model = model.clone(blocks=(2, 2))
+    trainer = Trainer(Task(model, data, Recipe(weight_decay=0)))
     before, after = trainer.initial(0).params, row(trainer.advance(trainer.start([0]), 0, 1).params, 0)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(after))
     for name in ("layer_0", f"layer_{sum('layer' in key for key in before) - 1}"):
