@@ -6,6 +6,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.footer]
+extra_css: [docs/site.css]
 markdown_extensions:
   - pymdownx.superfences
   - toc: { permalink: true }

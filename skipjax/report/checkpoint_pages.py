@@ -34,9 +34,10 @@ def _sections(summary: Summary, paths: PathShares | None, prefix: str) -> list[S
 def write_summaries(
     path: Path, summaries: Sequence[tuple[str, Summary]], paths: Sequence[PathShares | None], warnings: Sequence[str]
 ) -> None:
-    sections = [Section("Measures", [checkpoint.measure_table(summaries)])]
+    sections = []
     for (source, summary), shares in zip(summaries, paths, strict=True):
         sections += _sections(summary, shares, f"{source}: " * (len(summaries) > 1))
+    sections.append(Section("Measures", [checkpoint.measure_table(summaries)]))
     answers = [
         Answer("What stands out?", [checkpoint.finding(source, summary) for source, summary in summaries]),
         Answer("Will it generalise?", [checkpoint.NO_VERDICT]),
