@@ -25,7 +25,9 @@ def _finding(ranking: "Ranking") -> str:
     is_clear = best.kendall_low > 0 and best.kendall_p * len(ranking.measures) < _LEVEL
     found = f"{name} rises most surely with {ranking.gap}"
     found = found if is_clear else f"No column clearly rises with {ranking.gap}; the best is {name}"
-    return f"{found}, with {tau}. Tau is +1 for the same order, 0 for a coin's and -1 for the reverse."
+    luck = f" Among {len(ranking.measures)} columns, one may do that well by luck."
+    scale = "Tau is +1 for the same order, 0 for a coin's and -1 for the reverse."
+    return f"{found}, with {tau}.{luck if best.kendall_low > 0 and not is_clear else ''} {scale}"
 
 
 def _associations(ranking: "Ranking", average: bool) -> Table:

@@ -92,6 +92,8 @@ def finding(ranking: Ranking) -> str:
         if right
         else f"No measure clearly orders {scope}; the best of {len(ranking.measures)} is {best}, with {tau}."
     ]
+    if not right and entry.kendall_low > 0:
+        said.append("Among so many, one may do that well by luck.")
     if right[1:]:
         said.append(f"Also clearly right: {', '.join(right[1:])}.")
     if backwards:

@@ -31,6 +31,12 @@ def test_published_tau_is_reproduced(rank, name, published):
     assert all(0 < scores["dcor"] < 1 for scores in measures.values())
 
 
+def test_the_best_of_many_columns_is_not_called_clear_for_its_interval_alone(cli):
+    said = cli("rank", TABLES / "jin-cifar10.csv", "--gap", "gap").said
+    assert said.startswith("No column clearly rises with gap; the best is pbc, with Kendall tau +0.61 [+0.")
+    assert "Among 7 columns, one may do that well by luck." in said
+
+
 def test_each_column_reports_its_own_holes_and_constants(rank):
     found = json.loads(rank(CLEAN, "--json").out)
     norm, flat = found["measures"]["norm"], found["measures"]["flat"]
