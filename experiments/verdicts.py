@@ -19,6 +19,7 @@ from skipjax.sweep import Results
 from skipjax.topology import Topology
 
 NO_SKIPS, LONG_SKIP, GAPS = "0,0,0", (1, 4), ("gap", "error_gap")
+RANKINGS = ("ranking-cifar10-reduced", "ranking-cifar100-reduced", "architectures-reduced")
 ARCHITECTURES = {
     "ResNet50": ModelSpec(name="resnet50"),
     "DenseNet121": ModelSpec(name="densenet121"),
@@ -128,10 +129,10 @@ def pairs(values, gap):
 
 
 def architectures(name):
-    """The last rows of J's Tables 2 and 4, whose PBC is a sum over layers."""
+    """The last rows of J's Tables 2 and 4 and of S's Table 9, whose PBC and PBGC are sums over layers."""
     means = committed(name).groupby("variant").mean(numeric_only=True)
     for gap in GAPS:
-        for measure in ("log_pfn", "log_psn", "parameters", "sosp", "pb", "pbc_total", "pbc", "wc"):
+        for measure in ("log_pfn", "log_psn", "parameters", "sosp", "pb", "pbc_total", "pbc", "pbgc_total", "wc"):
             found = {
                 "tau": kendall(means[measure], means[gap]),
                 "less that of pb": paired_difference(means[measure], means.pb, means[gap]),
@@ -193,7 +194,7 @@ def main():
             row for name in ("quick", "cnn-reduced") for row in near_the_point(name, Results(arguments.runs / name))
         ),
         "totals": lambda: [*totals("mlp"), *totals("cnn-reduced"), *totals("resnet18-reduced")],
-        "pairs": lambda: [*architectures("ranking-cifar10-reduced"), *architectures("ranking-cifar100-reduced")],
+        "pairs": lambda: [row for name in RANKINGS for row in architectures(name)],
         "seconds": lambda: ({"network": name} | seconds_to_measure(spec) for name, spec in ARCHITECTURES.items()),
     }
     if unknown := set(arguments.tables) - set(tables):
