@@ -11,6 +11,7 @@ from skipjax.errors import SkipjaxError
 from skipjax.measures.catalogue import CATALOGUE, Measure
 from skipjax.measures.needs import HELD_OUT, TRAINING
 from skipjax.stats import Association, Estimate, associate, split_half
+from skipjax.stats.association import is_clear
 from skipjax.stats.units import Units
 from skipjax.store.records import Manifest
 from skipjax.store.results import StoredStudy
@@ -20,7 +21,6 @@ _SCORE_OF = {"gap": "loss", "error_gap": "error", "rmse_gap": "rmse"}
 FEWEST_CELLS = 4
 SKIP_COUNT, TRAINING_LOSS, VALIDATION_SET = "skip count", "minus the training loss", "validation set"
 OTHER_SEEDS, YARDSTICK = "other seeds", "yardstick"
-_LEVEL = 0.05
 
 
 def _is_predictor(name: str, sees: str) -> bool:
@@ -128,7 +128,4 @@ class Ranking:
         return "topologies" if self.means["topology"].is_unique else "configurations"
 
     def is_clear(self, name: str, sign: int) -> bool:
-        """Whether a measure rises (+1) or falls (-1) with the gap, by a test corrected for the number of measures."""
-        entry = self.measures[name]
-        one_sided = sign * entry.kendall_low > 0 and sign * entry.kendall_high > 0
-        return one_sided and entry.kendall_p * len(self.measures) < _LEVEL
+        return is_clear(self.measures[name], sign, len(self.measures))

@@ -14,20 +14,21 @@ from skipjax.wording import interval, number, p_value
 if TYPE_CHECKING:
     from skipjax.stats import Ranking
 
-_LEVEL = 0.05
-
 
 def _finding(ranking: "Ranking") -> str:
+    from skipjax.stats.association import is_clear
+
     name, best = next(iter(ranking.measures.items()))
     if not math.isfinite(best.kendall):
         return f"No column can be ranked against {ranking.gap}."
     tau = f"Kendall tau {interval(best.kendall, best.kendall_low, best.kendall_high)}"
-    is_clear = best.kendall_low > 0 and best.kendall_p * len(ranking.measures) < _LEVEL
-    found = f"{name} rises most surely with {ranking.gap}"
-    found = found if is_clear else f"No column clearly rises with {ranking.gap}; the best is {name}"
-    luck = f" Among {len(ranking.measures)} columns, one may do that well by luck."
-    scale = "Tau is +1 for the same order, 0 for a coin's and -1 for the reverse."
-    return f"{found}, with {tau}.{luck if best.kendall_low > 0 and not is_clear else ''} {scale}"
+    if is_clear(best, +1, len(ranking.measures)):
+        found = f"{name} rises most surely with {ranking.gap}, with {tau}."
+    else:
+        found = f"No column clearly rises with {ranking.gap}; the best is {name}, with {tau}."
+        if best.kendall_low > 0:
+            found += f" Among {len(ranking.measures)} columns, one may do that well by luck."
+    return f"{found} Tau is +1 for the same order, 0 for a coin's and -1 for the reverse."
 
 
 def _associations(ranking: "Ranking", average: bool) -> Table:

@@ -17,6 +17,7 @@ from skipjax.stats.units import FEWEST, Units
 
 MAX_ROWS = 200_000
 MAX_SPLITS = 64
+_LEVEL = 0.05
 _TOO_FEW_GROUPS = f"too few groups for an interval: {FEWEST} are needed"
 Labels = Sequence[Any] | np.ndarray
 
@@ -56,6 +57,12 @@ class Estimate:
     high: float = math.nan
     p: float = math.nan
     note: str = ""
+
+
+def is_clear(found: Association, sign: int, tried: int) -> bool:
+    """Whether a measure rises (+1) or falls (-1) with the gap, by a test corrected for the number of measures tried."""
+    one_sided = sign * found.kendall_low > 0 and sign * found.kendall_high > 0
+    return one_sided and found.kendall_p * tried < _LEVEL
 
 
 def columns_of(*columns: ArrayLike) -> list[np.ndarray]:

@@ -83,10 +83,10 @@ def test_the_same_study_gives_the_same_bytes(finished, tmp_path, write_study, tr
 
 def test_a_second_run_trains_nothing(cli, out, tmp_path, write_study, trained):
     before = contents(out / "runs")
-    code, printed, _ = cli("sweep", write_study(tmp_path, execution="runs_per_batch = 1"), "--out", out)
-    assert (code, trained) == (0, [])
-    assert "8 runs: 8 stored, 0 to train" in printed
-    rivals = " ".join(printed.split()).partition("Simple rivals score:")[2]
+    outcome = cli("sweep", write_study(tmp_path, execution="runs_per_batch = 1"), "--out", out)
+    assert (outcome.code, trained) == (0, [])
+    assert "8 runs: 8 stored, 0 to train" in outcome.out
+    rivals = outcome.said.partition("Simple rivals score:")[2]
     assert "counting the skips" in rivals and "retraining from other seeds" in rivals
     assert contents(out / "runs") == before
 
