@@ -1,3 +1,3 @@
 """Skip connections, weight correlation and generalisation, measured in JAX."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

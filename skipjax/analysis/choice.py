@@ -45,8 +45,8 @@ class Standing:
 class Verdict:
     """The `standings`, best first, by the `score` on a `split`. One is `chosen` only on validation data or by search.
 
-    `gain` is how much lower the best's score is than the baseline's; after a search it is the winner's, even if that is
-    not the best. `test_gain` is the same on test data.
+    `gain` is how much better the best's score is than the baseline's; after a search it is the winner's, even if that
+    is not the best. `test_gain` is the same on test data.
     """
 
     setting: str
@@ -58,6 +58,7 @@ class Verdict:
     chosen: bool
     gain: Estimate | None = None
     test_gain: Estimate | None = None
+    prefers_highest: bool = False
 
     @property
     def metric(self) -> str:
@@ -89,8 +90,10 @@ def _by_setting(cells: list[CellRuns]) -> dict[str, list[CellRuns]]:
     return groups
 
 
-def _row(cell: CellRuns, metric: str, seeds: Iterable[int]) -> np.ndarray:
-    values = {run.result.seed: run.metric(metric) for run in cell.runs}
+def _row(cell: CellRuns, metric: str, seeds: Iterable[int], manifest: Manifest) -> np.ndarray:
+    """Each seed's score, with its sign turned if need be so that lower is better."""
+    sign = -1 if manifest.prefers_highest else 1
+    values = {run.result.seed: sign * run.metric(metric) for run in cell.runs}
     return np.array([values.get(seed, math.nan) for seed in seeds])
 
 
@@ -102,8 +105,10 @@ def _compared(setting: str, cells: list[CellRuns], seeds: list[int], manifest: M
     if len(rivals) < 2 or not runs:
         return None
     split = "validation" if "validation_loss" in runs[0].result.metrics else "test"
+    if all(math.isnan(run.metric(f"{split}_{score}")) for run in runs):
+        return None
     baseline = next((name for name, own in rivals.items() if _is_baseline(own[0].entry, manifest)), None)
-    scores = {name: [_row(cell, f"{split}_{score}", seeds) for cell in own] for name, own in rivals.items()}
+    scores = {name: [_row(cell, f"{split}_{score}", seeds, manifest) for cell in own] for name, own in rivals.items()}
     choice, chosen = choose(scores, baseline=baseline), split == "validation"
     standings = {
         name: Standing(rivals[name][row], chosen and name in choice.tied, choice.more_seeds.get(name))
@@ -111,11 +116,22 @@ def _compared(setting: str, cells: list[CellRuns], seeds: list[int], manifest: M
     }
     gain = test_gain = choice.gain if chosen else None
     if gain and baseline != choice.best:
-        best, base = (_row(standings[name].cell, f"test_{score}", seeds) for name in (choice.best, baseline))
+        best, base = (_row(standings[name].cell, f"test_{score}", seeds, manifest) for name in (choice.best, baseline))
         # A lucky seed is lucky on both splits, so this too allows for the choice.
         test_gain = gain_over(base[None], best, len(rivals[baseline]) * (len(cells) - len(rivals[baseline])))
     ranked = list(standings.values())
-    return Verdict(setting, score, split, len(seeds), ranked, standings.get(baseline), chosen, gain, test_gain)
+    return Verdict(
+        setting,
+        score,
+        split,
+        len(seeds),
+        ranked,
+        standings.get(baseline),
+        chosen,
+        gain,
+        test_gain,
+        manifest.prefers_highest,
+    )
 
 
 def _confirmed(cells: list[CellRuns], seeds: list[int], manifest: Manifest) -> Verdict | None:
@@ -123,13 +139,13 @@ def _confirmed(cells: list[CellRuns], seeds: list[int], manifest: Manifest) -> V
     if len(cells) < 2 or not seeds:
         return None
     (base, winner), score = cells, score_of(manifest)
-    gain = gain_over(_row(base, f"test_{score}", seeds)[None], _row(winner, f"test_{score}", seeds))
+    gain = gain_over(_row(base, f"test_{score}", seeds, manifest)[None], _row(winner, f"test_{score}", seeds, manifest))
     alike = base.diverged == winner.diverged
     wins = gain.low > 0 if alike else winner.diverged < base.diverged
     is_tie = alike and not wins and not gain.high < 0
     baseline, found = Standing(base, is_tie or not wins), Standing(winner, is_tie or wins)
     standings = [found, baseline] if wins else [baseline, found]
-    return Verdict("", score, "test", len(seeds), standings, baseline, True, gain, gain)
+    return Verdict("", score, "test", len(seeds), standings, baseline, True, gain, gain, manifest.prefers_highest)
 
 
 def verdicts_in(study: StoredStudy, cells: list[CellRuns]) -> list[Verdict]:

@@ -76,6 +76,7 @@ def effects_in(study: StoredStudy, cells: list[CellRuns], verdict: Verdict | Non
     finite = [value for row in rows for value in row if math.isfinite(value)]
     if not finite:
         return None
-    skips, kinds = _estimated(graphs, np.array([np.nan_to_num(row, nan=max(finite)).mean() for row in rows]))
+    worst = min(finite) if verdict and manifest.prefers_highest else max(finite)
+    skips, kinds = _estimated(graphs, np.array([np.nan_to_num(row, nan=worst).mean() for row in rows]))
     gates = _gates(study, cells)
     return Effects(setting, metric, graphs[0].states, len(graphs), skips, kinds, gates) if skips or gates else None

@@ -1,14 +1,15 @@
 """A bound on a stochastic classifier's risk in which every step is paid for."""
 
-import logging
 import math
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Decimal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from skipjax.bounds.counting import counted_examples, counting_clause
 from skipjax.bounds.inequalities import FORMS, check_terms, monte_carlo_bound, pac_bayes_bound, round_up
 from skipjax.bounds.risk import (
     CHECK,
@@ -18,20 +19,18 @@ from skipjax.bounds.risk import (
     Examples,
     Progress,
     checked_examples,
-    count_errors,
     draw_error_rates,
     refuse_mixing,
     stream,
 )
+from skipjax.data.repeats import Repeats
 from skipjax.errors import SkipjaxError
 from skipjax.posterior.gaussian import Diagonal, Posterior, Tree
 
-logger = logging.getLogger("skipjax")
 VACUOUS = " The bound is vacuous: guessing does as well."
 MONTE_CARLO_SHARE = 0.2
 MAX_DRAWS = 100_000_000
 TEST_DRAWS = 1000
-_CLOSE_NATS, _EXAMPLES_TRIED = 1.0, 1000
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,7 @@ class Certificate:
     on all `examples` below `empirical_risk_bound`, and at `delta_pac_bayes` the terms `kl` and log(`choices`) carry it
     over to unseen data. `vacuous` means no better than guessing, which has risk 1 - 1 / `classes`, the number of
     distinct labels among the examples. `test_error` is an estimate for comparison, and no part of the bound.
+    `set_aside` more examples were not counted: copies, or if they are `grouped` all but one of each group.
     """
 
     bound: float
@@ -79,6 +79,8 @@ class Certificate:
     choices: int
     posterior: str
     test_error: float | None
+    set_aside: int = 0
+    grouped: bool = False
 
     @property
     def statement(self) -> str:
@@ -88,7 +90,8 @@ class Certificate:
             f"draws, a classifier that draws fresh weights from the posterior for each input errs on at most "
             f"{percent_up(self.bound)} of inputs from the distribution that the examples were independently drawn from."
             " That holds if the prior, the input scaling and any frozen statistics were made without those examples, "
-            f"but for the choices among them that are paid for.{VACUOUS * self.vacuous}"
+            f"but for the choices among them that are paid for.{counting_clause(self.set_aside, self.grouped)}"
+            f"{VACUOUS if self.vacuous else ''}"
         )
 
 
@@ -111,22 +114,6 @@ def exact_kl(posterior: Posterior, prior: Prior) -> float:
     return max(value, 0.0) * (1 + 1e-9) + 1e-12 * weights
 
 
-def _warn_of_a_trained_prior(apply: Apply, prior: Prior, examples: tuple[jax.Array, jax.Array], kl: float) -> None:
-    """A prior that has seen the examples shows in one of two ways. So does one that was trained on others."""
-    rows = np.unique(np.linspace(0, len(examples[1]) - 1, _EXAMPLES_TRIED).astype(int))
-    x, y = (array[rows] for array in examples)
-    if kl < _CLOSE_NATS:
-        sign = f"the posterior sits on its prior (KL {kl:.2g} nats)"
-    elif 2 * count_errors(apply, prior.mean, x, y) < len(y) - np.bincount(y).max():
-        sign = "the prior's mean already classifies these examples well"
-    else:
-        return
-    logger.warning(
-        f"{sign}. If the prior was trained or chosen on any of these examples, the bound is false. For a model that is "
-        "already trained, use certify_held_out on examples that it never saw"
-    )
-
-
 def certify(
     apply: Apply,
     posterior: Posterior,
@@ -142,12 +129,14 @@ def certify(
     test: Examples | None = None,
     progress: Progress | None = None,
     prior_is_independent: bool = False,
+    groups: Any = None,
+    repeats: Repeats | None = None,
 ) -> Certificate:
     """Bound the error of a classifier that draws fresh weights from `posterior` for each input.
 
     The posterior may depend on the examples in any way. The prior may not, nor may anything that `apply` closes over,
     such as input scaling, batch statistics or frozen weights, beyond the prior's `choices`. Where a prior came from
-    cannot be seen here, so one that looks trained draws a warning on the logger "skipjax".
+    cannot be seen here, so you must state that with `prior_is_independent=True`.
 
     Args:
         apply: `apply(weights, x)` gives a row of class scores for each input in the batch `x`.
@@ -162,7 +151,9 @@ def certify(
         seed: for the draws.
         test: other inputs and labels, for an estimate of the error that is no part of the bound.
         progress: is called with a stage's name, its steps done and its steps in all.
-        prior_is_independent: your word that the prior never saw the examples. It silences that warning.
+        prior_is_independent: your word that the prior never saw the examples. Without it there is no certificate.
+        groups: as in `certify_held_out`.
+        repeats: likewise.
 
     Returns:
         The bound, with each of its terms and a `statement` in words.
@@ -171,15 +162,19 @@ def certify(
         raise SkipjaxError(f"the prior is a {type(prior).__name__}; give a skipjax.bounds.Prior(mean, std, choices)")
     if not 2 <= draws <= MAX_DRAWS or min(batch_size, attempts, prior.choices) < 1:
         raise SkipjaxError(f"a count is out of range; give 2 to {MAX_DRAWS:,} draws and at least 1 of the others")
-    x, y = checked_examples(apply, posterior.mean, examples)
+    if prior_is_independent is not True:
+        raise SkipjaxError(
+            "the bound is false if the prior was trained or chosen on these examples, and that cannot be seen here; if "
+            "it never saw them, pass prior_is_independent=True. For a model that is already trained, use "
+            "certify_held_out on examples that it never saw"
+        )
+    x, y = counted_examples(*checked_examples(apply, posterior.mean, examples), groups, repeats)
     held = None if test is None else checked_examples(apply, posterior.mean, test)
     check_terms(form, len(y), delta)
     for_draws, for_sample = (math.nextafter(delta * part, 0) for part in (MONTE_CARLO_SHARE, 1 - MONTE_CARLO_SHARE))
     kl = exact_kl(posterior, prior)
     posterior = jax.tree.map(jnp.asarray, posterior)
     refuse_mixing(apply, [posterior.mean, jax.jit(type(posterior).sample)(posterior, stream(seed, CHECK))], x)
-    if not prior_is_independent:
-        _warn_of_a_trained_prior(apply, prior, (x, y), kl)
 
     def report(done: int) -> None:
         if progress:
@@ -211,4 +206,6 @@ def certify(
         choices=prior.choices,
         posterior=type(posterior).__name__,
         test_error=None if test_rates is None else float(test_rates.mean()),
+        set_aside=np.size(examples[1]) - len(y),
+        grouped=groups is not None,
     )

@@ -1,8 +1,11 @@
 """Bounds on one fixed classifier, such as the network that you ship."""
 
+import dataclasses
+import logging
 import math
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,20 +13,24 @@ import numpy as np
 
 from skipjax import codec
 from skipjax.bounds.certificate import VACUOUS, percent_up
+from skipjax.bounds.counting import counted_examples, counted_rows, counting_clause
 from skipjax.bounds.inequalities import compression_bound, held_out_bound, round_up
-from skipjax.bounds.predictions import Predict, mistaken, predicted_classes
+from skipjax.bounds.predictions import Predict, Predictions, labelled, predicted_classes, slices
 from skipjax.bounds.risk import Apply, Examples, checked_examples, one_by_one, refuse_mixing
+from skipjax.bounds.shift import Sketch, refuse_shift, sketch_of, statistics
+from skipjax.data.repeats import Repeats
 from skipjax.errors import SkipjaxError, first_line
 from skipjax.posterior.gaussian import Tree
 
+logger = logging.getLogger("skipjax")
 NEAR_TIE = 1e-4
 _EXAMPLES_PER_PASS = 100
 _CONDITIONS = {
     "held-out": "the examples played no part in training, scaling or tuning it, and {rivals}",
     "compression": "all that is not in its {bits:,.0f} bits, such as its code and its classes, was fixed without the "
     "examples",
-    "disagreement": "the reference's certificate holds, the examples played no part in making either classifier, and "
-    "{rivals}",
+    "disagreement": "the reference's labelled examples come from that same distribution too, its certificate "
+    "holds, the examples played no part in making either classifier, and {rivals}",
 }
 
 
@@ -34,6 +41,10 @@ class NetworkCertificate:
     It made `errors` mistakes on `examples` examples; under "disagreement", those are the inputs on which it differs
     from its reference. `bits` is all that is charged for choosing it, log2(`attempts`) included. `vacuous` means no
     better than guessing among the `classes` that occur.
+
+    `set_aside` more examples were not counted: copies, or if they are `grouped` all but one of each group. `stratified`
+    examples were drawn class by class. `design_bits`, a part of `bits`, pay for a network that was designed on these
+    examples. The `sketch` of the inputs lets `certify_disagreement` notice a shift.
     """
 
     method: Literal["held-out", "compression", "disagreement"]
@@ -44,6 +55,11 @@ class NetworkCertificate:
     bits: float
     attempts: int
     classes: int
+    set_aside: int = 0
+    grouped: bool = False
+    stratified: bool = False
+    design_bits: float = 0
+    sketch: Sketch | None = field(default=None, repr=False, compare=False)
 
     @property
     def vacuous(self) -> bool:
@@ -58,8 +74,19 @@ class NetworkCertificate:
         return (
             f"With probability at least {max(0, 1 - self.delta):.10g}, this classifier errs on at most "
             f"{percent_up(self.bound)} of new inputs. That holds if they and the {self.examples:,} examples are "
-            f"independent draws from one distribution, and if {condition}.{VACUOUS * self.vacuous}"
+            f"independent draws from one distribution, and if {condition}.{self._clauses()}"
         )
+
+    def _clauses(self) -> str:
+        clauses = counting_clause(self.set_aside, self.grouped)
+        if self.stratified:
+            clauses += " The examples were drawn class by class, so the new inputs must have the same mix of classes."
+        if self.design_bits:
+            clauses += (
+                f" The network was designed on this data set; {self.design_bits:,.0f} bits pay for the figures that "
+                "its trials showed."
+            )
+        return clauses + (VACUOUS if self.vacuous else "")
 
 
 def _check_terms(delta: float, attempts: int) -> None:
@@ -69,23 +96,50 @@ def _check_terms(delta: float, attempts: int) -> None:
         raise SkipjaxError(f"attempts is {attempts!r}; give the number of candidates that you compare, 1 or more")
 
 
-def held_out_certificate(errors: int, labels: np.ndarray, delta: float, attempts: int) -> NetworkCertificate:
+def held_out_certificate(
+    errors: int, labels: np.ndarray, delta: float, attempts: int, extra_bits: float = 0
+) -> NetworkCertificate:
     _check_terms(delta, attempts)
-    bound, classes = held_out_bound(errors, len(labels), delta / attempts), len(np.unique(labels))
-    return NetworkCertificate("held-out", bound, delta, errors, len(labels), math.log2(attempts), attempts, classes)
+    bits, examples = math.log2(attempts) + extra_bits, len(labels)
+    # Both invert the same tail, and only the second can take a chance as small as delta / 2^bits.
+    bound = (
+        compression_bound(errors, examples, delta, bits)
+        if extra_bits
+        else held_out_bound(errors, examples, delta / attempts)
+    )
+    return NetworkCertificate("held-out", bound, delta, errors, examples, bits, attempts, len(np.unique(labels)))
+
+
+def _counted(
+    found: Predictions, labels: np.ndarray | None, groups: Any, repeats: Repeats | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The rows that count, and their statistics."""
+    rows = counted_rows(found.prints, found.numbers, labels, groups, repeats)
+    return rows, None if found.statistics is None else found.statistics[rows]
 
 
 def certify_held_out(
-    predict: Predict, examples: tuple[Any, Any], *, delta: float = 0.05, attempts: int = 1, batch_size: int = 512
+    predict: Predict,
+    examples: tuple[Any, Any] | Iterable[Any],
+    *,
+    delta: float = 0.05,
+    attempts: int = 1,
+    batch_size: int = 512,
+    groups: Any = None,
+    repeats: Repeats | None = None,
 ) -> NetworkCertificate:
     """Bound the error of a classifier that is already trained, in any framework, by its errors on held-out examples.
 
     Args:
         predict: maps a slice of the inputs to a class for each, or to a row of scores for each.
-        examples: inputs and labels that played no part in making the classifier.
+        examples: inputs and labels that played no part in making the classifier: one pair, or a DataLoader or any other
+            iterable of pairs. Such a batch may have its `groups` as a third part.
         delta: the allowed chance that the bound is false.
         attempts: how many classifiers you compare on these examples. All must have been made without them.
-        batch_size: how many inputs `predict` gets at once.
+        batch_size: the most inputs that `predict` gets at once.
+        groups: a name for each example, which related ones share, such as its patient. One of each group counts.
+        repeats: whether equal inputs are "copies", which count once, or "independent". By default they are copies,
+            unless the inputs are so coarse that chance explains them.
 
     Returns:
         The bound, with its terms and a `statement` in words.
@@ -98,8 +152,14 @@ def certify_held_out(
         (50, 0.063)
     """
     _check_terms(delta, attempts)
-    wrong, labels = mistaken(predict, examples, batch_size)
-    return held_out_certificate(int(wrong.sum()), labels, delta, attempts)
+    seen = labelled(predict, examples, groups, batch_size)
+    rows, found = _counted(seen.predictions, seen.labels, seen.groups, repeats)
+    return dataclasses.replace(
+        held_out_certificate(int(seen.wrong[rows].sum()), seen.labels[rows], delta, attempts),
+        set_aside=len(seen.labels) - len(rows),
+        grouped=seen.groups is not None,
+        sketch=sketch_of(seen.predictions.classes[rows], found, seen.predictions.shape),
+    )
 
 
 def certify_disagreement(
@@ -111,8 +171,13 @@ def certify_disagreement(
     delta: float = 0.05,
     attempts: int = 1,
     batch_size: int = 512,
+    groups: Any = None,
+    repeats: Repeats | None = None,
 ) -> NetworkCertificate:
     """Bound a classifier that was trained on all the labels: error <= the reference's error + their disagreement.
+
+    The inputs must come from the same distribution as the reference's labelled examples, or its bound says nothing of
+    them. Inputs that plainly do not are refused. A shift that changes only the labels cannot be seen.
 
     Args:
         predict: the classifier to bound, as in `certify_held_out`.
@@ -122,6 +187,8 @@ def certify_disagreement(
         delta: the allowed chance that the bound on the disagreement is false.
         attempts: how many classifiers you compare on these inputs.
         batch_size: how many inputs a classifier gets at once.
+        groups: as in `certify_held_out`.
+        repeats: likewise.
 
     Returns:
         The bound on `predict`. Its delta is the sum of `delta` and that of `certificate`.
@@ -131,14 +198,38 @@ def certify_disagreement(
         raise SkipjaxError(
             f"the reference has a {type(certificate).__name__}; give the NetworkCertificate of one fixed classifier"
         )
-    ours, theirs = (predicted_classes(classifier, inputs, batch_size) for classifier in (predict, reference))
-    differing = int(((ours.classes != theirs.classes) | ours.undefined | theirs.undefined).sum())
-    bound = min(1.0, round_up(certificate.bound + held_out_bound(differing, len(inputs), delta / attempts)))
-    terms = delta + certificate.delta, differing, len(inputs), math.log2(attempts), attempts, certificate.classes
-    return NetworkCertificate("disagreement", bound, *terms)
+    if certificate.grouped and groups is None:
+        raise SkipjaxError("the reference's examples came in groups; give each of these inputs' group in `groups`")
+    ours, theirs = (predicted_classes(classifier, slices(inputs, batch_size)) for classifier in (predict, reference))
+    rows, found = _counted(theirs, None, groups, repeats)
+    if certificate.sketch:
+        refuse_shift(certificate.sketch, theirs.classes[rows], found, theirs.shape)
+    else:
+        logger.warning("the reference's certificate keeps no sketch of its examples, so no shift can be noticed")
+    differing = int(((ours.classes != theirs.classes) | ours.undefined | theirs.undefined)[rows].sum())
+    return NetworkCertificate(
+        method="disagreement",
+        bound=min(1.0, round_up(certificate.bound + held_out_bound(differing, len(rows), delta / attempts))),
+        delta=delta + certificate.delta,
+        errors=differing,
+        examples=len(rows),
+        bits=math.log2(attempts),
+        attempts=attempts,
+        classes=certificate.classes,
+        set_aside=len(inputs) - len(rows),
+        grouped=groups is not None,
+        sketch=sketch_of(ours.classes[rows], found, theirs.shape),
+    )
 
 
-def errors_and_near_ties(apply: Apply, params: Tree, examples: Examples) -> int:
+class Count(NamedTuple):
+    """A network's errors on some examples, and a sketch of those."""
+
+    errors: int
+    sketch: Sketch
+
+
+def errors_and_near_ties(apply: Apply, params: Tree, examples: Examples) -> Count:
     """The examples whose label's logit does not lead by more than 1e-4 x max(1, the largest |logit|), in float64.
 
     So the count is the same on every device, and covers what float32 would get wrong by rounding.
@@ -147,23 +238,25 @@ def errors_and_near_ties(apply: Apply, params: Tree, examples: Examples) -> int:
     def wide(array: Any) -> jax.Array:
         return jnp.asarray(array, jnp.float64 if jnp.issubdtype(jnp.result_type(array), jnp.floating) else None)
 
-    def count(params: Tree, x: jax.Array, y: jax.Array) -> jax.Array:
+    def count(params: Tree, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
         logits = one_by_one(apply, params, wide(x))
         is_label = jnp.arange(logits.shape[1]) == y[:, None]
         lead = jnp.where(is_label, logits, -jnp.inf).max(axis=1) - jnp.where(is_label, -jnp.inf, logits).max(axis=1)
         is_clear = lead > NEAR_TIE * jnp.maximum(1, jnp.abs(logits).max(axis=1))
-        return (~(is_clear & jnp.isfinite(logits).all(axis=1))).sum()
+        return (~(is_clear & jnp.isfinite(logits).all(axis=1))).sum(), logits.argmax(axis=1)
 
     x, y = map(np.asarray, examples)
     parts = [slice(start, start + _EXAMPLES_PER_PASS) for start in range(0, len(y), _EXAMPLES_PER_PASS)]
     with jax.enable_x64():
         params, compiled = jax.tree.map(wide, params), jax.jit(count)
         try:
-            return sum(int(compiled(params, x[part], y[part])) for part in parts)
+            errors, classes = zip(*(jax.device_get(compiled(params, x[part], y[part])) for part in parts), strict=True)
         except TypeError as error:
             raise SkipjaxError(
                 f"the network cannot run in float64 ({first_line(error)}); let it compute in its weights' type"
             ) from error
+    found = np.concatenate([statistics(x[part]) for part in parts])
+    return Count(int(sum(errors)), sketch_of(np.concatenate(classes), found, x.shape[1:]))
 
 
 def decompress(codeword: bytes, like: Tree) -> Tree:
@@ -190,6 +283,8 @@ def certify_compressed(
     delta: float = 0.05,
     attempts: int = 1,
     extra_bits: float = 0,
+    groups: Any = None,
+    repeats: Repeats | None = None,
 ) -> NetworkCertificate:
     """Bound the classifier `apply(decompress(codeword, like), x)` by its errors on the examples that it was trained on.
 
@@ -204,6 +299,8 @@ def certify_compressed(
         delta: the allowed chance that the bound is false.
         attempts: the number of functions that you chose `apply` from.
         extra_bits: the length of a prefix-free description of what `apply` took from the examples.
+        groups: as in `certify_held_out`.
+        repeats: likewise.
 
     Returns:
         The bound, with its terms and a `statement` in words.
@@ -212,8 +309,20 @@ def certify_compressed(
     if not 0 <= extra_bits < math.inf:
         raise SkipjaxError(f"extra_bits is {extra_bits}; give a length of 0 or more")
     params = decompress(codeword, like)
-    x, y = checked_examples(apply, params, examples)
+    x, y = counted_examples(*checked_examples(apply, params, examples), groups, repeats)
     refuse_mixing(apply, [params], x)
-    errors, bits = errors_and_near_ties(apply, params, (x, y)), 8 * len(codeword) + extra_bits + math.log2(attempts)
-    bound = compression_bound(errors, len(y), delta, bits)
-    return NetworkCertificate("compression", bound, delta, errors, len(y), bits, attempts, len(np.unique(y)))
+    errors, sketch = errors_and_near_ties(apply, params, (x, y))
+    bits = 8 * len(codeword) + extra_bits + math.log2(attempts)
+    return NetworkCertificate(
+        method="compression",
+        bound=compression_bound(errors, len(y), delta, bits),
+        delta=delta,
+        errors=errors,
+        examples=len(y),
+        bits=bits,
+        attempts=attempts,
+        classes=len(np.unique(y)),
+        set_aside=np.size(examples[1]) - len(y),
+        grouped=groups is not None,
+        sketch=sketch,
+    )

@@ -1,11 +1,14 @@
 """The classes that any function predicts, whether or not it is written in JAX."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
+from skipjax.bounds.counting import as_numbers, fingerprints_of
+from skipjax.bounds.shift import statistics
+from skipjax.data.repeats import MOST_COARSE_FEATURES
 from skipjax.errors import SkipjaxError
 from skipjax.layers.values import load
 
@@ -16,11 +19,36 @@ _SCORE_TOLERANCE, _MOST_FLIPS = 0.05, 1
 
 
 class Predictions(NamedTuple):
-    """`undefined` marks inputs with a NaN. `width` is the number of scores for each, or None if classes were given."""
+    """What a classifier made of some inputs, and all that a bound needs to know of those.
+
+    Attributes:
+        classes: its class for each input.
+        undefined: true where it gave a NaN.
+        width: its number of scores for an input, or None if it gave classes.
+        prints: each input's fingerprint.
+        numbers: the inputs, if each is a few numbers.
+        statistics: as in `shift.statistics`, if they are numbers of one `shape`.
+    """
 
     classes: np.ndarray
     undefined: np.ndarray
     width: int | None
+    prints: np.ndarray
+    numbers: np.ndarray | None
+    statistics: np.ndarray | None
+    shape: tuple[int, ...] | None
+
+
+class Labelled(NamedTuple):
+    """A classifier's predictions, with the labels and any groups of its examples."""
+
+    predictions: Predictions
+    labels: np.ndarray
+    groups: np.ndarray | None
+
+    @property
+    def wrong(self) -> np.ndarray:
+        return (self.predictions.classes != self.labels) | self.predictions.undefined
 
 
 def _as_array(value: Any) -> np.ndarray:
@@ -61,33 +89,86 @@ def _refuse_mixing(predict: Predict, inputs: Any, together: np.ndarray) -> None:
         )
 
 
-def predicted_classes(predict: Predict, inputs: Any, batch_size: int) -> Predictions:
+def slices(inputs: Any, batch_size: int) -> Iterator[Any]:
     if isinstance(inputs, dict | tuple) or not len(inputs) or batch_size < 1:
         raise SkipjaxError("give the inputs as one array, list or table that is not empty, and a positive batch_size")
-    classes, undefined = [], []
-    for start in range(0, len(inputs), batch_size):
-        batch = inputs[start : start + batch_size]
-        outputs = _outputs(predict, batch)
-        if not start:
-            _refuse_mixing(predict, batch, outputs)
-        classes.append(outputs.argmax(axis=1) if outputs.ndim == 2 else outputs)
-        undefined.append((outputs != outputs).reshape(len(outputs), -1).any(axis=1))
-    width = outputs.shape[1] if outputs.ndim == 2 else None
-    return Predictions(np.concatenate(classes), np.concatenate(undefined), width)
+    return (inputs[start : start + batch_size] for start in range(0, len(inputs), batch_size))
 
 
-def mistaken(predict: Predict, examples: tuple[Any, Any], batch_size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each example's prediction is wrong or NaN, and the labels as an array."""
-    inputs, labels = examples[0], _as_array(examples[1])
+def _of_one_batch(predict: Predict, inputs: Any, checks_mixing: bool) -> Predictions:
+    # Taken first, since a classifier may change its inputs in place.
+    numbers = as_numbers(load(inputs) if hasattr(inputs, "detach") else inputs)
+    prints, found = fingerprints_of(inputs, numbers), None if numbers is None else statistics(numbers)
+    few = numbers.copy() if numbers is not None and numbers[0].size <= MOST_COARSE_FEATURES else None
+    outputs = _outputs(predict, inputs)
+    if checks_mixing:
+        _refuse_mixing(predict, inputs, outputs)
+    return Predictions(
+        classes=outputs.argmax(axis=1) if outputs.ndim == 2 else outputs,
+        undefined=(outputs != outputs).reshape(len(outputs), -1).any(axis=1),
+        width=outputs.shape[1] if outputs.ndim == 2 else None,
+        prints=prints,
+        numbers=few,
+        statistics=found,
+        shape=None if numbers is None else numbers.shape[1:],
+    )
+
+
+def predicted_classes(predict: Predict, batches: Iterable[Any]) -> Predictions:
+    """Only one batch of inputs is held at a time."""
+    parts = [_of_one_batch(predict, inputs, checks_mixing=number == 0) for number, inputs in enumerate(batches)]
+    if not parts:
+        raise SkipjaxError("there are no examples; give some, or an iterator that has not been used up")
+    shapes = {part.shape for part in parts}
+
+    def joined(arrays: list[Any]) -> np.ndarray | None:
+        return None if len(shapes) > 1 or arrays[0] is None else np.concatenate(arrays)
+
+    return Predictions(
+        classes=np.concatenate([part.classes for part in parts]),
+        undefined=np.concatenate([part.undefined for part in parts]),
+        width=parts[0].width,
+        prints=np.concatenate([part.prints for part in parts]),
+        numbers=joined([part.numbers for part in parts]),
+        statistics=joined([part.statistics for part in parts]),
+        shape=parts[0].shape if len(shapes) == 1 else None,
+    )
+
+
+def _is_batch(value: Any) -> bool:
+    is_sequence = isinstance(value, tuple | list) and len(value) in (2, 3)
+    return is_sequence and all(hasattr(part, "__len__") and not isinstance(part, str) for part in value)
+
+
+def _checked_labels(inputs: Any, given: Any) -> np.ndarray:
+    labels = _as_array(given)
     if labels.shape != (len(inputs),) or _is_fractional(labels) or (labels != labels).any():
         raise SkipjaxError(
             f"{len(inputs):,} inputs and {labels.dtype} labels {labels.shape} do not pair; give one class each"
         )
-    found = predicted_classes(predict, inputs, batch_size)
-    if (found.classes.dtype.kind in "biuf") != (labels.dtype.kind in "biuf"):
+    return labels
+
+
+def labelled(predict: Predict, examples: Any, groups: Any, batch_size: int) -> Labelled:
+    """`examples` is a pair of inputs and labels, or batches of such pairs, perhaps with groups as a third part."""
+    is_pair = isinstance(examples, tuple | list) and len(examples) == 2 and not all(map(_is_batch, examples))
+    if groups is not None and not is_pair:
+        raise SkipjaxError("batches may come in any order; give each as (inputs, labels, groups), and leave groups out")
+    labels, own_groups = [], [] if groups is None else [np.asarray(groups)]
+
+    def batches() -> Iterator[Any]:
+        for batch in [examples] if is_pair else examples:
+            if not is_pair and not _is_batch(batch):
+                raise SkipjaxError(f"a batch is a {type(batch).__name__}; give each as a pair (inputs, labels)")
+            parts = slices(batch[0], batch_size) if len(batch[0]) or is_pair else ()
+            labels.append(_checked_labels(batch[0], batch[1]))
+            own_groups.extend(map(_as_array, batch[2:]))
+            yield from parts
+
+    found = predicted_classes(predict, batches())
+    y = np.concatenate(labels)
+    if (found.classes.dtype.kind in "biuf") != (y.dtype.kind in "biuf"):
         raise SkipjaxError("of the labels and the predictions, only one kind is numbers; name the classes alike")
-    if found.width and not 0 <= labels.min() <= labels.max() < found.width:
-        raise SkipjaxError(
-            f"labels run from {labels.min()} to {labels.max()}; give class indices from 0 to {found.width - 1}"
-        )
-    return (found.classes != labels) | found.undefined, labels
+    if found.width and not 0 <= y.min() <= y.max() < found.width:
+        raise SkipjaxError(f"labels run from {y.min()} to {y.max()}; give class indices from 0 to {found.width - 1}")
+    return Labelled(found, y, np.concatenate(own_groups) if own_groups else None)

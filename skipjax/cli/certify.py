@@ -54,7 +54,8 @@ def _conclude(result: dict[str, Any], folder: Path, as_json: bool) -> None:
     for table in certificates.tables(result):
         print_table(table)
     say()
-    say(result["class_counts"])
+    for line in (*result["reading"], result["class_counts"]):
+        say(line)
     say(f"Wrote {folder / RECORD} and {folder / PAGE}")
     if certificates.is_fixed(result):
         say_next("To check the bound from those files", "verify", folder)
@@ -110,7 +111,8 @@ def verify(
     with showing_warnings():
         found = verifying.verify(folder, data=data, code=code).certificate
     if as_json:
-        print_json(dataclasses.asdict(found) | {"statement": found.statement})
+        terms = {name: value for name, value in dataclasses.asdict(found).items() if name != "sketch"}
+        print_json(terms | {"statement": found.statement})
         return
     say(f"Verified: {found.errors:,} errors in {found.examples:,} examples, and {found.bits:,.1f} bits.")
     say(found.statement)

@@ -1,7 +1,5 @@
 """Terminal output that fits 100 columns, and on which users' text is never read as markup."""
 
-import contextlib
-import dataclasses
 import json
 import shlex
 import textwrap
@@ -21,24 +19,6 @@ WIDTH = 100
 _WIDEST_NAME, _LEAST_PROSE, _BETWEEN_COLUMNS = 48, 36, 2
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
-# What was printed: for each piece, the name of its function here and that function's arguments.
-Transcript = list[tuple[str, list[Any]]]
-_recordings: list[Transcript] = []
-
-
-@contextlib.contextmanager
-def recording(transcript: Transcript) -> Iterator[None]:
-    """Add all that is printed meanwhile to `transcript`."""
-    _recordings.append(transcript)
-    try:
-        yield
-    finally:
-        _recordings.pop()
-
-
-def _record(function: str, *arguments: Any) -> None:
-    for transcript in _recordings:
-        transcript.append((function, list(arguments)))
 
 
 def _printable(text: str) -> str:
@@ -58,19 +38,16 @@ def _print_paragraph(console: Console, text: str, indent: int = 0) -> None:
 
 def say(text: str = "", indent: int = 0) -> None:
     """Print a paragraph on standard output."""
-    _record("say", text, indent)
     _print_paragraph(out, text, indent)
 
 
 def say_verbatim(line: str) -> None:
     """Print a line that is meant to be copied, and so stays whole."""
-    _record("say_verbatim", line)
     out.print(_printable(line), soft_wrap=True)
 
 
 def warn(text: str) -> None:
     """Print a paragraph on standard error. In a log it stays one line, so that a search finds all of it."""
-    _record("warn", text)
     if err.is_terminal:
         _print_paragraph(err, text)
     else:
@@ -97,7 +74,6 @@ def _column_groups(least: list[int]) -> Iterator[list[int]]:
 
 def print_table(table: Table) -> None:
     """Print a table and its caption. Sentences and long names wrap, and columns that do not fit go below."""
-    _record("print_table", dataclasses.asdict(table))
     header, *rows = [list(map(_printable, row)) for row in (table.header, *table.rows)]
     widths, prose = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)], table.prose
     least = [min(width, _LEAST_PROSE) if place in prose else width for place, width in enumerate(widths)]
@@ -128,13 +104,6 @@ def print_answers(answers: Iterable[tuple[str, Sequence[str]]]) -> None:
             if place:
                 say()
             say(paragraph, indent=2)
-
-
-def replay(transcript: Transcript) -> None:
-    printers: dict[str, Any] = {"say": say, "say_verbatim": say_verbatim, "warn": warn}
-    printers["print_table"] = lambda fields: print_table(Table(**fields))
-    for function, arguments in transcript:
-        printers[function](*arguments)
 
 
 def print_json(value: Any) -> None:

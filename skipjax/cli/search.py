@@ -27,7 +27,7 @@ def search(
     slurm: studies.OnSlurm = False,
 ) -> None:
     """Search for the best skip graph within a budget, and test it against the baseline on fresh seeds."""
-    from skipjax.data.dataset import describe_targets
+    from skipjax.data.dataset import describe_reading, describe_targets
     from skipjax.store.folder import Store
     from skipjax.studies.searching import Search
     from skipjax.studies.study import SearchSpec, Study
@@ -41,14 +41,16 @@ def search(
     with studies.showing_warnings():
         searching = Search(settings, out, command)
         plan = searching.plan
-        studies.say_data(searching.data.description, describe_targets(searching.data))
+        studies.say_data(
+            searching.data.description, *describe_reading(searching.data), describe_targets(searching.data)
+        )
         say(
             f"{plan.trials} short trials of {plan.short_steps:,} steps; the best {plan.finalists} in full, on "
             f"{len(plan.full_seeds)} seeds; then the winner and the baseline on {len(plan.fresh_seeds)} fresh seeds"
         )
         if slurm:
             # The jobs' logs would otherwise make the folder look like someone else's.
-            Store(out, create=True)
+            Store.for_writing(out, searching.session.study.edition)
             studies.hand_to_slurm(_on_a_node, settings, out, command)
         else:
             studies.conclude(studies.carry_out(searching.complete), out)

@@ -56,8 +56,16 @@ def use_compilation_cache() -> None:
 
 
 class _Warnings(logging.Handler):
+    """Shows each warning once, although a study may read its data several times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        warn(f"warning: {record.getMessage()}")
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            warn(f"warning: {message}")
 
 
 @contextlib.contextmanager
@@ -94,9 +102,10 @@ def progress_bar() -> Iterator[Callable[[float], None]]:
         yield show
 
 
-def say_data(description: str, targets: str) -> None:
+def say_data(description: str, *details: str) -> None:
     say(f"Data: {description}")
-    say(targets)
+    for line in details:
+        say(line)
 
 
 @contextlib.contextmanager

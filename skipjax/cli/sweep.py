@@ -9,7 +9,7 @@ import typer
 from rich import filesize
 
 from skipjax.cli import studies
-from skipjax.cli.output import Transcript, recording, say
+from skipjax.cli.output import say
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
@@ -26,13 +26,13 @@ def _on_a_node(study: "Study", out: Path, command: str) -> None:
 
     studies.use_compilation_cache()
     session = Session(study, out, command)
-    session.begin(Grid(study))
+    session.begin(Grid(session.study))
     session.complete(lambda _: None, processes=study.slurm.jobs)
 
 
 def _say_data(session: "Session") -> None:
-    for description, classes in dict.fromkeys((cell.data, cell.class_counts) for cell in session.manifest.cells):
-        studies.say_data(description, classes)
+    for lines in dict.fromkeys((cell.data, *cell.reading, cell.class_counts) for cell in session.manifest.cells):
+        studies.say_data(*lines)
 
 
 def _counts(session: "Session", missing: int) -> str:
@@ -67,27 +67,22 @@ def _dry_run(study: "Study", out: Path, command: str) -> None:
     from skipjax.studies.session import Session
 
     session = Session(study, out, command)
-    missing = session.inspect(Grid(study))
+    missing = session.inspect(Grid(session.study))
     _say_data(session)
     say(_counts(session, len(missing)))
     if missing:
         _say_forecast(session, missing, out)
 
 
-def _begin(study: "Study", out: Path, command: str, printed: Transcript) -> "Session":
-    """`printed` gets what a second run would print up to here."""
+def _begin(study: "Study", out: Path, command: str) -> "Session":
     from skipjax.studies.grid import Grid
     from skipjax.studies.session import Session
 
     studies.use_compilation_cache()
     session = Session(study, out, command)
-    with recording(printed):
-        grid = Grid(study)
-    session.begin(grid)
-    with recording(printed):
-        _say_data(session)
+    session.begin(Grid(session.study))
+    _say_data(session)
     say(_counts(session, len(session.unfinished())))
-    printed.append(("say", [_counts(session, 0)]))
     return session
 
 
@@ -101,29 +96,19 @@ def sweep(
     ] = False,
 ) -> None:
     """Train every topology over several seeds. Say which is best, and which measure predicts the generalisation gap."""
-    from skipjax.cli.reruns import Rerun
+    from skipjax.studies.study import Study
 
     if dry_run and slurm:
         raise SkipjaxError("--dry-run times the machine that it runs on; leave out --slurm, and start it with srun")
     out = out or Path("runs") / (study.stem if study else "quick")
-    rerun = Rerun(studies.command_as_typed(), out)
-    if rerun.answered():
-        return
-
-    from skipjax.studies.study import Study
-
     settings, command = studies.prepared(Study.from_toml(study) if study else Study.quick(), data, slurm)
     with studies.showing_warnings():
         if dry_run:
             _dry_run(settings, out, command)
             return
-        printed: Transcript = []
-        session = _begin(settings, out, command, printed)
+        session = _begin(settings, out, command)
         if slurm:
             studies.hand_to_slurm(_on_a_node, settings, out, command)
             return
         report = studies.carry_out(session.complete)
-    with recording(printed):
-        studies.conclude(report, out)
-    if (sources := session.sources()) is not None:
-        rerun.remember([*sources, *([str(study.absolute())] if study else [])], printed)
+    studies.conclude(report, out)

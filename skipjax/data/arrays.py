@@ -1,56 +1,118 @@
 """The user's own arrays, from an npz file or from Python."""
 
+import contextlib
+import logging
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from skipjax import npz
-from skipjax.data.dataset import Source, Split
-from skipjax.data.features import narrowed, narrowed_targets
-from skipjax.data.images import refuse_if_huge
-from skipjax.data.labels import numbered, one_per_example
-from skipjax.data.splitting import held_out_rows
-from skipjax.data.text import checked_tokens
+from skipjax.data.identifiers import is_counter, tells_the_target
+from skipjax.data.images import refuse_if_huge, resize
+from skipjax.data.labels import class_numbers, one_per_example, real_targets
+from skipjax.data.source import TEST, TRAIN, VALIDATION, Source, joined
 from skipjax.errors import SkipjaxError
 
-Arrays = dict[str, np.ndarray]
-_PARTS = ("train", "test")
-_SPLIT, _WHOLE = ("x_train", "y_train", "x_test", "y_test"), ("x", "y")
-_OF_LANGUAGE = (_SPLIT, ("x_train", "x_test"), ("tokens",), ("x",))
+if TYPE_CHECKING:
+    from skipjax.data.spec import DataSpec
+
+logger = logging.getLogger("skipjax")
+MAX_VOCABULARY = 1_000_000
+_SUFFIXES = {TRAIN: ("_train", ""), TEST: ("_test",), VALIDATION: ("_val", "_valid", "_validation", "_dev")}
+_GROUP_NAMES = ("groups", "group")
 
 
-def _wanted(held: Sequence[str], task: str, origin: str) -> Sequence[str]:
-    layouts = _OF_LANGUAGE if task == "language" else (_SPLIT, _WHOLE)
-    for names in layouts:
-        if set(names) <= set(held):
-            return names
-    missing = next(name for name in layouts[task == "language"] if name not in held)
-    choices = ", or ".join(" and ".join(names) for names in layouts)
-    raise SkipjaxError(f"{origin} has no array {missing!r}; it needs {choices}")
+class Array(NamedTuple):
+    """An array, and what to call it in a message."""
+
+    values: np.ndarray
+    name: str
 
 
-def given_arrays(given: Any, task: str) -> Arrays:
-    """Arrays from Python: a dict named as an npz file is, a pair (x, y), or one array of tokens."""
-    if isinstance(given, tuple) and len(given) == 2:
-        given = dict(zip(_WHOLE, given, strict=True))
-    arrays = given if isinstance(given, Mapping) else {"x": given}
-    found = {name: np.asarray(arrays[name]) for name in _wanted(list(arrays), task, "the data")}
-    # A pandas column of text holds Python objects.
+# For each part of the data, its arrays under "x", "y", "group" and "time".
+Parts = dict[str, dict[str, Array]]
+
+
+def _layout(held: Collection[str], spec: "DataSpec", origin: str, alone: bool = False) -> dict[str, dict[str, str]]:
+    """The name of each array that is needed, laid out as in `Parts`. A part that is `alone` may have any suffix."""
+    inputs = ("x", "X", "tokens") if spec.task == "language" else ("x", "X")
+    found = {}
+    for part, suffixes in _SUFFIXES.items():
+        named = [(stem, suffix) for suffix in suffixes for stem in inputs if stem + suffix in held]
+        if not named:
+            continue
+        stem, suffix = named[0]
+        stems = {"x": stem, "y": "y", "group": spec.group, "time": spec.time}
+        if not spec.group and not spec.time:
+            stems["group"] = next((name for name in _GROUP_NAMES if name + suffix in held), None)
+        if spec.task == "language" and (not suffix or f"y{suffix}" not in held):
+            del stems["y"]
+        found[part] = {role: stem + suffix for role, stem in stems.items() if stem}
+    if alone and len(found) == 1:
+        found = {TRAIN: next(iter(found.values()))}
+    needed = [name for names in found.values() for name in names.values()] if TRAIN in found else ["x_train"]
+    if missing := [name for name in needed if name not in held]:
+        usual = "tokens, or x_train and x_test" if spec.task == "language" else "x and y, or x_train, y_train and so on"
+        raise SkipjaxError(f"{origin} has no array {missing[0]!r}; it needs {usual}")
+    if VALIDATION in found and TEST not in found and not spec.test_path:
+        # A lone held-out set is the test set, whatever its name.
+        found[TEST] = found.pop(VALIDATION)
+    if VALIDATION in found and not spec.takes_validation(f"{found[VALIDATION]['x']} in {origin}"):
+        del found[VALIDATION]
+    return found
+
+
+def _parts(layout: Mapping[str, Mapping[str, str]], read: Callable[[str], np.ndarray], origin: str) -> Parts:
     return {
-        name: array.astype(str) if array.dtype.hasobject and name[0] == "y" else array for name, array in found.items()
+        part: {role: Array(read(name), f"{name} in {origin}") for role, name in names.items()}
+        for part, names in layout.items()
     }
 
 
-def stored_arrays(file: Path, task: str) -> Arrays:
-    """The arrays of an npz file that a task needs."""
+def given_arrays(given: Any, spec: "DataSpec", origin: str) -> Parts:
+    """Arrays from Python: a dict named as an npz file is, a pair (x, y), or one array of tokens."""
+    if isinstance(given, tuple) and len(given) == 2:
+        given = dict(zip("xy", given, strict=True))
+    arrays = given if isinstance(given, Mapping) else {"x": given}
+
+    def read(name: str) -> np.ndarray:
+        array = np.asarray(arrays[name])
+        if not array.dtype.hasobject or name[0] in "xX":
+            return array
+        # A pandas column of text holds Python objects.
+        return np.where(np.equal(array, np.array(None)), "", array.astype(str))
+
+    return _parts(_layout(list(arrays), spec, "the data"), read, origin)
+
+
+@contextlib.contextmanager
+def _reading(file: Path, kind: str, saver: str) -> Iterator[None]:
     try:
+        yield
+    except SkipjaxError:
+        raise
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise SkipjaxError(f"{file} is damaged or not an {kind} file ({error}); save it with numpy.{saver}") from None
+
+
+def stored_arrays(file: Path, spec: "DataSpec", alone: bool = False) -> Parts:
+    """The arrays of an npz file that a task needs, or the one array of tokens in an npy file.
+
+    A file that holds one part `alone` gives it under `TRAIN`.
+    """
+    if file.suffix.lower() == ".npy":
+        with _reading(file, "npy", "save"):
+            mapped = np.load(file, mmap_mode="r", allow_pickle=False)
+        refuse_if_huge(1, mapped.nbytes)
+        return _parts(_layout(["x"], spec, str(file)), lambda _: np.array(mapped), file.name)
+    with _reading(file, "npz", "savez"):
         with zipfile.ZipFile(file) as archive:
-            names = _wanted([member.removesuffix(".npy") for member in archive.namelist()], task, str(file))
-            headers = {name: npz.header(archive, f"{name}.npy") for name in names}
+            layout = _layout([member.removesuffix(".npy") for member in archive.namelist()], spec, str(file), alone)
+            headers = {name: npz.header(archive, f"{name}.npy") for part in layout.values() for name in part.values()}
         if pickled := [name for name, header in headers.items() if header.dtype.hasobject]:
             raise SkipjaxError(
                 f"{pickled[0]} in {file} holds Python objects, and loading those could run code; "
@@ -58,11 +120,20 @@ def stored_arrays(file: Path, task: str) -> Arrays:
             )
         refuse_if_huge(1, sum(header.bytes for header in headers.values()))
         with np.load(file, allow_pickle=False) as stored:
-            return {name: stored[name] for name in names}
-    except SkipjaxError:
-        raise
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise SkipjaxError(f"{file} is damaged or not an npz file ({error}); save it with numpy.savez") from None
+            return _parts(layout, stored.__getitem__, file.name)
+
+
+def checked_tokens(array: np.ndarray, name: str, ranks: tuple[int, ...], padded: bool = False) -> np.ndarray:
+    """As int32. Only if `padded` may a token be negative."""
+    if array.dtype.kind not in "iu" or array.ndim not in ranks or not array.size:
+        shapes = " or ".join({1: "(tokens,)", 2: "(sequences, tokens)"}[rank] for rank in ranks)
+        raise SkipjaxError(f"{name} is {array.dtype} of shape {array.shape}; give whole numbers shaped {shapes}")
+    if (wrong := (array >= MAX_VOCABULARY) | ((array < 0) & (not padded))).any():
+        at = tuple(np.argwhere(wrong)[0])
+        raise SkipjaxError(
+            f"row {at[0]} of {name} holds the token {array[at]}; number the tokens from 0 to below {MAX_VOCABULARY:,}"
+        )
+    return np.maximum(array, np.zeros((), array.dtype) - (array.dtype.kind == "i")).astype(np.int32)
 
 
 def _inputs(x: np.ndarray, name: str) -> np.ndarray:
@@ -77,7 +148,7 @@ def _inputs(x: np.ndarray, name: str) -> np.ndarray:
     return x[..., None] if x.ndim == 3 else x
 
 
-def _real_targets(y: np.ndarray, count: int, name: str) -> np.ndarray:
+def _quantities(y: np.ndarray, count: int, name: str) -> np.ndarray:
     if y.dtype.kind not in "buif" or y.shape[:1] != (count,) or not y.size:
         raise SkipjaxError(f"{name} is {y.dtype} of shape {y.shape}; give numbers for each of the {count} examples")
     if not (finite := np.isfinite(y).reshape(count, -1).all(axis=1)).all():
@@ -85,52 +156,73 @@ def _real_targets(y: np.ndarray, count: int, name: str) -> np.ndarray:
     return y
 
 
-def targets(
-    train: np.ndarray, test: np.ndarray, task: str, origin: str, names: Sequence[str] = ()
-) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
-    """Both splits' targets as the task takes them, and the name of each output."""
-    if task == "classification":
-        return numbered(train, test, origin)
-    if train.shape[1:] != test.shape[1:] or (task == "regression" and train.ndim > 2):
-        raise SkipjaxError(f"the targets of {origin} have shapes {train.shape} and {test.shape}; give one row each")
-    columns = [y.reshape(len(y), -1) for y in (train, test)]
-    names = tuple(names or map(str, range(columns[0].shape[1])))
-    if task == "custom" and all(y.dtype.kind != "f" and (y == y.astype(np.int32)).all() for y in columns):
-        return train.astype(np.int32), test.astype(np.int32), names
-    small = narrowed_targets(columns[0], columns[1], names)
-    return (
-        (*small, names)
-        if task == "regression"
-        else (small[0].reshape(train.shape), small[1].reshape(test.shape), names)
+def ranks_of(parts: Parts, role: str, sizes: Mapping[str, int]) -> np.ndarray | None:
+    """Each example's group or time, as its position among the different ones. None if the data has none."""
+    if not all(role in arrays for arrays in parts.values()):
+        return None
+    for part, arrays in parts.items():
+        values, name = arrays[role]
+        if values.shape != (sizes[part],) or (values != values).any():
+            raise SkipjaxError(f"{name} has shape {values.shape} or gaps; give one {role} for each example")
+    return np.unique(joined({part: arrays[role].values for part, arrays in parts.items()}), return_inverse=True)[1]
+
+
+def _alike(parts: Parts, role: str, checked: dict[str, np.ndarray]) -> np.ndarray:
+    """All parts' inputs or targets as one array, if they are of one kind."""
+    train = checked[TRAIN]
+    for part, array in checked.items():
+        both = f"{parts[TRAIN][role].name} is {train.dtype} of shape {train.shape}, and {parts[part][role].name}"
+        if role == "x" and array.dtype.kind != train.dtype.kind:
+            raise SkipjaxError(f"{both} {array.dtype}, so their scales may differ; save both alike")
+        if array.shape[1:] != train.shape[1:] or (array.dtype.kind == "U") != (train.dtype.kind == "U"):
+            raise SkipjaxError(f"{both} {array.dtype} of shape {array.shape}; make them alike")
+    return joined(checked)
+
+
+def _without_counters(x: np.ndarray, y: np.ndarray, rows: int, spec: "DataSpec", origin: str) -> np.ndarray:
+    """Arrays have no names, so a feature that counts the examples is left out only if it gives the target away."""
+    target, kept = y.reshape(len(y), -1)[:rows, 0], spec.numbers or []
+    # A look at the first rows rules out nearly every feature.
+    head = np.sort(x[: min(rows, 300)], axis=0)
+    suspects = np.flatnonzero((head[1:] != head[:-1]).all(axis=0) & (head % 1 == 0).all(axis=0)).tolist()
+    counters = [
+        feature
+        for feature in suspects
+        if str(feature) not in kept
+        and is_counter("", x[:rows, feature].astype(float))
+        and tells_the_target(x[:rows, feature], target)
+    ]
+    if not counters or len(counters) == x.shape[1]:
+        return x
+    logger.warning(
+        f"left out feature {counters[0]} of {origin}, which counts the examples and so gives their targets away; if it "
+        f'is a real feature, set data.numbers = ["{counters[0]}"]'
     )
+    return np.delete(x, counters, axis=1)
 
 
-def read_arrays(
-    arrays: Arrays,
-    origin: str,
-    task: str = "classification",
-    tokens: bool = False,
-    share: float | None = None,
-    seed: int = 0,
-) -> Source:
-    """Examples with their targets. Inputs are feature vectors, images with any channels last, or rows of `tokens`."""
-    check_y = one_per_example if task == "classification" else _real_targets
-    x, y = [], []
-    for suffix in [""] if "x" in arrays else [f"_{part}" for part in _PARTS]:
-        inputs, name = arrays[f"x{suffix}"], f"x{suffix} in {origin}"
-        x.append(checked_tokens(inputs, name, ranks=(2,)) if tokens else _inputs(inputs, name))
-        y.append(check_y(arrays[f"y{suffix}"], len(x[-1]), f"y{suffix} in {origin}"))
-    if "x" in arrays:
-        held = held_out_rows(len(x[0]), share, seed)
-        x, y = ([whole[~held], whole[held]] for whole in (x[0], y[0]))
-    elif share:
-        raise SkipjaxError(f"{origin} has test examples of its own; remove data.test_share")
-    if x[0].dtype.kind != x[1].dtype.kind:
-        kinds = f"{x[0].dtype} and x_test {x[1].dtype}"
-        raise SkipjaxError(f"in {origin} x_train is {kinds}, so their scales may differ; save both alike")
-    if x[0].shape[-1] != x[1].shape[-1]:
-        raise SkipjaxError(f"in {origin} x_train is {x[0].shape} and x_test {x[1].shape}; make them alike")
-    y_train, y_test, names = targets(y[0], y[1], task, origin)
-    x_train, x_test, offset = (x[0], x[1], None) if tokens else narrowed(x[0], x[1], origin)
-    vocabulary = int(max(x_train.max(), x_test.max())) + 1 if tokens else 0
-    return Source(Split(x_train, y_train), Split(x_test, y_test), origin, names, offset, vocabulary)
+def read_arrays(parts: Parts, spec: "DataSpec", origin: str) -> Source:
+    """Examples with their targets. Inputs are feature vectors, images with any channels last, or rows of tokens."""
+    check_y = one_per_example if spec.task == "classification" else _quantities
+    inputs, targets = {}, {}
+    for part, arrays in parts.items():
+        inputs[part] = checked_tokens(*arrays["x"], ranks=(2,)) if spec.tokens else _inputs(*arrays["x"])
+        targets[part] = check_y(arrays["y"].values, len(inputs[part]), arrays["y"].name)
+    sizes, stored_shape = {part: len(x) for part, x in inputs.items()}, inputs[TRAIN].shape[1:]
+    if spec.resize and {x.ndim for x in inputs.values()} == {4} and len({x.shape[1:] for x in inputs.values()}) > 1:
+        inputs = {part: resize(x, spec.resize) for part, x in inputs.items()}
+    x, y = _alike(parts, "x", inputs), _alike(parts, "y", targets)
+    y, names = class_numbers(y, sizes, origin) if spec.task == "classification" else real_targets(y, spec.task, origin)
+    if x.ndim == 2 and not spec.tokens:
+        x = _without_counters(x, y, sizes[TRAIN], spec, origin)
+    return Source(
+        x,
+        y,
+        sizes,
+        origin,
+        names,
+        vocabulary=int(x.max()) + 1 if spec.tokens else 0,
+        groups=ranks_of(parts, "group", sizes),
+        times=ranks_of(parts, "time", sizes),
+        stored_shape=stored_shape,
+    )

@@ -1,16 +1,19 @@
 """Examples in memory."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from skipjax.data.columns import Column, describe_columns
 from skipjax.data.features import wide_moments
 from skipjax.objectives import TASKS, Objective, OwnLoss, Regression
 
 _MOST_LISTED = 256
+_VALUES_AT_A_TIME = 2**20
 
 
 class Split(NamedTuple):
@@ -23,16 +26,27 @@ class Split(NamedTuple):
         return Split(self.x[indices], self.y[indices])
 
 
-class Source(NamedTuple):
-    """A data set as read, with a description of where it came from. The later fields are `Dataset`'s."""
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """How a data set's examples are related, which decides what a certificate may count.
 
-    train: Split
-    test: Split
-    origin: str
-    class_names: tuple[str, ...]
-    offset: np.ndarray | None = None
-    vocabulary: int = 0
-    feature_names: tuple[str, ...] = ()
+    Attributes:
+        counted: for each split, true for one example of each set. A held-out set that reaches into training has none.
+        sets: for each split, a number for each example, which its copies and the rest of its group share.
+        has_groups: whether the user named groups.
+        in_sequence: whether the examples follow one another in time, or overlap.
+        is_stratified: whether the test examples were drawn class by class.
+        outsized_share: the share of one input that is too common to be taken for copies unasked, or 0.
+        notes: what was found and done, in sentences.
+    """
+
+    counted: dict[str, np.ndarray]
+    sets: dict[str, np.ndarray]
+    has_groups: bool
+    in_sequence: bool
+    is_stratified: bool
+    outsized_share: float
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +57,8 @@ class Dataset:
     a regression target. If `vocabulary` is not 0, the inputs are tokens numbered below it, and are not scaled.
 
     `offset`, if any, was subtracted from the inputs as they were read, so that float32 could hold them; subtract it
-    from new inputs too. `feature_names` are those of a table's features.
+    from new inputs too. `columns` says what was made of each column of a table, and `feature_names` names the features.
+    `sampling` says how the examples are related, and `stored_shape` is an input's shape before any resizing.
     """
 
     train: Split
@@ -59,6 +74,9 @@ class Dataset:
     task: str = "classification"
     vocabulary: int = 0
     feature_names: tuple[str, ...] = ()
+    columns: tuple[Column, ...] = ()
+    sampling: Sampling | None = None
+    stored_shape: tuple[int, ...] | None = None
 
     def scale(self, x: Any) -> Any:
         """Scale inputs as the network takes them.
@@ -94,7 +112,9 @@ class Dataset:
         for name, split in self.splits.items():
             for array in split:
                 digest.update(f"{name} {array.dtype} {array.shape}".encode())
-                digest.update(np.ascontiguousarray(array).data)
+                rows = max(1, _VALUES_AT_A_TIME // math.prod(array.shape[1:]))
+                for first in range(0, len(array), rows):
+                    digest.update(np.ascontiguousarray(array[first : first + rows]).data)
         return digest.hexdigest()[:16]
 
 
@@ -119,6 +139,11 @@ def describe_targets(data: Dataset) -> str:
     if data.task == "custom":
         return f"Your own task, with {data.train.y.dtype} targets of shape {data.train.y.shape[1:]}"
     return _describe_classes(data)
+
+
+def describe_reading(data: Dataset) -> list[str]:
+    """What was made of a table's columns, and what was done about related examples, a line for each."""
+    return [*describe_columns(data.columns), *(data.sampling.notes if data.sampling else ())]
 
 
 def _describe_classes(data: Dataset) -> str:

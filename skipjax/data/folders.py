@@ -1,15 +1,22 @@
 """The user's images, in a folder for each class."""
 
 import logging
+import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from skipjax.data.dataset import Source, Split
-from skipjax.data.images import decode, hold_out, refuse_if_huge, stack
+from skipjax.data.images import decode, refuse_if_huge, stack
+from skipjax.data.source import TEST, TRAIN, VALIDATION, Source
+from skipjax.defaults import FIRST_EDITION
 from skipjax.errors import SkipjaxError
+
+if TYPE_CHECKING:
+    from skipjax.data.spec import DataSpec
 
 logger = logging.getLogger("skipjax")
 _NOTES = {".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".html", ".db", ".ini"}
@@ -41,7 +48,7 @@ def _unwrapped(folder: Path) -> Path:
     return _unwrapped(inside[0]) if len(inside) == 1 and _subfolders(inside[0]) else folder
 
 
-def _holds_classes(folder: Path) -> bool:
+def holds_classes(folder: Path) -> bool:
     return bool(_subfolders(folder)) and not any(_is_image(entry) for entry in _visible(folder) if entry.is_file())
 
 
@@ -52,8 +59,8 @@ def _named(folders: list[Path], words: str) -> list[Path]:
     return exact or [folder for folder in folders if re.search(compound, folder.name.lower())]
 
 
-def _splits(folder: Path) -> list[Path]:
-    """The folders of training and of test classes, or the one folder of all classes.
+def _splits(folder: Path) -> dict[str, Path]:
+    """The folder of each part's classes, or the one folder of all classes.
 
     A name alone does not decide, since a class may be called train: a split holds folders where a class holds images.
     """
@@ -62,16 +69,20 @@ def _splits(folder: Path) -> list[Path]:
     only_splits = set(inside) <= {*trains, *held_out[0], *held_out[1]}
     nested = [entry for entry in (*trains, *held_out[0], *held_out[1]) if len(_subfolders(_unwrapped(entry))) > 1]
     if not nested and not (only_splits and trains):
-        return [folder]
-    tests = next(filter(None, ([one for one in named if _holds_classes(one)] for named in held_out)), [])
+        return {TRAIN: folder}
+    tests, validations = ([one for one in named if holds_classes(one)] for named in held_out)
+    if not tests:
+        # A lone held-out folder is the test set, whatever its name.
+        tests, validations = validations, []
     if len(inside) == 1 and nested:
-        return [_unwrapped(inside[0])]
-    if len(trains) != 1 or len(tests) != 1 or not _holds_classes(trains[0]):
+        return {TRAIN: _unwrapped(inside[0])}
+    if len(trains) != 1 or len(tests) != 1 or len(validations) > 1 or not holds_classes(trains[0]):
         raise SkipjaxError(
             f"{folder} holds {', '.join(f'{entry.name}/' for entry in inside[:6])}, but not one training and one test "
             f"folder with classes inside; {_LAYOUT} (and if train or test is a class here, rename it)"
         )
-    return [_unwrapped(trains[0]), _unwrapped(tests[0])]
+    places = {TRAIN: trains[0], TEST: tests[0]} | ({VALIDATION: validations[0]} if validations else {})
+    return {part: _unwrapped(place) for part, place in places.items()}
 
 
 def _image_files(folder: Path) -> dict[str, list[Path]]:
@@ -106,19 +117,55 @@ def _warn_of_hidden_splits(folder: Path, classes: list[str]) -> None:
         )
 
 
-def read_folder(folder: Path, side: int | None, origin: str) -> Source:
-    """Images as train/CLASS/* and test/CLASS/*, or as CLASS/* alone. Classes are numbered by sorted name."""
-    places = _splits(_unwrapped(folder))
-    parts = list(map(_image_files, places))
-    number = {name: index for index, name in enumerate(parts[0])}
-    if unknown := sorted(parts[-1].keys() - number.keys()):
-        raise SkipjaxError(f"the test class {unknown[0]!r} in {folder} has no training images; name the folders alike")
-    listed = [(file, number[name]) for part in parts for name, files in part.items() for file in files]
-    refuse_if_huge(len(listed), decode(listed[0][0], str(listed[0][0]), side).nbytes)
-    images = stack([decode(file, str(file), side) for file, _ in listed])
-    examples = Split(images, np.array([label for _, label in listed], np.int32))
+def _groups(files: list[Path], root: Path, pattern: str) -> np.ndarray:
+    """The part of each file's path that a regular expression finds."""
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise SkipjaxError(
+            f"for images data.group is a regular expression, and {pattern!r} is none ({error})"
+        ) from None
+    found = []
+    for file in files:
+        path = Path(os.path.relpath(file, root)).as_posix()
+        if not (match := compiled.search(path)):
+            raise SkipjaxError(
+                f"data.group finds nothing in {path}; for images it is a regular expression for the part of a path "
+                r"that names the group, such as 'patient\d+'"
+            )
+        found.append(match[1] if compiled.groups else match[0])
+    return np.unique(found, return_inverse=True)[1]
+
+
+def read_folder(folders: Mapping[str, Path], spec: "DataSpec", origin: str) -> Source:
+    """Images in a folder for each class. Classes are numbered by sorted name.
+
+    `folders` has each part's. The training folder may instead hold train/, test/ and val/.
+    """
+    root = _unwrapped(folders[TRAIN])
+    places = _splits(root) | {part: _unwrapped(folder) for part, folder in folders.items() if part != TRAIN}
+    if VALIDATION in places and not spec.takes_validation(str(places[VALIDATION])):
+        del places[VALIDATION]
+    parts = {part: _image_files(place) for part, place in places.items()}
+    number = {name: index for index, name in enumerate(parts[TRAIN])}
+    for part, classes in parts.items():
+        if unknown := sorted(classes.keys() - number.keys()):
+            raise SkipjaxError(
+                f"the {part} class {unknown[0]!r} in {places[part]} has no training images; name the folders alike"
+            )
     if len(parts) == 1:
-        _warn_of_hidden_splits(places[0], list(number))
-        return Source(*hold_out(examples), origin, tuple(number))
-    count = sum(map(len, parts[0].values()))
-    return Source(examples.take(slice(count)), examples.take(slice(count, None)), origin, tuple(number))
+        _warn_of_hidden_splits(places[TRAIN], list(number))
+    listed = [(file, number[name]) for classes in parts.values() for name, files in classes.items() for file in files]
+    files, labels = [file for file, _ in listed], np.array([label for _, label in listed], np.int32)
+    groups = _groups(files, root, spec.group) if spec.group else None
+    refuse_if_huge(len(files), decode(files[0], str(files[0]), spec.resize).nbytes)
+    return Source(
+        stack([decode(file, str(file), spec.resize) for file in files]),
+        labels,
+        {part: sum(map(len, classes.values())) for part, classes in parts.items()},
+        origin,
+        tuple(number),
+        groups=groups,
+        takes_fifths=spec.edition == FIRST_EDITION and not spec.test_share,
+        stored_shape=decode(files[0], str(files[0]), None).shape,
+    )

@@ -12,8 +12,9 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from skipjax.data.archives import ARCHIVES, Archive, cache_folder, damaged, download, verify
-from skipjax.data.dataset import Source, Split
-from skipjax.data.images import decode, hold_out, stack
+from skipjax.data.dataset import Split
+from skipjax.data.images import decode, stack
+from skipjax.data.source import TEST, TRAIN, Source, pooled
 from skipjax.errors import SkipjaxError
 
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -29,7 +30,7 @@ CLASS_NAMES = {
 def _source(name: str, train: Split, test: Split, origin: str, names: Sequence[str] = ()) -> Source:
     classes = int(max(train.y.max(initial=0), test.y.max(initial=0))) + 1
     known = tuple(names or CLASS_NAMES.get(name) or map(str, range(classes)))
-    return Source(train, test, f"{name} ({origin})", known[:classes])
+    return Source(*pooled({TRAIN: train, TEST: test}), f"{name} ({origin})", known[:classes])
 
 
 def local_file(archive: Archive, folder: Path) -> Path | None:
@@ -59,8 +60,8 @@ def read_official(name: str, folder: Path | None, side: int | None) -> Source:
     if name == "svhn":
         return _source(name, read_svhn(files[0]), read_svhn(files[1]), origin)
     if name == "caltech256":
-        train, test, names = read_caltech(files[0], side or _CALTECH_SIDE)
-        return _source(name, train, test, origin, names)
+        examples, names = read_caltech(files[0], side or _CALTECH_SIDE)
+        return Source(*pooled({TRAIN: examples}), f"{name} ({origin})", tuple(names), takes_fifths=True)
     if name == "cifar10":
         return _source(name, *read_cifar(files[0], label_bytes=1), origin)
     names = [word for _, content in _members(files[0], "fine_label_names.txt") for word in content.decode().split()]
@@ -128,8 +129,8 @@ def read_svhn(file: Path) -> Split:
     return Split(np.ascontiguousarray(np.moveaxis(stored["X"], -1, 0)), stored["y"].ravel().astype(np.int32) % 10)
 
 
-def read_caltech(file: Path, side: int) -> tuple[Split, Split, list[str]]:
-    """The 256 object classes, without the clutter class. There is no official split: see `hold_out`."""
+def read_caltech(file: Path, side: int) -> tuple[Split, list[str]]:
+    """The 256 object classes, without the clutter class. There is no official split."""
     examples = {
         path: decode(io.BytesIO(content), str(path), side)
         for path, content in _members(file, ".jpg")
@@ -138,4 +139,4 @@ def read_caltech(file: Path, side: int) -> tuple[Split, Split, list[str]]:
     paths = sorted(examples)
     labels = np.array([int(path.parent.name[:3]) - 1 for path in paths], np.int32)
     names = [folder[4:] for folder in sorted({path.parent.name for path in paths})]
-    return *hold_out(Split(stack([examples[path] for path in paths]), labels)), names
+    return Split(stack([examples[path] for path in paths]), labels), names

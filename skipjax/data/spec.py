@@ -1,40 +1,31 @@
 """A study's [data] table, and the data set that it describes."""
 
+import itertools
 import logging
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from skipjax.data.archives import ARCHIVES, cache_folder, download, verify
-from skipjax.data.arrays import Arrays, given_arrays, read_arrays, stored_arrays
-from skipjax.data.dataset import Dataset, Source, Split
-from skipjax.data.features import moments
-from skipjax.data.folders import read_folder
+from skipjax.data.archives import ARCHIVES
+from skipjax.data.dataset import Dataset, Split
+from skipjax.data.features import moments, narrowed, table_features
+from skipjax.data.finding import SAMPLE, SHAKESPEARE, read
 from skipjax.data.images import resize
-from skipjax.data.official import CLASS_NAMES, local_file, read_official
-from skipjax.data.tabular import MAX_ROWS, Columns, read_tabular
-from skipjax.data.text import read_text, read_tokens
-from skipjax.data.tfds import read_tfds
+from skipjax.data.quantities import DateOrder
+from skipjax.data.repeats import Repeats
+from skipjax.data.source import TEST, TRAIN, VALIDATION, Source
+from skipjax.data.splitting import divide
+from skipjax.defaults import LATEST_EDITION, Edition, defaults_of, filled
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.live import Held, Live
 from skipjax.settings import Settings, listed
-from skipjax.tables import Table, from_columns, read_table
 
 logger = logging.getLogger("skipjax")
-SAMPLE, SHAKESPEARE = "fashion-mnist-sample", "tiny-shakespeare"
-_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq")
 Names = Annotated[list[str], BeforeValidator(listed)]
-# The keys that only some kinds of data take.
-_KEYS_OF = {
-    "a set of labelled images": set[str](),
-    "a table": {"target", "ignore", "categories", "decimal", "test_share"},
-    "a text": {"context", "unit", "test_share"},
-    "a set of token arrays": {"context", "pad", "tokens", "test_share"},
-    "a set of arrays": {"tokens", "test_share"},
-}
+Markers = list[str | int | float]
+_LABEL_NOISE_STREAM = 2
 
 
 class DataSpec(Settings):
@@ -48,7 +39,7 @@ class DataSpec(Settings):
     path: str | None = None
     train_size: PositiveInt | None = None
     test_size: PositiveInt | None = None
-    validation_size: NonNegativeInt = 0
+    validation_size: NonNegativeInt | None = None
     resize: PositiveInt | None = None
     label_noise: float = Field(0.0, ge=0, le=1)
     augment: bool = False
@@ -65,6 +56,18 @@ class DataSpec(Settings):
     tokens: bool | None = None
     outputs: PositiveInt | None = None
     arrays: Held | None = None
+    validation_path: str | Literal[False] | None = None
+    test_path: str | Literal[False] | None = None
+    stratify: Literal["none", "validation", "all"] = "validation"
+    group: str | None = None
+    time: str | None = None
+    repeats: Repeats | None = None
+    numbers: Names | None = None
+    missing: Markers | dict[str, Markers] | None = None
+    dates: DateOrder | None = None
+    sheet: str | None = None
+    pad_ends: bool | None = None
+    edition: Edition = LATEST_EDITION
 
     @field_validator("arrays", mode="before")
     @classmethod
@@ -96,93 +99,46 @@ class DataSpec(Settings):
             raise SkipjaxError("`target` names a column twice; name each once")
         if self.task == "classification" and len(self.target or ()) > 1:
             raise SkipjaxError('classification takes one target; name one, or set task = "regression"')
+        if self.group and self.time:
+            raise SkipjaxError("a split holds out either whole groups or the latest rows; remove `group` or `time`")
+        if self.pad_ends is not None and self.pad is None:
+            raise SkipjaxError("pad_ends is about the token `pad`; name that token, or remove pad_ends")
+        roles = {"target": self.target, "ignore": self.ignore, "group": [self.group], "time": [self.time]}
+        pairs = [*itertools.combinations(roles, 2), ("numbers", "categories")]
+        roles |= {"numbers": self.numbers, "categories": self.categories}
+        for first, second in pairs:
+            if both := set(roles[first] or ()) & set(roles[second] or ()) - {None}:
+                raise SkipjaxError(f"the column {both.pop()!r} is in both `{first}` and `{second}`; keep one")
         return self
 
-    def _refuse_keys(self, kind: str, origin: str) -> None:
-        for key in sorted(set.union(*_KEYS_OF.values()) - _KEYS_OF[kind]):
-            if getattr(self, key) is not None:
-                raise SkipjaxError(f"data.{key} does not apply to {origin}, which is read as {kind}; remove it")
+    @property
+    def is_public(self) -> bool:
+        """Whether it names one of the data sets that skipjax knows, and not the user's own."""
+        if self.name is None:
+            return not self.path and not self.arrays
+        return self.name in (SAMPLE, *ARCHIVES) or self.name.startswith("tfds:")
 
-    def _from_arrays(self, arrays: Arrays, origin: str) -> Source:
-        if self.task == "language":
-            self._refuse_keys("a set of token arrays", origin)
-            return read_tokens(arrays, origin, self.context, self.pad, self.test_share, self.seed)
-        self._refuse_keys("a set of arrays", origin)
-        return read_arrays(arrays, origin, self.task, bool(self.tokens), self.test_share, self.seed)
+    @property
+    def paths(self) -> dict[str, str]:
+        """The files or folders that it names, by their keys."""
+        named = {"path": self.path, "validation_path": self.validation_path, "test_path": self.test_path}
+        return {key: path for key, path in named.items() if path}
 
-    def _from_table(self, table: Table, origin: str) -> Source:
-        self._refuse_keys("a table", origin)
-        columns = Columns(self.target or (), self.ignore or (), self.categories or (), self.decimal)
-        return read_tabular(table, columns, origin, self.task, self.test_share, self.seed)
+    def takes_validation(self, name: str) -> bool:
+        """Say whether to use the validation examples that the data comes with.
 
-    def _from_text(self, file: Path, origin: str) -> Source:
-        self._refuse_keys("a text", origin)
-        return read_text(file, origin, self.unit, self.context, self.test_share)
+        Args:
+            name: what to call them in a warning.
 
-    def _from_python(self, given: Any) -> Source:
-        origin = self.name or "the given data"
-        if not hasattr(given, "columns"):
-            return self._from_arrays(given_arrays(given, self.task), origin)
-        if not self.target:
-            raise SkipjaxError(f"{origin} is a table; name the column to predict in data.target")
-        return self._from_table(from_columns(given.to_dict("list")), origin)
-
-    def _from_file(self, file: Path, origin: str) -> Source:
-        if file.suffix.lower() != ".npz":
-            if self.task == "language":
-                return self._from_text(file, origin)
-            if self.target:
-                return self._from_table(read_table(file, self.target[0], MAX_ROWS), origin)
-            if file.suffix.lower() in _TABLE_SUFFIXES:
-                raise SkipjaxError(f"{file} is a table; name the column to predict in data.target")
-            if file.suffix.lower() == ".txt":
-                raise SkipjaxError(f'{file} is text; set data.task = "language", or for a table data.target')
-        return self._from_arrays(stored_arrays(file, self.task), origin)
-
-    def _shakespeare(self, path: Path | None) -> Source:
-        (archive,), folder = ARCHIVES[SHAKESPEARE], cache_folder(SHAKESPEARE)
-        file = path / archive.name if path and path.is_dir() else path
-        file = file or local_file(archive, folder) or download(archive, folder)
-        verify(archive, file)
-        return self._from_text(file, f"{SHAKESPEARE} (official file)")
-
-    def _images(self, path: Path | None, origin: str) -> Source:
-        name = self.name or "fashion-mnist"
-        if self.task not in ("classification", "custom"):
-            raise SkipjaxError(
-                f"{origin} holds classes of images, which {self.task} cannot use; set data.path to a file"
-            )
-        self._refuse_keys("a set of labelled images", origin)
-        if name == SAMPLE:
-            origin = f"{SAMPLE} (the package's balanced sample of Fashion-MNIST)"
-            sample = read_arrays(stored_arrays(Path(__file__).with_name(f"{SAMPLE}.npz"), "classification"), origin)
-            return sample._replace(class_names=CLASS_NAMES["fashion-mnist"])
-        if name.startswith("tfds:"):
-            return read_tfds(name.removeprefix("tfds:"), path, self.resize)
-        if path is None:
-            return read_official(name, None, self.resize)
-        has_archive = any(local_file(archive, path) for archive in ARCHIVES.get(name, ()))
-        if has_archive or (self.name in ARCHIVES and not any(path.glob("*[Tt]rain*/*/"))):
-            return read_official(name, path, self.resize)
-        return read_folder(path, self.resize, origin)
-
-    def _read(self) -> Source:
-        path, name = Path(self.path).expanduser() if self.path else None, self.name or "fashion-mnist"
-        if self.arrays:
-            return self._from_python(self.arrays.value)
-        if path and not path.exists() and not name.startswith("tfds:"):
-            raise SkipjaxError(f"{path} does not exist; set data.path to a file or a folder")
-        if name == SHAKESPEARE:
-            return self._shakespeare(path)
-        if path is None:
-            return self._images(None, name)
-        if path.name in [archive.name for archive in ARCHIVES.get(name, ())]:
-            path = path.parent
-        origin = f"{self.name} (the copy in {path.name}, not checksummed)" if self.name else path.name
-        return self._from_file(path, origin) if path.is_file() else self._images(path, origin)
+        Returns:
+            True, unless the study wants none or has them drawn from the training examples.
+        """
+        if self.validation_path is False and self.validation_size:
+            logger.warning(f"{name} is not used; the validation examples are drawn from the training examples")
+        return self.validation_path is not False and self.validation_size != 0
 
     def load(self) -> Dataset:
-        """Read the data, then take subsets, resize, add label noise and find the scaling, from training data alone.
+        """Read the data, then divide it, resize it, add label noise and find the scaling, from training data alone.
 
         Returns:
             The training, test and any validation examples, as arrays in memory.
@@ -191,75 +147,83 @@ class DataSpec(Settings):
             >>> DataSpec(name="fashion-mnist-sample", train_size=100).load().train.x.shape
             (100, 28, 28, 1)
         """
-        train, test, origin, names, offset, vocabulary, features = self._read()
-        if not len(train.y) or not len(test.y):
-            raise SkipjaxError(f"{origin} has no training or no test examples; give at least five of some class")
-        if train.x.ndim != 4 and (self.resize or self.augment):
-            raise SkipjaxError(f"{origin} holds feature vectors, not images; remove data.resize and data.augment")
-        if self.task != "custom" and (train.y == train.y[:1]).all():
-            fault = "of one class only; give at least two classes"
-            fault = fault if self.task == "classification" else "whose targets are all the same; give ones that vary"
-            raise SkipjaxError(f"{origin} has training examples {fault}")
-        train, validation = self._subsets(train, self.train_size, self.validation_size, "train", 0)
-        test, _ = self._subsets(test, self.test_size, 0, "test", 1)
-        if self.resize:
-            train, test, validation = (Split(resize(x, self.resize), y) for x, y in (train, test, validation))
-        if train.x.shape[1:] != test.x.shape[1:]:
-            shapes = f"{train.x.shape[1:]} in training and {test.x.shape[1:]} in test"
-            raise SkipjaxError(f"the examples of {origin} have shape {shapes}; make them alike")
-        if self.task == "classification":
-            _warn_of_absent_classes(train.y, names, origin)
-        if self.label_noise:
-            train = Split(train.x, self._corrupt(train.y, len(names)))
-        mean, std = (np.zeros(1, np.float32), np.ones(1, np.float32)) if vocabulary else moments(train.x)
-        return Dataset(
-            train,
-            test,
-            validation if self.validation_size else None,
-            self.outputs or len(names),
-            mean,
-            std,
-            self.augment,
-            self._describe(origin, train, test, features),
-            names,
-            offset,
-            self.task,
-            vocabulary,
-            features,
-        )
+        spec = filled(self, defaults_of(self.edition)["sweep"]["data"])
+        return _prepared(read(spec), spec)
 
-    def _subsets(self, split: Split, size: int | None, held: int, part: str, stream: int) -> tuple[Split, Split]:
-        """The front and the back of one shuffle: smaller subsets lie inside larger ones, and validation stays put.
 
-        Text is not shuffled, so each part is one span.
-        """
-        total = len(split.y)
-        if (size or 1) + held > total:
-            keys = f"data.{part}_size" + " plus data.validation_size" * bool(held)
-            raise SkipjaxError(f"{keys} asks for more than the {total:,} {part} examples there are; lower it")
-        shuffled = self.task != "language"
-        order = np.random.default_rng([self.seed, stream]).permutation(total) if shuffled else np.arange(total)
-        return split.take(np.sort(order[: size or total - held])), split.take(np.sort(order[total - held :]))
+def _check_source(source: Source, spec: DataSpec) -> None:
+    if source.x.ndim != 4 and (spec.resize or spec.augment):
+        raise SkipjaxError(f"{source.origin} holds feature vectors, not images; remove data.resize and data.augment")
+    if spec.test_share and TEST in source.sizes and not source.is_stream:
+        raise SkipjaxError(f"{source.origin} has test examples of its own; remove data.test_share")
+    train = source.y[: source.sizes[TRAIN]]
+    if spec.task != "custom" and len(train) and (train == train[:1]).all():
+        fault = "of one class only; give at least two classes"
+        fault = fault if spec.task == "classification" else "whose targets are all the same; give ones that vary"
+        raise SkipjaxError(f"{source.origin} has training examples {fault}")
 
-    def _corrupt(self, labels: np.ndarray, classes: int) -> np.ndarray:
-        """Give that share of the examples a wrong label, drawn evenly from the other classes."""
-        generator = np.random.default_rng([self.seed, 2])
-        wrong = generator.permutation(len(labels)) < round(self.label_noise * len(labels))
-        shift = generator.integers(1, classes, len(labels))
-        return np.where(wrong, (labels + shift) % classes, labels).astype(np.int32)
 
-    def _describe(self, origin: str, train: Split, test: Split, features: tuple[str, ...]) -> str:
-        facts = [
-            f"{len(train.y):,} train",
-            self.validation_size and f"{self.validation_size:,} validation",
-            f"{len(test.y):,} test",
-            self.task == "language" and f"in rows of {train.x.shape[1]:,} tokens",
-            features and f"{len(features):,} features",
-            self.resize and f"resized to {self.resize}x{self.resize}",
-            self.label_noise and f"label noise {self.label_noise:g}",
-            self.augment and "cropped and flipped",
-        ]
-        return f"{origin}: {', '.join(str(fact) for fact in facts if fact)}"
+def _prepared(source: Source, spec: DataSpec) -> Dataset:
+    _check_source(source, spec)
+    if not all(source.sizes.values()):
+        raise SkipjaxError(f"{source.origin} has no training or no test examples; give some of each")
+    rows, sampling = divide(source, spec)
+    if not all(map(len, rows.values())):
+        raise SkipjaxError(f"{source.origin} is too small to leave training and test examples; give more")
+    x, offset, columns = source.x, None, source.columns
+    known = source.rows[TRAIN] if TEST in source.sizes else np.setdiff1d(source.rows[TRAIN], rows[TEST])
+    if columns:
+        x, offset, columns = table_features(x, columns, rows[TRAIN], known)
+    elif not source.vocabulary:
+        x, offset = narrowed(x, known, source.origin)
+    splits = {part: Split(x[own], source.y[own]) for part, own in rows.items()}
+    if spec.resize:
+        splits = {part: Split(resize(split.x, spec.resize), split.y) for part, split in splits.items()}
+    train = splits[TRAIN]
+    if spec.task == "classification":
+        _warn_of_absent_classes(train.y, source.class_names, source.origin)
+    if spec.label_noise:
+        train = Split(train.x, _with_noise(train.y, len(source.class_names), spec))
+    mean, std = (np.zeros(1, np.float32), np.ones(1, np.float32)) if source.vocabulary else moments(train.x)
+    features = tuple(name for column in columns for name in column.feature_names)
+    return Dataset(
+        train=train,
+        test=splits[TEST],
+        validation=splits.get(VALIDATION),
+        classes=spec.outputs or len(source.class_names),
+        mean=mean,
+        std=std,
+        augment=spec.augment,
+        description=_description(source.origin, splits, len(features), spec),
+        class_names=source.class_names,
+        offset=offset,
+        task=spec.task,
+        vocabulary=source.vocabulary,
+        feature_names=features,
+        columns=columns,
+        sampling=sampling,
+        stored_shape=source.stored_shape or source.x.shape[1:],
+    )
+
+
+def _with_noise(labels: np.ndarray, classes: int, spec: DataSpec) -> np.ndarray:
+    """Give a share of the examples a wrong label, drawn evenly from the other classes."""
+    generator = np.random.default_rng([spec.seed, _LABEL_NOISE_STREAM])
+    wrong = generator.permutation(len(labels)) < round(spec.label_noise * len(labels))
+    shift = generator.integers(1, classes, len(labels))
+    return np.where(wrong, (labels + shift) % classes, labels).astype(np.int32)
+
+
+def _description(origin: str, splits: Mapping[str, Split], features: int, spec: DataSpec) -> str:
+    facts = [
+        *(f"{len(splits[part].y):,} {part}" for part in (TRAIN, VALIDATION, TEST) if part in splits),
+        spec.task == "language" and f"in rows of {splits[TRAIN].x.shape[1]:,} tokens",
+        features and f"{features:,} features",
+        spec.resize and f"resized to {spec.resize}x{spec.resize}",
+        spec.label_noise and f"label noise {spec.label_noise:g}",
+        spec.augment and "cropped and flipped",
+    ]
+    return f"{origin}: {', '.join(str(fact) for fact in facts if fact)}"
 
 
 def _warn_of_absent_classes(labels: np.ndarray, names: tuple[str, ...], origin: str) -> None:

@@ -1,117 +1,116 @@
 """A table as examples: its target columns are predicted from the rest."""
 
+import dataclasses
 import logging
-import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skipjax.data.arrays import targets
-from skipjax.data.dataset import Source, Split
-from skipjax.data.features import narrowed
-from skipjax.data.images import refuse_if_huge
-from skipjax.data.labels import numbered
-from skipjax.data.splitting import held_out_rows
+from skipjax.data.column_reader import ColumnReader
+from skipjax.data.columns import Column
+from skipjax.data.identifiers import judged_inputs
+from skipjax.data.labels import real_targets
+from skipjax.data.source import TRAIN, Source
+from skipjax.data.values import categories
+from skipjax.defaults import FIRST_EDITION
 from skipjax.errors import SkipjaxError
-from skipjax.tables import DECIMAL_MARKS, INDEX, Table
+from skipjax.tables import MISSING, UNNAMED, Table, refuse_summaries, stacked
+from skipjax.wording import counted, some
+
+if TYPE_CHECKING:
+    from skipjax.data.spec import DataSpec
 
 logger = logging.getLogger("skipjax")
-MAX_ROWS, MAX_CATEGORIES = 1_000_000, 1000
-_MANY = 20
-_ROWS_OF_TOTALS = 3
+MAX_ROWS, MAX_CATEGORIES = 1_000_000, 10_000
+_INDEX_OF_FIRST_EDITION = re.compile(rf"index|{UNNAMED.pattern}")
 
 
-@dataclass(frozen=True)
-class Columns:
-    """What the study says of a table's columns. `decimal` is "point", "comma" or None."""
-
-    targets: Sequence[str]
-    ignore: Sequence[str] = ()
-    categories: Sequence[str] = ()
-    decimal: str | None = None
+def _refuse_unnamed_total(table: Table, name: str, values: np.ndarray) -> None:
+    """A row of sums need not say so."""
+    others, has_gaps = values[:-1], any(not cells[len(table) - 1] for cells in table.columns.values())
+    if has_gaps and len(others) > 2 and values[-1] > others.max() and np.isclose(values[-1], others.sum(), rtol=1e-3):
+        raise SkipjaxError(f"{table.place(len(table) - 1)} holds the sum of the column {name!r}; remove that row")
 
 
-def _missing(table: Table, name: str, row: int) -> SkipjaxError:
-    return SkipjaxError(
-        f"the column {name!r} has no value on {table.place(row)}, only {table.cells(name)[row]!r}; "
-        "fill it in, remove the row, or list the column in data.ignore"
-    )
+def _unread(table: Table, spec: "DataSpec") -> dict[str, Column]:
+    """The columns that are no inputs whatever they hold."""
+    unread = {name: Column(name, "left out", "the index of a pandas table") for name in table.index}
+    if spec.edition == FIRST_EDITION:
+        indices = filter(_INDEX_OF_FIRST_EDITION.fullmatch, table.columns)
+        unread |= {name: Column(name, "left out", "named as an index") for name in indices}
+    for name in (*(spec.numbers or ()), *(spec.categories or ())):
+        unread.pop(name, None)
+    unread |= {name: Column(name, "left out", "as data.ignore says") for name in spec.ignore or ()}
+    unread |= {name: Column(name, "target") for name in spec.target or ()}
+    unread |= {spec.group: Column(spec.group, "group")} if spec.group else {}
+    return unread | ({spec.time: Column(spec.time, "time")} if spec.time else {})
 
 
-def _numbers(table: Table, name: str, mark: str) -> np.ndarray:
-    values = table.numbers(name, mark)
-    if not np.isfinite(values).all():
-        raise _missing(table, name, int(np.isfinite(values).argmin()))
-    return values
+def _one_table(tables: Mapping[str, tuple[str, Table]], spec: "DataSpec", needed: list[str]) -> Table:
+    (_, first), *others = tables.values()
+    for _, table in tables.values():
+        refuse_summaries(table, of_examples=True)
+    return stacked(dict(tables.values()), needed) if others else first
 
 
-def _labels(table: Table, name: str, mark: str) -> np.ndarray:
-    """Numbers if all are, so that 10 sorts after 9 and 1.0 is 1; otherwise the text."""
-    if (row := table.first_blank(name)) is not None:
-        raise _missing(table, name, row)
-    labels = table.labels(name, mark)
-    if not any(isinstance(label, str) for label in labels):
-        return np.array(labels)
-    composed = {cell: unicodedata.normalize("NFC", cell) for cell in dict.fromkeys(table.cells(name))}
-    spellings: dict[str, str] = {}
-    for value in composed.values():
-        if (first := spellings.setdefault(unicodedata.normalize("NFKC", value).casefold().rstrip("."), value)) != value:
-            logger.warning(f"{first!r} and {value!r} in column {name!r} count as different; if not, spell them alike")
-            break
-    return np.array([composed[cell] for cell in table.cells(name)])
-
-
-def _indicators(table: Table, name: str, mark: str) -> dict[str, np.ndarray]:
-    """A feature of 0s and 1s for each category."""
-    kinds, numbers = np.unique(_labels(table, name, mark), return_inverse=True)
-    if len(kinds) > min(MAX_CATEGORIES, max(_MANY, len(numbers) // 2)):
-        raise SkipjaxError(
-            f"the column {name!r} has {len(kinds):,} different values, such as {table.cells(name)[0][:40]!r}, so it "
-            "holds names or dates and not categories; list it in data.ignore, or turn it into numbers"
-        )
-    refuse_if_huge(len(numbers), 8 * len(kinds))
-    return {f"{name} = {kind}": numbers == number for number, kind in enumerate(kinds)}
-
-
-def _classes(table: Table, name: str, mark: str, origin: str) -> tuple[np.ndarray, tuple[str, ...]]:
-    if not table.is_text(name, mark) and len(set(table.cells(name))) > _MANY:
-        # Names a stray word among quantities, which would otherwise turn them all into classes.
-        _numbers(table, name, mark)
-    labels = _labels(table, name, mark)
-    numbers, _, names = numbered(labels, labels[:0], f"the column {name!r} of {origin}")
-    if labels.dtype.kind == "f" and len(names) > _MANY:
+def _warn_of_losses(columns: list[Column], unlabelled: int, spec: "DataSpec", origin: str) -> None:
+    if unlabelled:
+        logger.warning(f"left out {counted(unlabelled, 'row')} of {origin} without a target")
+    lost = [column for column in columns if column.kind == "left out" and column.name not in (spec.ignore or ())]
+    if lost:
         logger.warning(
-            f'{name!r} is taken as {len(names):,} classes; if it is a quantity, set data.task = "regression"'
+            f"left out of {origin}: {some(f'{column.name!r} ({column.detail})' for column in lost)}; to keep a column, "
+            "list it in data.numbers or data.categories"
         )
-    return numbers, names
 
 
-def read_tabular(table: Table, columns: Columns, origin: str, task: str, share: float | None, seed: int) -> Source:
-    """Numbers as they are, text as categories, and a seeded random share of the rows for testing."""
-    for name in (*columns.targets, *columns.ignore, *columns.categories):
-        table.cells(name)
-    table.refuse_summaries(last=_ROWS_OF_TOTALS)
-    names = [name for name in table.columns if name not in (*columns.targets, *columns.ignore)]
-    for name in [name for name in names if INDEX.fullmatch(name)]:
-        logger.warning(f"the column {name!r} of {origin} looks like row numbers, and is left out; rename it to keep it")
-        names.remove(name)
-    if not names:
-        raise SkipjaxError(f"{origin} has no column to predict from; add one, or shorten data.ignore")
-    mark = DECIMAL_MARKS.get(columns.decimal or "") or table.decimal_mark([*columns.targets, *names], "data.decimal")
-    features: dict[str, np.ndarray] = {}
-    for name in names:
-        is_category = name in columns.categories or table.is_text(name, mark)
-        features |= _indicators(table, name, mark) if is_category else {name: _numbers(table, name, mark)}
-    refuse_if_huge(len(table.lines), 8 * len(features))
-    x, held = np.column_stack(list(features.values())).astype(float), held_out_rows(len(table.lines), share, seed)
-    if task == "classification":
-        y, outputs = _classes(table, columns.targets[0], mark, origin)
-        y_train, y_test = y[~held], y[held]
+def read_tabular(tables: Mapping[str, tuple[str, Table]], spec: "DataSpec", origin: str) -> Source:
+    """`tables` has each part's file name and table."""
+    first, targets = tables[TRAIN][1], spec.target or []
+    per_column = spec.missing if isinstance(spec.missing, dict) else {}
+    for name in (*targets, *(spec.ignore or ()), *(spec.categories or ()), *(spec.numbers or ()), *per_column):
+        first[name]
+    unread = _unread(first, spec)
+    names = [name for name in first.columns if name not in unread]
+    needed = [*names, *(name for name, column in unread.items() if column.kind != "left out")]
+    table = _one_table(tables, spec, needed)
+    reader, sizes = ColumnReader(table, spec, needed), {part: len(own) for part, (_, own) in tables.items()}
+    unlabelled = reader.unlabelled()
+    if unlabelled.any():
+        parts = np.split(~unlabelled, np.cumsum(list(sizes.values()))[:-1])
+        sizes = {part: int(labelled.sum()) for part, labelled in zip(sizes, parts, strict=True)}
+        if empty := [tables[part][0] for part, size in sizes.items() if not size]:
+            raise SkipjaxError(f"no row of {empty[0]} has a value for {targets[0]!r}; name another target or file")
+        reader.keep(np.flatnonzero(~unlabelled))
+    if spec.task == "classification":
+        y, outputs = reader.classes(targets[0], sizes, origin)
     else:
-        y = np.column_stack([_numbers(table, name, mark) for name in columns.targets])
-        y_train, y_test, outputs = targets(y[~held], y[held], task, origin, columns.targets)
-    x_train, x_test, offset = narrowed(x[~held], x[held], origin)
-    return Source(
-        Split(x_train, y_train), Split(x_test, y_test), origin, outputs, offset, feature_names=tuple(features)
-    )
+        numbers = np.column_stack([reader.numbers(name)[0] for name in targets])
+        _refuse_unnamed_total(Table(reader.cells, reader.cells[targets[0]].place), targets[0], numbers[:, 0])
+        y, outputs = real_targets(numbers, spec.task, origin, targets)
+    inputs = [reader.input(name) for name in names]
+    judged = judged_inputs(inputs, y.reshape(len(y), -1)[:, 0], spec, sizes[TRAIN])
+    kept = [values for column, (_, values) in zip(judged, inputs, strict=True) if column.is_input]
+    by_name = unread | {column.name: column for column in judged}
+    by_name[targets[0]] = dataclasses.replace(by_name[targets[0]], missing=int(unlabelled.sum()))
+    columns = [by_name[name] for name in first.columns]
+    _warn_of_losses(columns, int(unlabelled.sum()), spec, origin)
+    if not kept:
+        raise SkipjaxError(f"{origin} has no column to predict from; add one, or list one in data.numbers")
+    for column in columns:
+        if len(column.values) > MAX_CATEGORIES:
+            raise SkipjaxError(
+                f"the column {column.name!r} has {len(column.values):,} values, over the limit of {MAX_CATEGORIES:,} "
+                "for a category; list it in data.ignore, or turn it into numbers"
+            )
+    groups = times = None
+    if spec.group:
+        reader.complete(spec.group, reader.cells[spec.group].among(MISSING), "group")
+        groups = categories(reader.cells[spec.group], reader.mark, frozenset())[0]
+    if spec.time:
+        times = reader.numbers(spec.time)[0]
+        reader.complete(spec.time, np.isnan(times), "time")
+    x = np.stack(kept, axis=1, dtype=np.float64)
+    return Source(x, y, sizes, origin, outputs, columns=tuple(columns), groups=groups, times=times)

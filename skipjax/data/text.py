@@ -1,116 +1,166 @@
 """Text and token arrays, cut into rows whose targets are the next tokens."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skipjax.data.dataset import Source, Split
+from skipjax.data.arrays import Array, Parts, checked_tokens, ranks_of
+from skipjax.data.dataset import Split
 from skipjax.data.images import refuse_if_huge
-from skipjax.data.splitting import held_out_rows
+from skipjax.data.source import TEST, TRAIN, Source, pooled
 from skipjax.errors import SkipjaxError
 from skipjax.objectives import PADDING
 
+if TYPE_CHECKING:
+    from skipjax.data.spec import DataSpec
+
 USUAL_CONTEXT, USUAL_SHARE = 64, 0.1
-MAX_VOCABULARY = 1_000_000
 _BYTES_PER_TOKEN = 16
 
 
-def checked_tokens(array: np.ndarray, name: str, ranks: tuple[int, ...], padded: bool = False) -> np.ndarray:
-    """As int32. Only if `padded` may a token be negative."""
-    if array.dtype.kind not in "iu" or array.ndim not in ranks or not array.size:
-        shapes = " or ".join({1: "(tokens,)", 2: "(sequences, tokens)"}[rank] for rank in ranks)
-        raise SkipjaxError(f"{name} is {array.dtype} of shape {array.shape}; give whole numbers shaped {shapes}")
-    if (wrong := (array >= MAX_VOCABULARY) | ((array < 0) & (not padded))).any():
-        at = tuple(np.argwhere(wrong)[0])
-        raise SkipjaxError(
-            f"row {at[0]} of {name} holds the token {array[at]}; number the tokens from 0 to below {MAX_VOCABULARY:,}"
-        )
-    return np.maximum(array, np.zeros((), array.dtype) - (array.dtype.kind == "i")).astype(np.int32)
-
-
-def _windows(tokens: np.ndarray, context: int, name: str) -> Split:
-    """Consecutive rows, so that every token but the first is predicted once. The last row is padded."""
+def _refuse_too_short(tokens: np.ndarray, context: int, name: str) -> None:
     if len(tokens) <= context:
         raise SkipjaxError(
             f"{name} has {len(tokens):,} tokens, and a context of {context} needs {context + 1}; "
             "give more text, or lower data.context"
         )
+
+
+def _windows(tokens: np.ndarray, context: int, name: str) -> Split:
+    """Consecutive rows, so that every token but the first is predicted once. The last row is padded."""
+    _refuse_too_short(tokens, context, name)
     missing = -(len(tokens) - 1) % context
     x, y = np.pad(tokens[:-1], (0, missing)), np.pad(tokens[1:], (0, missing), constant_values=PADDING)
     return Split(x.reshape(-1, context), y.reshape(-1, context))
 
 
-def _spans(tokens: np.ndarray, context: int | None, share: float | None, origin: str) -> list[Split]:
-    """The start of the stream and its end. Random rows would put a test passage's neighbours in training."""
-    cut, context = int((1 - (share or USUAL_SHARE)) * len(tokens)), context or USUAL_CONTEXT
-    parts = {origin: tokens, f"the training part of {origin}": tokens[:cut], f"the test part of {origin}": tokens[cut:]}
-    return [_windows(part, context, name) for name, part in parts.items() if part is not tokens or len(part) <= context]
+def _streams(streams: dict[str, Array], spec: "DataSpec") -> dict[str, Split]:
+    """Each part's rows. Without a test part, the end is one: random rows would put their neighbours in training."""
+    context = spec.context or USUAL_CONTEXT
+    if TEST not in streams:
+        tokens, name = streams[TRAIN]
+        _refuse_too_short(tokens, context, name)
+        cut = int((1 - (spec.test_share or USUAL_SHARE)) * len(tokens))
+        start, end = (
+            Array(tokens[:cut], f"the training part of {name}"),
+            Array(tokens[cut:], f"the test part of {name}"),
+        )
+        streams = streams | {TRAIN: start, TEST: end}
+    elif spec.test_share:
+        raise SkipjaxError(f"{streams[TEST].name} is the test set; remove data.test_share")
+    return {part: _windows(tokens, context, name) for part, (tokens, name) in streams.items()}
 
 
-def _sequences(rows: np.ndarray, context: int | None, pad: int | None, name: str) -> Split:
+def _inside(rows: np.ndarray, pad: int | None) -> np.ndarray:
+    """Where the token `pad` stands between other tokens."""
+    other = (rows >= 0) & (rows != pad)
+    after_one, before_one = np.logical_or.accumulate(other, 1), np.logical_or.accumulate(other[:, ::-1], 1)[:, ::-1]
+    return (rows == pad) & after_one & before_one
+
+
+def _real(rows: np.ndarray, pad: int | None, pad_ends: bool) -> np.ndarray:
+    """Which tokens are no padding. If the token `pad` also ends a document, the first after any other is real."""
+    other = (rows >= 0) & (rows != pad)
+    return other | ((rows == pad) & np.pad(other[:, :-1], ((0, 0), (1, 0)))) if pad_ends else other
+
+
+def _sequences(rows: np.ndarray, real: np.ndarray, spec: "DataSpec", name: str) -> Split:
     """Each row with its padding moved to its end, where a causal network never sees it."""
-    real = (rows >= 0) & (rows != pad)
     if (real.sum(axis=1) < 2).any():
         raise SkipjaxError(f"row {real.sum(axis=1).argmin()} of {name} has no token to predict; remove that row")
-    if context and context < real.sum(axis=1).max() - 1:
+    if spec.context and spec.context < real.sum(axis=1).max() - 1:
         raise SkipjaxError(f"row {real.sum(axis=1).argmax()} of {name} is longer than data.context; remove that key")
     order = np.argsort(~real, axis=1, kind="stable")
     rows = np.take_along_axis(np.where(real, rows, PADDING), order, axis=1)
-    return Split(np.where(rows < 0, max(pad or 0, 0), rows)[:, :-1], rows[:, 1:])
+    return Split(np.where(rows < 0, max(spec.pad or 0, 0), rows)[:, :-1], rows[:, 1:])
 
 
-def _given_targets(x: np.ndarray, y: np.ndarray, pad: int | None, name: str) -> Split:
-    if x.shape != y.shape or x.ndim != 2:
-        raise SkipjaxError(f"in {name} x is {x.shape} and y {y.shape}; give rows of tokens, and of the next tokens")
-    counted = (y >= 0) & (y != pad)
+def _given_targets(x: np.ndarray, y: np.ndarray, pad: int | None, pad_ends: bool, name: str) -> Split:
+    if x.shape != y.shape:
+        raise SkipjaxError(f"{name} is {x.shape} and its y {y.shape}; give rows of tokens, and of the next tokens")
+    counted = (y >= 0) & ((y != pad) | (pad_ends & (x >= 0) & (x != pad)))
     if not counted.any() or (x == y)[counted].all():
-        raise SkipjaxError(f"in {name} y is x itself or all padding; give the next tokens, or leave y out")
+        raise SkipjaxError(f"for {name}, y is x itself or all padding; give the next tokens, or leave y out")
     return Split(np.maximum(x, 0), np.where(counted, y, PADDING))
 
 
-def read_tokens(
-    arrays: dict[str, np.ndarray], origin: str, context: int | None, pad: int | None, share: float | None, seed: int
-) -> Source:
-    """Streams of tokens or rows of them, whole or as x_train and x_test. Negative tokens and `pad` are padding."""
-    found = {name: checked_tokens(a, f"{name} in {origin}", (1, 2), a.ndim == 2) for name, a in arrays.items()}
-    if pad is not None and any(tokens.ndim == 1 for tokens in found.values()):
-        raise SkipjaxError(f"{origin} holds a stream of tokens, which has no padding; remove data.pad")
-    if share and len(found) > 1:
-        raise SkipjaxError(f"{origin} has test examples of its own; remove data.test_share")
+def _rows(parts: Parts, tokens: dict[str, np.ndarray], spec: "DataSpec") -> dict[str, Split]:
+    pad_ends = spec.pad_ends
+    if pad_ends is None:
+        pad_ends = any(_inside(rows, spec.pad).any() for rows in tokens.values())
+    splits = {}
+    for part, rows in tokens.items():
+        name = parts[part]["x"].name
+        if "y" in parts[part]:
+            targets = checked_tokens(*parts[part]["y"], ranks=(1, 2), padded=True)
+            splits[part] = _given_targets(rows, targets, spec.pad, pad_ends, name)
+        else:
+            splits[part] = _sequences(rows, _real(rows, spec.pad, pad_ends), spec, name)
+    return splits
 
-    def rows(name: str) -> Split:
-        if (targets := found.get(f"y{name[1:]}")) is not None:
-            return _given_targets(found[name], targets, pad, origin)
-        if found[name].ndim == 1:
-            return _windows(found[name], context or USUAL_CONTEXT, f"{name} in {origin}")
-        return _sequences(found[name], context, pad, f"{name} in {origin}")
 
-    (name, tokens), *others = found.items()
-    if others:
-        splits = [rows("x_train"), rows("x_test")]
-    elif tokens.ndim == 1:
-        splits = _spans(tokens, context, share, origin)
+def read_tokens(parts: Parts, spec: "DataSpec", origin: str) -> Source:
+    """Streams of tokens, or rows of them. In rows, negative tokens and `pad` are padding."""
+    tokens = {
+        part: checked_tokens(*arrays["x"], (1, 2), arrays["x"].values.ndim == 2) for part, arrays in parts.items()
+    }
+    streams = {part: Array(array, parts[part]["x"].name) for part, array in tokens.items() if array.ndim == 1}
+    if streams and (spec.pad is not None or spec.group or spec.time):
+        raise SkipjaxError(
+            f"{origin} holds a stream of tokens, and not rows; remove data.pad, data.group and data.time"
+        )
+    if any("y" in parts[part] for part in streams):
+        raise SkipjaxError(f"in {origin} a stream of tokens has targets; give rows of tokens, or leave y out")
+    splits = _rows(parts, {part: rows for part, rows in tokens.items() if part not in streams}, spec)
+    if TRAIN in streams and TEST not in splits:
+        splits |= _streams(streams, spec)
     else:
-        whole, held = rows(name), held_out_rows(len(tokens), share, seed)
-        splits = [whole.take(~held), whole.take(held)]
-    vocabulary = 1 + max(int(array.max()) for split in splits for array in split)
-    return Source(splits[0], splits[1], origin, tuple(map(str, range(vocabulary))), vocabulary=vocabulary)
+        splits |= {
+            part: _windows(array, spec.context or USUAL_CONTEXT, name) for part, (array, name) in streams.items()
+        }
+    if len(lengths := {split.x.shape[1] for split in splits.values()}) > 1:
+        raise SkipjaxError(f"the rows of {origin} have the lengths {sorted(lengths)}; make them alike")
+    x, y, sizes = pooled({part: splits[part] for part in dict.fromkeys([*parts, *splits])})
+    vocabulary = 1 + int(max(x.max(), y.max()))
+    return Source(
+        x,
+        y,
+        sizes,
+        origin,
+        tuple(map(str, range(vocabulary))),
+        vocabulary,
+        groups=None if streams else ranks_of(parts, "group", sizes),
+        times=None if streams else ranks_of(parts, "time", sizes),
+        is_stream=TRAIN in streams,
+    )
 
 
-def read_text(file: Path, origin: str, unit: str | None, context: int | None, share: float | None) -> Source:
-    """A file's bytes, or its characters, which are numbered in the order of their code points."""
-    refuse_if_huge(file.stat().st_size, _BYTES_PER_TOKEN)
-    if unit == "bytes":
-        tokens, names = np.fromfile(file, np.uint8), tuple(f"{byte:02x}" for byte in range(256))
+def _code_points(file: Path) -> np.ndarray:
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+    except UnicodeError:
+        raise SkipjaxError(
+            f"{file} is not UTF-8 text; save it as UTF-8, or if it holds the numbers of tokens, as an npy or npz file. "
+            'Only to model its raw bytes, set data.unit = "bytes"'
+        ) from None
+    return np.frombuffer(text.encode("utf-32-le"), "<u4")
+
+
+def read_text(files: Mapping[str, Path], spec: "DataSpec", origin: str) -> Source:
+    """Each part's bytes, or its characters, which are numbered in the order of their code points."""
+    refuse_if_huge(sum(file.stat().st_size for file in files.values()), _BYTES_PER_TOKEN)
+    if spec.unit == "bytes":
+        tokens = {part: np.fromfile(file, np.uint8).astype(np.int32) for part, file in files.items()}
+        names = tuple(f"{byte:02x}" for byte in range(256))
     else:
-        try:
-            text = file.read_text(encoding="utf-8-sig")
-            if "\0" in text:
-                raise UnicodeError
-        except UnicodeError:
-            raise SkipjaxError(f'{file} is not UTF-8 text; save it as UTF-8, or set data.unit = "bytes"') from None
-        points = np.frombuffer(text.encode("utf-32-le"), "<u4")
-        present = np.bincount(points) > 0
-        tokens, names = (np.cumsum(present, dtype=np.int32) - 1)[points], tuple(map(chr, np.flatnonzero(present)))
-    train, test = _spans(tokens.astype(np.int32, copy=False), context, share, origin)
-    return Source(train, test, origin, names, vocabulary=len(names))
+        points = {part: _code_points(file) for part, file in files.items()}
+        size = 1 + max(int(own.max(initial=0)) for own in points.values())
+        present = np.any([np.bincount(own, minlength=size) for own in points.values()], axis=0)
+        numbers, names = np.cumsum(present, dtype=np.int32) - 1, tuple(map(chr, np.flatnonzero(present)))
+        tokens = {part: numbers[own] for part, own in points.items()}
+    streams = {part: Array(own, origin if part == TRAIN else files[part].name) for part, own in tokens.items()}
+    return Source(*pooled(_streams(streams, spec)), origin, names, len(names), is_stream=True)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from skipjax.data.dataset import Source, Split
-from skipjax.data.images import hold_out, refuse_if_huge, resize, stack
+from skipjax.data.dataset import Split
+from skipjax.data.images import refuse_if_huge, resize, stack
+from skipjax.data.source import TEST, TRAIN, VALIDATION, Source, pooled
 from skipjax.errors import SkipjaxError, first_line
 
 
@@ -21,7 +22,7 @@ def _prepare(builder: Any, name: str) -> None:
     builder.download_and_prepare(file_format="array_record")
 
 
-def read_tfds(name: str, folder: Path | None, side: int | None) -> Source:
+def read_tfds(name: str, folder: Path | None, side: int | None, with_validation: bool) -> Source:
     """One that is already prepared needs no TensorFlow."""
     try:
         import tensorflow_datasets as tfds
@@ -40,7 +41,9 @@ def read_tfds(name: str, folder: Path | None, side: int | None) -> Source:
         # Some sets withhold their test labels, as -1.
         held = [split for split in ("test", "validation") if split in splits]
         held = [split for split in held if builder.as_data_source(split=split)[0][label] >= 0]
-        sources = [builder.as_data_source(split=split) for split in ["train", *held[:1]]]
+        # A lone held-out split is the test set, whatever its name.
+        named = zip((TRAIN, TEST, VALIDATION), ["train", *held[: 2 if with_validation else 1]], strict=False)
+        sources = {part: builder.as_data_source(split=split) for part, split in named}
     except SkipjaxError:
         raise
     except Exception as error:
@@ -53,12 +56,11 @@ def read_tfds(name: str, folder: Path | None, side: int | None) -> Source:
     def sized(pixels: np.ndarray) -> np.ndarray:
         return resize(pixels[None], side)[0] if side else pixels
 
-    refuse_if_huge(sum(map(len, sources)), sized(sources[0][0][image]).nbytes)
-    read = []
-    for source in sources:
+    refuse_if_huge(sum(map(len, sources.values())), sized(sources[TRAIN][0][image]).nbytes)
+    read = {}
+    for part, source in sources.items():
         images, labels = zip(*((sized(example[image]), example[label]) for example in source), strict=True)
         if min(labels) < 0:
             raise SkipjaxError(f"tfds:{name} has examples without a label; save the labelled ones as an npz file")
-        read.append(Split(stack(images), np.array(labels, np.int32)))
-    train, test = read if held else hold_out(read[0])
-    return Source(train, test, f"tfds:{name}", tuple(features[label].names))
+        read[part] = Split(stack(images), np.array(labels, np.int32))
+    return Source(*pooled(read), f"tfds:{name}", tuple(features[label].names), takes_fifths=not held)

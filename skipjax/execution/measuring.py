@@ -1,14 +1,17 @@
 """Measures of stored runs. Adding one to a study computes it from the weights, without training again."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 from jax.tree_util import Partial
 
 from skipjax import measures
+from skipjax.execution.class_scores import class_scores
 from skipjax.execution.examples import Examples
 from skipjax.execution.jobs import Job, Requests
 from skipjax.layers import Inventory
@@ -28,18 +31,22 @@ _examples = functools.lru_cache(maxsize=4)(Examples)
 
 @dataclass(frozen=True)
 class Measuring:
-    """The measures to take, each under the key of its stored value, and how many examples they may use."""
+    """The measures to take, each under the key of its stored value, and how many examples they may use.
+
+    `class_scores` asks for a classifier's balanced error and AUC too.
+    """
 
     wanted: dict[str, Measure]
     pairing: str
     examples: int
+    class_scores: bool
 
     def needs(self, need: str) -> bool:
         return any(need in measure.needs for measure in self.wanted.values())
 
     def only(self, is_kept: Callable[[Measure], bool]) -> "Measuring":
         kept = {key: measure for key, measure in self.wanted.items() if is_kept(measure)}
-        return Measuring(kept, self.pairing, self.examples)
+        return dataclasses.replace(self, wanted=kept)
 
 
 def cohorts(requests: Requests) -> list[list[str]]:
@@ -54,11 +61,17 @@ def cohorts(requests: Requests) -> list[list[str]]:
 def _stored(store: Store, run: str) -> Measured:
     """R is kept while `wc`, the mean of its diagonal, keeps its revision."""
     stored, revision = store.measures(run), measures.available()["wc"].revision
-    return stored if stored.revision == revision else Measured(values=stored.values, revision=revision)
+    return (
+        stored
+        if stored.revision == revision
+        else Measured(values=stored.values, revision=revision, scores=stored.scores)
+    )
 
 
 def is_measured(store: Store, run: str, measuring: Measuring) -> bool:
-    return _stored(store, run).values.keys() >= measuring.wanted.keys() or store.result(run).status != "ok"
+    stored = _stored(store, run)
+    is_whole = stored.values.keys() >= measuring.wanted.keys() and bool(stored.scores or not measuring.class_scores)
+    return is_whole or store.result(run).status != "ok"
 
 
 def _correlations(measured: Network) -> dict[str, Correlation]:
@@ -120,8 +133,17 @@ def _measure(store: Store, run: str, network: Network, measuring: Measuring) -> 
         layers=[layer.name for layer in network.inventory.layers],
         windows=_windows(network.inventory),
         correlation=stored.correlation if stored.correlation and not is_reread else _correlations(network),
+        scores=stored.scores,
     )
     store.write_measures(run, measured)
+
+
+def _score_classes(store: Store, run: str, job: Job) -> None:
+    stored = _stored(store, run)
+    if not stored.scores:
+        variables, outputs = jax.device_put(store.arrays(run, "final")), job.gated.jitted[0]
+        scores = class_scores(lambda x: np.asarray(outputs(variables, x, gates=job.gates)), job.gated.data)
+        store.write_measures(run, stored.model_copy(update={"scores": scores}))
 
 
 def measure_cohort(store: Store, runs: list[str], requests: Requests, measuring: Measuring) -> None:
@@ -129,6 +151,10 @@ def measure_cohort(store: Store, runs: list[str], requests: Requests, measuring:
     if all(is_measured(store, run, measuring) for run in runs):
         return
     job, trained = requests[runs[0]].job, [run for run in runs if store.result(run).status == "ok"]
+    for run in trained if measuring.class_scores else ():
+        _score_classes(store, run, job)
+    if not measuring.wanted:
+        return
     networks = _networks(store, {run: requests[run].seed for run in trained}, job, measuring)
     for network in networks:
         network.peers.extend(other for other in networks if other is not network)

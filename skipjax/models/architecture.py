@@ -6,6 +6,7 @@ from typing import Any
 
 import flax.linen as nn
 
+from skipjax.defaults import FIRST, departures
 from skipjax.errors import SkipjaxError
 from skipjax.imports import Loaded
 from skipjax.models.catalogue import Family, Inputs
@@ -35,12 +36,16 @@ class Architecture:
         """Whether any of it is the user's code."""
         return self.family.source is not None or self.block is not None
 
+    @property
+    def departures(self) -> dict[str, Any]:
+        """The options that differ from the first edition's defaults."""
+        return departures(self.options, FIRST["networks"].get(self.name, {}))
+
     def identity(self, graph: Graph | None) -> dict[str, Any]:
-        """All that decides what it computes. Defaults are left out, so that a new setting renames no run."""
+        """All that decides what it computes."""
         unused = _OF_GRAPHS_ONLY if isinstance(graph, Design) else ()
-        changed = {key: value for key, value in self.options.items() if value != self.family.defaults.get(key)}
         code = {"revision": self.family.revision, "source": self.block.digest if self.block else self.family.source}
-        settings = {key: value for key, value in changed.items() if key not in unused}
+        settings = {key: value for key, value in self.departures.items() if key not in unused}
         settings |= {"block": str(self.options["block"])} if self.block else {}
         return {"name": self.name, **settings} | {key: value for key, value in code.items() if value}
 

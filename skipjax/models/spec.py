@@ -8,6 +8,7 @@ import flax.linen as nn
 from pydantic import Field, PositiveInt, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from skipjax import imports
+from skipjax.defaults import LATEST_EDITION, defaults_of
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.live import Code, is_own, kept_whole, loaded
 from skipjax.models.architecture import Architecture
@@ -119,8 +120,9 @@ def _given(spec: ModelSpec) -> dict[str, Any]:
     return {key: value for key, value in spec if value is not None and key != "name"}
 
 
-def architecture_of(spec: ModelSpec, load: imports.Loader) -> Architecture:
-    """The network that the table describes, with a user's code read by `load`."""
+def architecture_of(spec: ModelSpec, load: imports.Loader, edition: int = LATEST_EDITION) -> Architecture:
+    """The network that the table describes under an edition's defaults, with a user's code read by `load`."""
     name = str(spec.name)
     family = own_family(name, loaded(spec.name, load), spec.args or {}) if is_own(spec.name) else FAMILIES[name]
-    return Architecture(name, family, family.defaults | _given(spec), loaded(spec.block, load) if spec.block else None)
+    options = defaults_of(edition)["networks"].get(name, {}) | _given(spec)
+    return Architecture(name, family, options, loaded(spec.block, load) if spec.block else None)

@@ -49,6 +49,7 @@ def page(result: Record, command: str = "") -> str:
         "weights": [f"{result['weights']}, beside this page"],
         "their SHA-256": [result["weights_sha256"]],
         "data": [result["data"]],
+        "reading": result.get("reading", []),
         "classes": [result.get("class_counts", "")],
         "skipjax": [result["skipjax"]],
     }

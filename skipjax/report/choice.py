@@ -64,9 +64,10 @@ def _ties(verdict: Verdict) -> str:
 
 def _chosen(verdict: Verdict) -> str:
     best, baseline = verdict.standings[0], verdict.baseline
+    criterion = f"highest {spoken(verdict.metric)}" if verdict.prefers_highest else spoken(verdict.metric)
     at = f" at {_rates(best)}" if best.rates else ""
     found = [
-        f"Best by {spoken(verdict.metric)}: {best.name}{at}, with {_scored(best, verdict.metric)}.",
+        f"Best by {criterion}: {best.name}{at}, with {_scored(best, verdict.metric)}.",
         _ties(verdict),
     ]
     if baseline is None:
@@ -160,16 +161,18 @@ def _figure(verdict: Verdict) -> Figure:
         axes.plot(standing.cell.metric(verdict.metric).value, row, "o", color=colour)
     if verdict.baseline:
         axes.axvline(verdict.baseline.cell.metric(verdict.metric).value, color=COLOURS[1], linewidth=0.8)
-    if verdict.score == "error":
+    if verdict.score in ("error", "balanced_error"):
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set_yticks(range(len(shown)), [literal(standing.name) for standing in shown], fontsize=9)
     axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 
-def _trials(search: SearchRecord, score: str) -> Table:
+def _trials(search: SearchRecord, verdict: Verdict) -> Table:
+    score = verdict.score
+
     def value(found: float | None) -> float:
-        return math.inf if found is None else found
+        return math.inf if found is None else -found if verdict.prefers_highest else found
 
     def shown(found: float | None) -> str:
         return "diverged" if found is None else format(found, format_of(score))
@@ -193,7 +196,7 @@ def blocks(verdicts: list[Verdict], costs: dict[str, Cost], search: SearchRecord
         found += [finding(verdict, search)] if len(verdicts) > 1 else []
         found += [Plot(name, _figure(verdict), caption), table(verdict, costs, name)]
         if search:
-            trials = Section("Every trial", [_trials(search, verdict.score)], folded=True)
+            trials = Section("Every trial", [_trials(search, verdict)], folded=True)
             found += [Command("\n".join(to_paste(verdict))), trials]
     return found
 

@@ -79,10 +79,10 @@ def _finding(effects: Effects) -> str:
     if not effects.skips:
         return "Each gate started at 1."
     tested = {skip: estimate for skip, estimate in effects.skips.items() if not estimate.note}
-    helping, harming = (sum(sign * e.value > 0 and _differs(e) for e in tested.values()) for sign in (-1, 1))
+    lowering, raising = (sum(sign * e.value > 0 and _differs(e) for e in tested.values()) for sign in (-1, 1))
     return (
-        f"Over {effects.graphs} graphs, {len(tested)} skips vary enough to judge: {helping} clearly lower the "
-        f"{spoken(effects.metric)} and {harming} clearly raise it. The 95% intervals of one kind hold all at once. "
+        f"Over {effects.graphs} graphs, {len(tested)} skips vary enough to judge: {lowering} clearly lower the "
+        f"{spoken(effects.metric)} and {raising} clearly raise it. The 95% intervals of one kind hold all at once. "
         "Unless the graphs were drawn at random, a skip may be credited with what its usual companions do."
     )
 

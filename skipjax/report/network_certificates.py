@@ -41,9 +41,13 @@ def warnings(result: Record) -> list[str]:
 def terms(result: Record) -> Table:
     errors, examples = result["errors"], result["examples"]
     rows = [("errors and near-ties", f"{errors:,} ({errors / examples:.2%})"), ("examples", f"{examples:,}")]
+    if result["set_aside"]:
+        rows.append(("related examples that do not count", f"{result['set_aside']:,}"))
     if result["method"] == "compression":
         rows.append(("codeword, bits", f"{result['codeword_bits']:,}"))
         rows.append(("model, topology, scaling and data settings, bits", f"{result['description_bits']:,}"))
+    if result["design_bits"]:
+        rows.append(("the network's design on this data set, bits", f"{result['design_bits']:,}"))
     rows.append((f"choice among {result['attempts']:,}, bits", f"{math.log2(result['attempts']):.1f}"))
     rows.append(("delta", f"{result['delta']:g}"))
     rows.append((f"bound, with probability {1 - result['delta']:.10g}", shown_bound(result)))

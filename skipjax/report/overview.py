@@ -94,6 +94,7 @@ def section(findings: Findings) -> Section:
         "command": [manifest.command],
         "data": [cell.data for cell in manifest.cells],
         "targets": [cell.class_counts for cell in manifest.cells],
+        "reading": [line for cell in manifest.cells for line in cell.reading],
         "model": [settings(manifest.study["model"])],
         "training": [settings(manifest.study["training"])],
         "varied": [", ".join(manifest.varied) or "nothing but the topology"],

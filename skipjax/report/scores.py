@@ -6,8 +6,8 @@ from skipjax.report.tables import Table
 from skipjax.store.records import Manifest
 from skipjax.wording import number, with_interval
 
-_NAMES = {"rmse": "RMSE", "rho": "correlation"}
-_FORMATS = {"error": ".2%", "rmse": ".4g"}
+_NAMES = {"rmse": "RMSE", "rho": "correlation", "auc": "AUC"}
+_FORMATS = {"error": ".2%", "rmse": ".4g", "auc": ".4f"}
 
 
 def spoken(name: str) -> str:

@@ -44,7 +44,12 @@ def origin(result: Record) -> str:
     prior = "The prior saw no data"
     if result["prior_examples"]:
         prior = f"The prior, its input scaling and its batch statistics come from {result['prior_examples']:,} examples"
-    return f"The data is {result['data']}. {prior}; the bound is evaluated on {result['examples']:,} that it never saw."
+    said = f"The data is {result['data']}. {prior}; the bound is evaluated on {result['examples']:,} that it never saw."
+    if result["design_bits"]:
+        return (
+            f"{said} The choice of prior includes {result['design_bits']:,} bits for the network's design on this data."
+        )
+    return said
 
 
 def terms(row: Record) -> Table:

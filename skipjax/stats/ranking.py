@@ -13,16 +13,18 @@ import numpy as np
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.stats.association import MAX_ROWS, Association, associate, label_codes
 from skipjax.stats.conditional import Conditional, Design
-from skipjax.tables import DECIMAL_MARKS, INDEX, Table, read_table
+from skipjax.tables import DECIMAL_MARKS, UNNAMED, Table, decimal_mark, read_table, refuse_summaries
 
 _VARIED = re.compile(r"variant|(data|model|training|posterior)\..+")
 _HELD_OUT = "uses the held-out data, as the gap does"
 _CALIBRATION = ("temperature", "calibrated_gap", "overconfidence")
 _NO_MEASURE = {
     "seed": re.compile("seed"),
-    "index": INDEX,
+    "index": re.compile(f"index|{UNNAMED.pattern}"),
     _HELD_OUT: re.compile(
-        r"(test|val|valid|validation)[._ ]?(loss|err|error|acc|accuracy|rmse)|(error_|rmse_)?gap(_std)?", re.I
+        r"(test|val|valid|validation)[._ ]?(loss|err|error|acc|accuracy|rmse|auc|balanced_error)"
+        r"|(error_|rmse_)?gap(_std)?",
+        re.I,
     ),
 }
 
@@ -63,11 +65,11 @@ def _measure_columns(
     values, skipped = {}, {}
     for name in names:
         try:
-            values[name] = table.numbers(name, mark)
+            values[name] = table[name].numbers(mark)
         except SkipjaxError as error:
             if required:
                 raise
-            skipped[name] = "text" if table.is_text(name, mark) else str(error)
+            skipped[name] = "text" if table[name].is_text(mark) else str(error)
     if not values:
         reason = next((reason for reason in skipped.values() if reason != "text"), "add one column per measure")
         raise SkipjaxError(f"the table has no column of numbers besides the gap; {reason}")
@@ -100,6 +102,7 @@ def _varied_settings(table: Table) -> list[str]:
 def _roles(table: Table, chosen: list[str]) -> dict[str, str]:
     """Why a column is no measure, unless it is asked for."""
     roles = {name: role for name in table.columns for role, known in _NO_MEASURE.items() if known.fullmatch(name)}
+    roles |= dict.fromkeys(table.index, "index")
     # A sweep gives each of the user's own metrics a column for every split.
     own = [name for name in table.columns if re.sub("^(test|validation)_", "train_", name) in {*table.columns} - {name}]
     own += [name for name in _CALIBRATION if _is_a_sweeps(table) and name in table.columns]
@@ -109,8 +112,8 @@ def _roles(table: Table, chosen: list[str]) -> dict[str, str]:
 
 def _combined(table: Table, names: Sequence[str], mark: str) -> np.ndarray:
     """A code for each combination of these columns' values."""
-    rows = len(table.lines)
-    columns = [table.cells(name) if name == "topology" else table.labels(name, mark) for name in names]
+    rows = len(table)
+    columns = [table[name].tolist() if name == "topology" else table[name].settings(mark) for name in names]
     coded = [label_codes(column, rows) for column in columns]
     return label_codes(list(zip(*coded, strict=True)), rows) if names else np.zeros(rows, int)
 
@@ -118,11 +121,11 @@ def _combined(table: Table, names: Sequence[str], mark: str) -> np.ndarray:
 def _unnamed_setting(table: Table, settings: Sequence[str], mark: str) -> str:
     """A sentence, if two rows are the same run as far as the known columns tell."""
     first: dict[int, int] = {}
-    for line, run in zip(table.lines, _combined(table, ["topology", "seed", *settings], mark), strict=True):
-        if first.setdefault(run, line) != line:
+    for row, run in enumerate(_combined(table, ["topology", "seed", *settings], mark)):
+        if first.setdefault(run, row) != row:
             return (
-                f"lines {first[run]} and {line} share a topology and a seed, so something else varies; "
-                "name its column with --hyper, or pool over it with --group topology"
+                f"{table.place(first[run])} and {table.place(row)} share a topology and a seed, so something else "
+                "varies; name its column with --hyper, or pool over it with --group topology"
             )
     return ""
 
@@ -146,7 +149,7 @@ def rank_table(
     `hyperparameters`, and whatever a sweep varied. Rows whose status is "diverged" are left out.
 
     Args:
-        path: a CSV or Parquet file with a row for each network.
+        path: a CSV, Excel or Parquet file with a row for each network.
         gap: the column to predict.
         measures: names or shell patterns of the columns to rank. By default, every column of numbers.
         hyperparameters: the same for columns of settings, which add the scores of `Design.score`.
@@ -163,7 +166,7 @@ def rank_table(
     if decimal not in (None, *DECIMAL_MARKS):
         raise SkipjaxError(f"unknown decimal mark {decimal!r}; choose point or comma")
     table = read_table(Path(path), gap, MAX_ROWS)
-    table.refuse_summaries()
+    refuse_summaries(table)
     by_topology = group is None and {"topology", "seed"} <= set(table.columns)
     group = "topology" if by_topology else group
     if average and group is None:
@@ -174,9 +177,9 @@ def rank_table(
     roles = _roles(table, chosen) | dict.fromkeys(hyper, "hyperparameter") | ({group: "group"} if group else {})
     roles.pop(gap, None)
     names = [name for name in chosen or table.columns if name != gap and name not in roles]
-    mark = DECIMAL_MARKS[decimal] if decimal else table.decimal_mark([gap, *names])
-    diverged = np.array([cell.lower() == "diverged" for cell in table.columns.get("status", [""] * len(table.lines))])
-    target = np.where(diverged, np.nan, table.numbers(gap, mark))
+    mark = DECIMAL_MARKS[decimal] if decimal else decimal_mark([table[name] for name in (gap, *names)], "--decimal")
+    diverged = table["status"].among(["diverged"]) if "status" in table.columns else np.zeros(len(table), bool)
+    target = np.where(diverged, np.nan, table[gap].numbers(mark))
     values, skipped = _measure_columns(table, names, mark, required=bool(chosen))
     known = dict.fromkeys([*_varied_settings(table), *hyper]) if by_topology else {}
     crossed = tuple(name for name in known if name not in ("topology", "seed"))
@@ -186,7 +189,7 @@ def rank_table(
     groups = _combined(table, [group], mark) if group else np.arange(len(target))
     settings = _combined(table, crossed, mark)
     cells = label_codes(list(zip(groups, settings, strict=True)), len(target))
-    design = Design({name: table.labels(name, mark) for name in hyper}) if hyper else None
+    design = Design({name: table[name].settings(mark) for name in hyper}) if hyper else None
     conditional = {name: design.score(x, target, test_size=test_size) for name, x in values.items()} if design else {}
 
     def score(x: np.ndarray) -> Association:

@@ -2,20 +2,28 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import BaseFileLock, FileLock
 
+from skipjax.defaults import FIRST_EDITION, LATEST_EDITION
 from skipjax.errors import SkipjaxError
 from skipjax.store import files
 from skipjax.store.files import DamagedError
 from skipjax.store.records import Cost, Manifest, Measured, RunResult
 
-FORMAT = 2
+FORMAT = 3
 _MARKER = "skipjax.json"
 _REVISION = "revision "
+
+
+class Marker(NamedTuple):
+    """skipjax.json: the folder's format, and the edition of the defaults that its study gets."""
+
+    format: int
+    edition: int
 
 
 def run_name(cell: str, seed: int) -> str:
@@ -33,23 +41,29 @@ def revision_in(key: str) -> int:
 
 
 class Store:
-    """An output folder. Opening one changes nothing, unless `create` is set.
+    """An output folder. Opening one changes nothing."""
 
-    That makes a new or empty folder a store, and marks an older one with today's format: it is read as it is, but what
-    is written next may be beyond the release that made it.
-    """
-
-    def __init__(self, root: str | Path, create: bool = False) -> None:
+    def __init__(self, root: str | Path) -> None:
         self.root = Path(root)
-        if not create and not (self.root / _MARKER).exists():
+        if not (self.root / _MARKER).exists():
             raise SkipjaxError(f"{self.root} holds no sweep; name the folder that `skipjax sweep --out` wrote")
-        if self.check(self.root) < FORMAT and create:
-            self.root.mkdir(parents=True, exist_ok=True)
-            files.write_bytes(self.root / _MARKER, json.dumps({"format": FORMAT}).encode())
+        self.marker(self.root)
+
+    @classmethod
+    def for_writing(cls, root: str | Path, edition: int) -> "Store":
+        """Make a new or empty folder a store, for a study with this edition of the defaults.
+
+        An older store is marked with today's format: it is read as it is, but what is written next may be beyond the
+        release that made it.
+        """
+        if cls.marker(root) != (marker := Marker(FORMAT, edition)):
+            Path(root).mkdir(parents=True, exist_ok=True)
+            files.write_bytes(Path(root) / _MARKER, json.dumps(marker._asdict()).encode())
+        return cls(root)
 
     @staticmethod
-    def check(root: str | Path) -> int:
-        """The folder's format, or 0 if it is new or empty. Raises if it is anything else, or too new."""
+    def marker(root: str | Path) -> Marker | None:
+        """What made the folder, or None if it is new or empty. Raises if it is anything else, or too new."""
         root = Path(root)
         if root.exists() and not root.is_dir():
             raise SkipjaxError(f"{root} is a file; name a folder")
@@ -58,16 +72,20 @@ class Store:
         if _MARKER not in names:
             if others := sorted(name for name in names if not name.startswith(_MARKER)):
                 raise SkipjaxError(f"{root} holds something else ({others[0]}); choose a new or empty folder")
-            return 0
+            return None
         try:
-            version = int(json.loads((root / _MARKER).read_bytes())["format"])
+            stored = json.loads((root / _MARKER).read_bytes())
+            version, edition = int(stored["format"]), int(stored.get("edition", FIRST_EDITION))
         except (ValueError, KeyError, TypeError, RecursionError):
+            mended = json.dumps(Marker(FORMAT, LATEST_EDITION)._asdict())
             raise SkipjaxError(
-                f'{root / _MARKER} is damaged; if this skipjax wrote it, restore it to {{"format": {FORMAT}}}'
+                f"{root / _MARKER} is damaged; if this skipjax wrote it, restore it to {mended}"
             ) from None
         if version > FORMAT:
             raise SkipjaxError(f"{root} is in format {version} and this skipjax reads up to {FORMAT}; upgrade skipjax")
-        return version
+        if not FIRST_EDITION <= edition <= LATEST_EDITION:
+            raise SkipjaxError(f"{root} has the defaults of edition {edition}, which this skipjax lacks; upgrade it")
+        return Marker(version, edition)
 
     def lock(self, name: str = "store") -> BaseFileLock:
         """A lock that the operating system releases if its holder dies."""
@@ -85,6 +103,20 @@ class Store:
             return Manifest(**files.read_record(self.root / "study.json"))
         except DamagedError as error:
             raise SkipjaxError(f"in {self.root}, {error}; run the sweep again, which keeps the finished runs") from None
+
+    def write_columns(self, examples: str, columns: Sequence[Mapping[str, Any]]) -> None:
+        """What was made of a table's columns, under the digest of the examples that its runs have in their identity."""
+        (self.root / "columns").mkdir(exist_ok=True)
+        files.write_record(self.root / "columns" / f"{examples}.json", {"columns": columns}, indent=1)
+
+    def keep_table(self) -> Path | None:
+        """Copy results.csv to a name that no sweep overwrites, if there is one."""
+        table = self.root / "results.csv"
+        if not table.exists():
+            return None
+        kept = self.root / f"results-{files.digest(table.read_bytes())[:8]}.csv"
+        files.write_bytes(kept, table.read_bytes())
+        return kept
 
     def costs(self) -> dict[str, Cost]:
         """By the cell's id. This is only a cache, so a damaged one counts as empty."""

@@ -22,7 +22,7 @@ class CellEntry(Record):
     """One topology under one setup. `setup` names its settings, and `label` both.
 
     `edges` spells out a graph that `topology` only names. `chance` has the scores of ignoring the input.
-    `named_baseline` is true if the study names this topology as its baseline.
+    `named_baseline` is true if the study names this topology as its baseline. `reading` says what was made of the data.
     """
 
     id: str
@@ -38,6 +38,7 @@ class CellEntry(Record):
     edges: str | None = None
     chance: dict[str, float] | None = None
     named_baseline: bool = False
+    reading: list[str] = []
 
 
 class Trial(Record):
@@ -64,8 +65,8 @@ class SearchRecord(Record):
 class Manifest(Record):
     """study.json: all that a report needs to know of the study. `measures` has each one's key in `Measured.values`.
 
-    `sees` has each measure's group. While a search is under way, `stage` says where it is and the cells are that
-    stage's. At its end it leaves `search`.
+    `sees` has each measure's group, and `prefers_highest` is true if a higher `choose_by` is better. While a search is
+    under way, `stage` says where it is and the cells are that stage's. At its end it leaves `search`.
     """
 
     name: str
@@ -79,6 +80,7 @@ class Manifest(Record):
     task: str = "classification"
     metric: str | None = "error"
     sees: dict[str, str] = {}
+    prefers_highest: bool = False
     stage: str = ""
     search: SearchRecord | None = None
 
@@ -134,7 +136,7 @@ class Correlation(Record):
 class Measured(Record):
     """measures.json. `correlation` is by pairing, and was taken at this `revision` of `wc`.
 
-    `windows` gives the axes of each convolution's kernel.
+    `windows` gives the axes of each convolution's kernel, and `scores` a classifier's balanced error and AUC.
     """
 
     values: dict[str, float | None] = {}
@@ -142,3 +144,4 @@ class Measured(Record):
     layers: list[str] | None = None
     windows: dict[str, str] | None = None
     correlation: dict[str, Correlation] = {}
+    scores: dict[str, float | None] = {}

@@ -31,7 +31,7 @@ class Run:
 
     def metric(self, name: str) -> float:
         """NaN if the run has no such number."""
-        value = self.result.metrics.get(name)
+        value = self.result.metrics.get(name, self.measured.scores.get(name))
         return math.nan if value is None else value
 
     def history(self, name: str) -> np.ndarray:
@@ -67,6 +67,11 @@ class StoredStudy:
             *(f"{split}_{score}" for score in scores for split in ("train", "test")),
             *("gap", "gap_std", *(f"{metric}_gap" for metric in usual[1:])),
             *(f"validation_{score}" for score in scores if "validation_loss" in stored),
+            *(
+                name
+                for name in dict.fromkeys(name for run in self.runs for name in run.measured.scores)
+                if name not in stored
+            ),
         ]
 
     @cached_property

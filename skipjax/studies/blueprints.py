@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from skipjax import codec
 from skipjax.data.dataset import Dataset, Split
+from skipjax.defaults import FIRST, FIRST_EDITION, departures
 from skipjax.errors import SkipjaxError, first_line
 from skipjax.imports import Loader
 from skipjax.models.architecture import Architecture
@@ -37,6 +38,10 @@ class Blueprint(Settings):
     source: str | None
 
     @property
+    def name(self) -> str:
+        return self.model.get("name", FIRST["sweep"]["model"]["name"])
+
+    @property
     def choices(self) -> dict[str, Any]:
         """What may have been chosen by looking at the examples."""
         return self.model | self.model_dump(include={"topology", "mean", "std"}, exclude_none=True)
@@ -53,9 +58,14 @@ def _shortest_name(architecture: Architecture, topology: Labelled) -> str | None
     return min(topology.label, topology.graph.name, key=len) if is_name else topology.graph.name
 
 
+def model_table(model: ModelSpec, architecture: Architecture) -> dict[str, Any]:
+    """The [model] table that makes this network under the first edition's defaults, whatever later ones say."""
+    return architecture.departures | departures(model.model_dump(mode="json"), FIRST["sweep"]["model"])
+
+
 def blueprint_of(model: ModelSpec, architecture: Architecture, topology: Labelled, data: Dataset) -> Blueprint:
     return Blueprint(
-        model=model.model_dump(mode="json", exclude_defaults=True),
+        model=model_table(model, architecture),
         topology=_shortest_name(architecture, topology),
         mean=data.mean.tolist(),
         std=data.std.tolist(),
@@ -70,7 +80,10 @@ class Built:
     """The network of a blueprint. `shapes` is the tree of its variables' shapes."""
 
     def __init__(self, blueprint: Blueprint, load: Loader) -> None:
-        self.blueprint, architecture = blueprint, architecture_of(ModelSpec.from_dict(blueprint.model), load)
+        self.blueprint = blueprint
+        architecture = architecture_of(
+            ModelSpec.from_dict(blueprint.model | {"name": blueprint.name}), load, FIRST_EDITION
+        )
         if architecture.identity(None).get("source") != blueprint.source:
             raise SkipjaxError("the model's code is not what was certified; restore its files as they were then")
         if {len(blueprint.mean), len(blueprint.std)} - {1, blueprint.input_shape[-1]}:

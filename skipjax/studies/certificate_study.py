@@ -113,6 +113,10 @@ class CertificateStudy(StudyFile):
                 "a compression study bounds the error on examples as a file holds them; remove data.augment, "
                 "data.label_noise and data.arrays (for arrays, use skipjax.bounds.compress)"
             )
+        if "stratify" in self.data.model_fields_set and self.data.stratify != "none":
+            raise SkipjaxError(
+                "the training examples carry the bound, so they must be drawn freely; remove data.stratify"
+            )
         if self.bound not in FORMS:
             raise SkipjaxError(f"unknown bound {self.bound!r}; {suggest(self.bound, FORMS)}")
         if self.data.task != "classification":

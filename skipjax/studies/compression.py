@@ -22,8 +22,9 @@ from skipjax.models.batch_norm import BatchNorm
 from skipjax.models.compact import CompactCNN, fixed_features
 from skipjax.regularizers import decorrelation_penalty
 from skipjax.store.files import DamagedError, checked_bytes, digest, read_record, write_bytes
+from skipjax.studies.basis import Basis
 from skipjax.studies.blueprints import Built, blueprint_of
-from skipjax.studies.certificate_folder import RECORD
+from skipjax.studies.certificate_folder import FORMAT, RECORD
 from skipjax.studies.certificate_study import CertificateStudy
 from skipjax.studies.issuing import portable, publish, record_of
 from skipjax.studies.study_file import located
@@ -111,20 +112,27 @@ def codeword_of(study: CertificateStudy, built: Built, data: Dataset, progress: 
     )
 
 
-def _finished(folder: Path) -> dict[str, Any] | None:
+def _stored(folder: Path) -> tuple[dict[str, Any], bytes] | None:
+    """A finished certificate's record and codeword, unless either is missing or damaged."""
     try:
         record = read_record(folder / RECORD)
-        checked_bytes(folder / _CODEWORD, record["weights_sha256"])
+        return record, checked_bytes(folder / _CODEWORD, record["weights_sha256"])
     except DamagedError:
         return None
-    return record
+
+
+def _is_current(record: dict[str, Any], basis: Basis) -> bool:
+    """Whether it counts and charges as today's rules do. If not, its codeword is certified again."""
+    terms = {"format": FORMAT, "set_aside": basis.set_aside, "grouped": basis.grouped, "design_bits": basis.design_bits}
+    return all(record.get(name) == value for name, value in terms.items())
 
 
 def certify_codewords(
-    study: CertificateStudy, data: Dataset, networks: dict[str, Built], out: Path, progress: Progress
+    study: CertificateStudy, data: Dataset, basis: Basis, networks: dict[str, Built], out: Path, progress: Progress
 ) -> dict[str, Any]:
     """`out` gets the tightest certificate. With several topologies, each also has a folder of its own inside it."""
     source, records = located(study, study.data), {}
+    counted = dataclasses.replace(data, train=data.train.take(basis.counted))
     written = study.model_dump(mode="json", exclude_unset=True, exclude={"data"})
 
     def staged(number: int, stage: str, done: int, steps: int) -> None:
@@ -132,8 +140,9 @@ def certify_codewords(
 
     for number, (label, built) in enumerate(networks.items()):
         folder = out / "topologies" / str(number) if len(networks) > 1 else out
-        if (record := _finished(folder)) is None:
-            codeword = codeword_of(study, built, data, functools.partial(staged, number))
+        record, codeword = _stored(folder) or ({}, b"")
+        if not _is_current(record, basis):
+            codeword = codeword or codeword_of(study, built, counted, functools.partial(staged, number))
             folder.mkdir(parents=True, exist_ok=True)
             write_bytes(folder / _CODEWORD, codeword)
             staged(number, "counting errors", 0, 1)
@@ -146,7 +155,9 @@ def certify_codewords(
                 examples_sha256=examples_digest(data),
                 weights_sha256=digest(codeword),
             )
-            record = record_of(claim, built, folder, data, {"name": study.name, "topology": label, "study": written})
+            record = record_of(
+                claim, built, folder, data, basis, {"name": study.name, "topology": label, "study": written}
+            )
             publish(record, folder)
         records[folder] = record
     tightest = min(records, key=lambda folder: records[folder]["bound"])

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from skipjax.defaults import FIRST, departures
 from skipjax.errors import SkipjaxError
 from skipjax.execution.jobs import Job, Request
 from skipjax.measures.registry import resolve
 from skipjax.store.folder import run_name
 from skipjax.studies import posterior
+from skipjax.studies.criteria import criterion_of
 from skipjax.studies.identities import data_identity, holds_live_code, recipe_identity
 from skipjax.studies.measuring import GROUPS, measuring_of
 from skipjax.studies.study import Cell, Study, cells_of
@@ -59,9 +61,7 @@ class Grid:
             job = self._job(cell, within if fits(cell) else unions.get((program_key(cell), cell.graph)))
             kept.setdefault(job.id, (cell, job))
         self.cells, self.jobs = [cell for cell, _ in kept.values()], [job for _, job in kept.values()]
-        objective = self.jobs[0].static.objective
-        if study.choose_by not in (None, "loss", objective.metric):
-            raise SkipjaxError(f'the task {objective.task} has no {study.choose_by}; set choose_by = "loss"')
+        self.criterion = criterion_of(study, [job.static for job in self.jobs])
         self.measuring = measuring_of(study, self.jobs, study.measures, self._load)
         self.runs = {run_name(job.id, seed): Request(job, seed) for job in self.jobs for seed in study.seeds}
 
@@ -85,7 +85,7 @@ class Grid:
             "training": recipe_identity(setup.training, self._load),
         }
         if setup.posterior is not None:
-            identity["posterior"] = setup.posterior.model_dump(exclude_defaults=True)
+            identity["posterior"] = departures(setup.posterior.model_dump(), FIRST["sweep"]["posterior"])
         return identity | ({"traced": self._tasks.traced(task)} if holds_live_code(setup.model, setup.training) else {})
 
     def _job(self, cell: Cell, shared: Topology | Mask | None) -> Job:

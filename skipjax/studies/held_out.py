@@ -1,23 +1,20 @@
 """The held-out certificate of a run that a sweep has stored."""
 
-import logging
 import math
 from pathlib import Path
 from typing import Any
 
-from skipjax.data.dataset import Dataset
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.models.naming import Labelled
 from skipjax.store.files import contents, write_arrays
 from skipjax.store.results import Run, StoredStudy
+from skipjax.studies.basis import basis_of, spelt_out
 from skipjax.studies.blueprints import Built, blueprint_of
-from skipjax.studies.certificate_folder import FORMAT, claimed
+from skipjax.studies.certificate_folder import claimed
 from skipjax.studies.issuing import portable, publish, record_of
 from skipjax.studies.study_file import located
 from skipjax.studies.verifying import WEIGHTS, Claim, examples_digest
 from skipjax.studies.zoo import Zoo
-
-logger = logging.getLogger("skipjax")
 
 
 def _chosen(stored: StoredStudy, name: str | None) -> tuple[Run, str]:
@@ -34,16 +31,6 @@ def _chosen(stored: StoredStudy, name: str | None) -> tuple[Run, str]:
     validated = not any(math.isnan(run.metric("validation_error")) for run in runs.values())
     split = "validation" if validated else "test"
     return min(runs.values(), key=lambda run: run.metric(f"{split}_error")), f"for the lowest {split} error"
-
-
-def _warn_of_copies(data: Dataset) -> None:
-    seen = {hash(row.tobytes()) for row in data.train.x}
-    copies = sum(hash(row.tobytes()) in seen for row in data.test.x)
-    if 2 * copies > len(data.test.y):
-        logger.warning(
-            f"{copies:,} of the {len(data.test.y):,} test inputs are also training inputs. If they are copies, and not "
-            "independent draws that happen to be equal, the bound is false"
-        )
 
 
 def certify_run(
@@ -81,19 +68,20 @@ def certify_run(
     grid = Zoo.stored(folder, Path(study) if study else None, Path(data) if data else None).grid
     found, reason = _chosen(stored, run)
     job = grid.runs[found.name].job
-    cell, examples = grid.cells[grid.jobs.index(job)], job.static.data
-    _warn_of_copies(examples)
+    cell, examples = grid.cells[grid.jobs.index(job)], spelt_out(job.static.data)
+    source = located(grid.study, cell.setup.data)
+    basis = basis_of(cell.architecture.name, source, examples, "test")
     blueprint = blueprint_of(cell.setup.model, cell.architecture, Labelled(cell.topology, cell.graph), examples)
     built, variables = Built(blueprint, job.static.load), stored.weights(found.name)
-    with claimed(out, {"run": found.name, "delta": delta}, FORMAT):
+    with claimed(out, {"run": found.name, "delta": delta}, grid.study.edition):
         claim = Claim(
             method="held-out",
             delta=delta,
             attempts=attempts * len(contents(folder / "runs")),
             network=blueprint,
-            data_settings=portable(located(grid.study, cell.setup.data), out),
+            data_settings=portable(source, out),
             examples_sha256=examples_digest(examples),
             weights_sha256=write_arrays(out / WEIGHTS["held-out"], variables),
         )
         about = {"name": stored.manifest.name, "topology": found.cell.label, "run": found.name, "chosen": reason}
-        return publish(record_of(claim, built, out, examples, about), out)
+        return publish(record_of(claim, built, out, examples, basis, about), out)

@@ -1,4 +1,4 @@
-"""What decides a run's result, as plain data. Defaults are left out, so that a new setting renames no run."""
+"""What decides a run's result, as plain data. What equals the first edition's default is left out."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from skipjax.data.dataset import Dataset
+from skipjax.defaults import FIRST, departures
 from skipjax.imports import Loader
 from skipjax.live import Live, is_own
 from skipjax.models.spec import ModelSpec
@@ -33,9 +34,10 @@ def recipe_sources(recipe: Recipe, load: Loader) -> dict[str, str]:
 
 def recipe_identity(recipe: Recipe, load: Loader) -> dict[str, Any]:
     unused = {"decorrelation_every", "cross_layer"} if not recipe.decorrelation else set()
-    unused |= {"tail_epochs"} if recipe.steps else set()
+    unused |= {"epochs", "tail_epochs", "log_every"} if recipe.steps else set()
     unused |= {"beta2"} if recipe.optimizer == "sgd" else set()
-    return recipe.model_dump(mode="json", exclude_defaults=True, exclude=unused) | recipe_sources(recipe, load)
+    values = recipe.model_dump(mode="json", exclude=unused)
+    return departures(values, FIRST["sweep"]["training"]) | recipe_sources(recipe, load)
 
 
 def holds_live_code(model: ModelSpec, recipe: Recipe) -> bool:

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from skipjax import __version__
-from skipjax.data.dataset import describe_targets
+from skipjax.data.dataset import describe_reading, describe_targets
 from skipjax.execution.jobs import Job
 from skipjax.live import Live
 from skipjax.store.files import digest
@@ -69,6 +69,7 @@ def manifest_of(grid: Grid, command: str) -> Manifest:
             edges=str(cell.graph) if cell.graph is not None and cell.topology != str(cell.graph) else None,
             chance=chance(job.static.objective, data),
             named_baseline=cell.named_baseline,
+            reading=describe_reading(data),
         )
 
     objective = grid.jobs[0].static.objective
@@ -84,4 +85,5 @@ def manifest_of(grid: Grid, command: str) -> Manifest:
         cells=list(map(entry, cells, grid.jobs)),
         task=objective.task,
         metric=objective.metric,
+        prefers_highest=grid.criterion.prefers_highest,
     )

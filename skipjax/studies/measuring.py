@@ -45,7 +45,8 @@ def measuring_of(study: Study, jobs: list[Job], names: Sequence[str], load: Load
 
     A measure that cannot apply is refused if it is named, and is otherwise left out.
     """
-    usual = CALIBRATION if jobs[0].static.data.task == "classification" else ()
+    is_classifier = jobs[0].static.data.task == "classification"
+    usual = CALIBRATION if is_classifier else ()
     extra = itertools.chain.from_iterable(GROUPS.get(name, [name]) for name in names)
     asked = [resolve(name, load) for name in dict.fromkeys([*PAPERS, *extra, *usual])]
     met, wanted = _met(study, jobs, asked), {}
@@ -54,4 +55,4 @@ def measuring_of(study: Study, jobs: list[Job], names: Sequence[str], load: Load
             raise SkipjaxError(f"{reason}, which the study {study.name!r} does not have; leave that measure out")
         if not reason:
             wanted[_key(study, measure, load, any(job.gated.is_own for job in jobs))] = measure
-    return Measuring(wanted, study.pairing, study.measure_examples)
+    return Measuring(wanted, study.pairing, study.measure_examples, class_scores=is_classifier)

@@ -26,13 +26,18 @@ _SPLIT = 0x5B17
 def divide(data: Dataset, share: float, seed: int) -> tuple[Dataset, Split]:
     """The prior's data, scaled by its own moments or by fixed numbers, and the examples left for the bound."""
     total = len(data.train.y)
-    order, own = np.random.default_rng([seed, _SPLIT]).permutation(total), round(share * total)
-    if total - own < FEWEST_EXAMPLES or (share and not own):
+    order = np.random.default_rng([seed, _SPLIT]).permutation(total)
+    assert data.sampling is not None
+    counted, sets = data.sampling.counted["train"][order], data.sampling.sets["train"][order]
+    # Related examples follow the one of them that counts.
+    is_own = np.isin(sets, sets[counted & (np.arange(total) < round(share * total))])
+    own, left = order[is_own], order[counted & ~is_own]
+    if len(left) < FEWEST_EXAMPLES or (share and not len(own)):
         raise SkipjaxError(
-            f"prior.share = {share} leaves {own:,} examples for the prior and {total - own:,} for the bound, "
+            f"prior.share = {share} leaves {len(own):,} examples for the prior and {len(left):,} for the bound, "
             f"which needs {FEWEST_EXAMPLES}; change the share or give more data"
         )
-    seen, unseen = data.train.take(order[:own]), data.train.take(order[own:])
+    seen, unseen = data.train.take(own), data.train.take(left)
     if share:
         mean, std = moments(seen.x)
     elif data.offset is not None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from skipjax.analysis.choice import WINNER, deciding_score
+from skipjax.analysis.choice import WINNER
 from skipjax.errors import SkipjaxError
 from skipjax.report.contents import Report
 from skipjax.stats import search as logic
@@ -86,11 +86,13 @@ def shortened(timeline: Timeline, steps: int) -> Recipe:
 
 
 def _with_validation(study: Study) -> Study:
-    """If the study holds out no examples, a tenth of the training examples."""
+    """If neither the study nor its data holds out any examples, a tenth of the training examples."""
     if study.data.validation_size:
         return study
-    total = len(load_data(study, study.data.model_copy(update={"train_size": None})).train.y)
-    held = max(1, min(_MOST_HELD_OUT, total // 10))
+    data = load_data(study, study.data.model_copy(update={"train_size": None}))
+    if data.validation is not None:
+        return study
+    held = max(1, min(_MOST_HELD_OUT, len(data.train.y) // 10))
     return study.model_copy(update={"data": study.data.model_copy(update={"validation_size": held})})
 
 
@@ -101,7 +103,7 @@ class Search:
         if study.vary or study.variants:
             raise SkipjaxError("a search compares graphs under one setup; remove [vary] and [[variants]]")
         self.session = Session(study, out, command)
-        self._study = study = _with_validation(study)
+        self._study = study = _with_validation(self.session.study)
         self._seeing = Tasks.of(study)
         self._blind = self._seeing.blind()
         cells = cells_of(study, self._seeing.load)
@@ -119,10 +121,13 @@ class Search:
         for cell in (cell for cell in listed if cell.graph not in self._first):
             raise SkipjaxError(f"a search cannot start from {cell.topology}; make it the `baseline`, or remove it")
         # The last stage's measures and baseline are checked now, and not after the search.
-        (job,) = Grid(self._stage([self._baseline], study.seeds, baseline=None), self._seeing).jobs
+        grid = Grid(self._stage([self._baseline], study.seeds, baseline=None), self._seeing)
+        (job,) = grid.jobs
         checked(job.static)
         self.data, self._timeline = job.static.data, job.static.timeline
-        self.score = deciding_score(study.choose_by, self.data.task, job.static.objective.metric)
+        self.score = grid.criterion.score
+        # The search's logic takes lower for better.
+        self._sign = -1 if grid.criterion.prefers_highest else 1
         self.plan = Plan.of(study, self._timeline.total)
         self._spent, self._tried = 0.0, 0
 
@@ -136,16 +141,16 @@ class Search:
         return Grid(study, self._blind, within)
 
     def _scores(self, grid: Grid, stage: str, cost: float, show: Show, processes: int) -> list[float]:
-        """Each graph's mean validation score, or infinity if a run of it diverged."""
+        """Each graph's mean validation score times `_sign`, or infinity if a run of it diverged."""
         self.session.begin(grid, stage)
         results = self.session.train(lambda done: show((self._spent + done * cost) / self.plan.cost), processes)
         self._spent += cost
         # To these runs, the validation examples are the test set.
         scores = [
-            [results[run_name(job.id, seed)].metrics.get(f"test_{self.score}") for seed in grid.study.seeds]
+            [results[run_name(job.id, seed)].get(f"test_{self.score}") for seed in grid.study.seeds]
             for job in grid.jobs
         ]
-        return np.nan_to_num(np.array(scores, float).mean(axis=1), nan=math.inf).tolist()
+        return np.nan_to_num(self._sign * np.array(scores, float).mean(axis=1), nan=math.inf).tolist()
 
     def _short_trials(self, graphs: Candidates, show: Show, processes: int) -> list[float]:
         plan, whole = self.plan, self._space.whole
@@ -189,7 +194,11 @@ class Search:
             full_seeds=len(plan.full_seeds),
             trials=[
                 Trial(
-                    topology=g.name, graph=drawing_of(g), short=short, finalist=g in found.full, full=found.full.get(g)
+                    topology=g.name,
+                    graph=drawing_of(g),
+                    short=self._sign * short,
+                    finalist=g in found.full,
+                    full=self._sign * found.full[g] if g in found.full else None,
                 )
                 for g, short in found.short.items()
             ],

@@ -1,42 +1,48 @@
 """One process's work on a study, from the study to the report."""
 
 import contextlib
+import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from skipjax.analysis.choice import leading_cells
 from skipjax.analysis.findings import Findings
 from skipjax.errors import SkipjaxError
+from skipjax.execution.class_scores import CLASS_SCORES
 from skipjax.execution.jobs import Requests
 from skipjax.execution.runner import Runner
-from skipjax.live import is_own
 from skipjax.report.contents import Report
 from skipjax.store.files import is_disk_full
 from skipjax.store.folder import Store
-from skipjax.store.records import RunResult, SearchRecord
+from skipjax.store.records import SearchRecord
 from skipjax.store.results import Results, StoredStudy
 from skipjax.studies import posterior
 from skipjax.studies.grid import Grid
 from skipjax.studies.manifest import manifest_of
 from skipjax.studies.study import Study
-from skipjax.studies.study_file import located
+from skipjax.studies.study_file import for_folder
 from skipjax.training.checks import checked
 
+logger = logging.getLogger("skipjax")
 FROM_PYTHON = "skipjax.sweep.sweep(...), from Python"
 
 
 class Session:
-    """A study's folder and its runner. A sweep gives it one grid, and a search one after another."""
+    """A study's folder and its runner. A sweep gives it one grid, and a search one after another.
+
+    `study` has the defaults that apply in this folder, and is what those grids are made from.
+    """
 
     def __init__(self, study: Study, out: str | Path, command: str) -> None:
-        Store.check(out)
-        self._execution, self._out, self._command = study.execution, out, command
+        marker = Store.marker(out)
+        self.study = for_folder(study, "sweep", marker.edition if marker else None, out)
+        self._out, self._command = out, command
 
     @functools.cached_property
     def _runner(self) -> Runner:
-        return Runner(Store(self._out, create=True), self._execution)
+        return Runner(Store.for_writing(self._out, self.study.edition), self.study.execution)
 
     @property
     def _store(self) -> Store:
@@ -44,7 +50,7 @@ class Session:
 
     def inspect(self, grid: Grid, stage: str = "", search: SearchRecord | None = None) -> Requests:
         """The runs that the folder lacks, once it is clear that they can be trained there. This writes nothing."""
-        existing = Store(self._out) if Store.check(self._out) else None
+        existing = Store(self._out) if Store.marker(self._out) else None
         self.grid = grid
         self.manifest = manifest_of(grid, self._command).model_copy(update={"stage": stage, "search": search})
         missing = {run: request for run, request in grid.runs.items() if not (existing and existing.has(run))}
@@ -65,25 +71,27 @@ class Session:
             # Another process may have begun here in the meantime.
             self._refuse_another_study(self._store)
             self._runner.set_damaged_aside(grid.runs)
+            self._keep_superseded_table()
+            for data in {job.static.data for job in grid.jobs if job.static.data.columns}:
+                self._store.write_columns(data.digest, [dataclasses.asdict(column) for column in data.columns])
             self._store.write_manifest(self.manifest)
+
+    def _keep_superseded_table(self) -> None:
+        """An earlier release may have read or split the same data wrongly, and its runs then no longer count."""
+        try:
+            earlier = self._store.manifest()
+        except SkipjaxError:
+            return
+        stored = {cell.id for cell in earlier.cells}
+        is_superseded = not any(job.id in stored for job in self.grid.jobs) and not earlier.search
+        if earlier.skipjax != self.manifest.skipjax and is_superseded and (kept := self._store.keep_table()):
+            logger.warning(
+                f"the runs that skipjax {earlier.skipjax} stored had other examples or settings, so they are trained "
+                f"again; the old ones stay in {self._store.root / 'runs'}, and their table in {kept}"
+            )
 
     def unfinished(self) -> list[str]:
         return self._runner.unfinished(self.grid.runs)
-
-    def sources(self) -> list[str] | None:
-        """The data files behind the folder's results, which with the study's own file decide them.
-
-        None if more does: the user's code, tensorflow-datasets, or another process that has run a study here since.
-        """
-        study, cells = self.grid.study, self.grid.cells
-        recipes = [cell.setup.training for cell in cells]
-        named: list[Any] = [*study.measures, *(cell.setup.data.name for cell in cells)]
-        named += [code for recipe in recipes for code in (recipe.optimizer, recipe.loss)]
-        if any(map(is_own, named)) or any(cell.architecture.is_own for cell in cells):
-            return None
-        if self.unfinished() or self._store.manifest().study != self.manifest.study:
-            return None
-        return sorted({path for cell in cells if (path := located(study, cell.setup.data).path)})
 
     def _refuse_another_study(self, store: Store) -> None:
         try:
@@ -109,13 +117,18 @@ class Session:
                 "again, which resumes"
             ) from None
 
-    def train(self, on_progress: Callable[[float], None], processes: int = 1) -> dict[str, RunResult]:
-        """Every run of the grid, unmeasured. One of several processes does its share and then waits for the rest."""
-        nothing = self.grid.measuring.only(lambda _: False)
+    def train(self, on_progress: Callable[[float], None], processes: int = 1) -> dict[str, dict[str, float | None]]:
+        """The scores of every run of the grid, which is not measured.
+
+        One of several processes does its share and then waits for the rest.
+        """
+        with_class_scores = self.grid.criterion.score in CLASS_SCORES
+        nothing = dataclasses.replace(self.grid.measuring, wanted={}, class_scores=with_class_scores)
         with self._minding_the_disk():
             if processes > 1:
                 self._runner.run(self.grid.runs, nothing, on_progress, processes)
-            return self._runner.run(self.grid.runs, nothing, on_progress)
+            results = self._runner.run(self.grid.runs, nothing, on_progress)
+        return {run: self._store.measures(run).scores | result.metrics for run, result in results.items()}
 
     def complete(self, on_progress: Callable[[float], None], processes: int = 1) -> Report:
         """Train and measure what is missing, and write the table and the report once no run is left."""
@@ -156,6 +169,6 @@ def sweep(study: Study | str | Path, out: str | Path, *, on_progress: Callable[[
     """
     study = study if isinstance(study, Study) else Study.from_toml(study)
     session = Session(study, out, FROM_PYTHON)
-    session.begin(Grid(study))
+    session.begin(Grid(session.study))
     session.complete(on_progress or (lambda _: None))
     return Results(out)

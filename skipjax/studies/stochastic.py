@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ import jax
 import numpy as np
 
 from skipjax import __version__
-from skipjax.bounds import Prior, certify, fit_posterior, held_out_bound
+from skipjax.bounds import Prior, certify, fit_posterior
+from skipjax.bounds.fixed import held_out_certificate
 from skipjax.bounds.risk import Progress, count_errors
-from skipjax.data.dataset import Dataset, Split, describe_targets
+from skipjax.data.dataset import Dataset, Split, describe_reading, describe_targets
 from skipjax.posterior import CrossLayer, WithinLayer
 from skipjax.posterior.gaussian import like
 from skipjax.report.certificates import page
@@ -25,7 +27,8 @@ from skipjax.store.files import (
     write_bytes,
     write_record,
 )
-from skipjax.studies.certificate_folder import PAGE, RECORD, STOCHASTIC_FORMAT
+from skipjax.studies.basis import Basis
+from skipjax.studies.certificate_folder import FORMAT, PAGE, RECORD
 from skipjax.studies.certificate_study import CertificateStudy
 from skipjax.studies.priors import Classifier, make_prior
 from skipjax.training.steps import Task
@@ -45,7 +48,7 @@ def _held_out(classifier: Classifier, prior: Prior, unseen: Split, test: Split, 
     """The plain bound on the prior's mean, which as one fixed network needs no PAC-Bayes."""
     errors = count_errors(classifier, prior.mean, *unseen)
     return {
-        "bound": held_out_bound(errors, len(unseen.y), delta / prior.choices),
+        "bound": held_out_certificate(errors, unseen.y, delta, 1, math.log2(prior.choices)).bound,
         "error": errors / len(unseen.y),
         "test_error": count_errors(classifier, prior.mean, *test) / len(test.y),
     }
@@ -56,6 +59,7 @@ def _certify_family(
     family: str,
     start: tuple[Classifier, Prior],
     splits: tuple[Split, Split],
+    basis: Basis,
     attempts: int,
     progress: Progress,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -68,8 +72,9 @@ def _certify_family(
     posterior, prior = fit_posterior(
         classifier, prior, unseen, family=family, tune_std=study.prior.tuned, **fitting, **shared
     )
-    drawing: dict[str, Any] = study.monte_carlo.model_dump() | {"prior_is_independent": True}
+    drawing: dict[str, Any] = study.monte_carlo.model_dump() | {"prior_is_independent": True, "repeats": "independent"}
     certificate = certify(classifier, posterior, prior, unseen, attempts=attempts, test=test, **drawing, **shared)
+    certificate = dataclasses.replace(certificate, set_aside=basis.set_aside, grouped=basis.grouped)
     record = dataclasses.asdict(certificate) | {"statement": certificate.statement, "family": family}
     arrays = {
         "mean": posterior.mean,
@@ -88,7 +93,13 @@ def _certify_family(
 
 
 def _certify_topology(
-    study: CertificateStudy, task: Task, splits: tuple[Split, Split], files: list[Path], priors: int, progress: Progress
+    study: CertificateStudy,
+    task: Task,
+    splits: tuple[Split, Split],
+    basis: Basis,
+    files: list[Path],
+    priors: int,
+    progress: Progress,
 ) -> Iterator[dict[str, Any]]:
     """The record of each family's certificate, from its file or made now."""
     rows, start, centre = [_stored(file) for file in files], None, None
@@ -99,8 +110,8 @@ def _certify_topology(
             centre = {"params": arrays["prior_mean"], **arrays.get("frozen", {})}
     for family, file, row in zip(study.posterior.families, files, rows, strict=True):
         if row is None:
-            start = start or make_prior(study, task, priors, progress, centre)
-            row, arrays = _certify_family(study, family, start, splits, priors * len(files), progress)
+            start = start or make_prior(study, task, priors * 2**basis.extra_bits, progress, centre)
+            row, arrays = _certify_family(study, family, start, splits, basis, priors * len(files), progress)
             row["held_out"] = _held_out(*start, *splits, study.delta) if study.prior.share else None
             row |= {"weights": f"{file.parent.name}/{file.name}", "weights_sha256": write_arrays(file, arrays)}
             write_record(file.with_suffix(".json"), row)
@@ -108,7 +119,13 @@ def _certify_topology(
 
 
 def certify_posteriors(
-    study: CertificateStudy, data: Dataset, unseen: Split, tasks: dict[str, Task], out: Path, progress: Progress
+    study: CertificateStudy,
+    data: Dataset,
+    basis: Basis,
+    unseen: Split,
+    tasks: dict[str, Task],
+    out: Path,
+    progress: Progress,
 ) -> dict[str, Any]:
     """`tasks` has each topology's network with the prior's data, and `unseen` the examples that carry the bound."""
     rows: list[dict[str, Any]] = []
@@ -122,12 +139,13 @@ def certify_posteriors(
     priors = study.prior.tried * len(tasks)
     for label, task in tasks.items():
         files = [out / "posteriors" / f"{len(rows) + k}.safetensors" for k in range(len(families))]
-        for row in _certify_topology(study, task, (unseen, data.test), files, priors, staged):
+        for row in _certify_topology(study, task, (unseen, data.test), basis, files, priors, staged):
             rows.append(row | {"topology": label})
+    prior_examples = len(next(iter(tasks.values())).data.train.y) if study.prior.share else 0
     tightest = min(rows, key=lambda row: row["bound"])
-    result = {"format": STOCHASTIC_FORMAT, "skipjax": __version__, "name": study.name} | tightest
-    result |= {"data": data.description, "prior_examples": len(data.train.y) - len(unseen.y)}
-    result |= {"class_counts": describe_targets(data)}
+    result = {"format": FORMAT, "skipjax": __version__, "name": study.name} | tightest
+    result |= {"data": data.description, "prior_examples": prior_examples, "design_bits": basis.design_bits}
+    result |= {"class_counts": describe_targets(data), "reading": describe_reading(data)}
     result |= {"certificates": rows, "study": study.model_dump(mode="json", exclude_unset=True)}
     write_bytes(out / PAGE, page(result).encode())
     write_bytes(out / RECORD, json.dumps(result, indent=2).encode())

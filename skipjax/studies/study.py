@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from skipjax.data.spec import DataSpec, Names
+from skipjax.defaults import defaults_of, filled
 from skipjax.errors import SkipjaxError
 from skipjax.execution.jobs import Execution
 from skipjax.execution.slurm import Slurm
@@ -99,7 +100,8 @@ class Study(Setup, StudyFile):
     execution: Execution = Execution()
     slurm: Slurm = Slurm()
     baseline: str | None = None
-    choose_by: Literal["loss", "error", "rmse"] | None = None
+    choose_by: str | None = None
+    prefer: Literal["lowest", "highest"] | None = None
     search: SearchSpec = SearchSpec()
 
     @field_validator("seeds", mode="before")
@@ -171,10 +173,10 @@ def cells_of(study: Study, load: Loader) -> list[Cell]:
     for change in _changes(study):
         name = change.pop("name", None)
         try:
-            setup = Setup.from_dict(_nested(base | change))
+            setup = filled(Setup.from_dict(_nested(base | change)), defaults_of(study.edition)["sweep"])
         except SkipjaxError as error:
             raise SkipjaxError(f"in [vary] or [[variants]], {error}") from None
-        architecture = architecture_of(setup.model, load)
+        architecture = architecture_of(setup.model, load, study.edition)
         resolved = _dotted(setup.model_dump() | {"model": {"name": setup.model.name} | architecture.options})
         graphs = architecture.topologies(setup.topologies)
         baseline = _baseline(study.baseline, architecture, graphs) if study.baseline else None

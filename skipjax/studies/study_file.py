@@ -1,5 +1,6 @@
 """What sweeps and certificate studies share: a name, and data and modules that are found beside the file."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -8,9 +9,12 @@ from pydantic import BeforeValidator, PrivateAttr
 
 from skipjax import imports
 from skipjax.data import Dataset, DataSpec
+from skipjax.defaults import LATEST_EDITION, Edition, defaults_of, filled
 from skipjax.live import Live, kept_whole
 from skipjax.models import ModelSpec
 from skipjax.settings import Settings, listed
+
+logger = logging.getLogger("skipjax")
 
 
 def _as_table(key: str) -> BeforeValidator:
@@ -37,6 +41,7 @@ Topologies = Annotated[list[str], BeforeValidator(_labelled_entries)]
 class StudyFile(Settings):
     name: str = "study"
     data: Data = DataSpec()
+    edition: Edition = LATEST_EDITION
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     @classmethod
@@ -60,6 +65,19 @@ class StudyFile(Settings):
 AnyStudy = TypeVar("AnyStudy", bound=StudyFile)
 
 
+def for_folder(study: AnyStudy, kind: str, edition: int | None, folder: str | Path) -> AnyStudy:
+    """The study with the defaults of its edition filled in. If it names none, that is the `edition` of its folder.
+
+    `kind` is "sweep" or "certificate". A new folder has no edition.
+    """
+    if "edition" not in study.model_fields_set and edition not in (None, LATEST_EDITION):
+        logger.warning(
+            f"{folder} was made with the defaults of edition {edition}, and keeps them; for today's, use a new folder"
+        )
+        study = study.model_copy(update={"edition": edition})
+    return filled(study, defaults_of(study.edition)[kind])
+
+
 def with_data_at(study: AnyStudy, path: Path) -> AnyStudy:
     data = DataSpec.from_dict(study.data.model_dump(exclude_unset=True) | {"path": str(path.absolute())})
     return study.model_copy(update={"data": data})
@@ -71,8 +89,10 @@ def loader_for(study: StudyFile) -> imports.Loader:
 
 
 def located(study: StudyFile, data: DataSpec) -> DataSpec:
-    """With its path, which is relative to the study, made absolute."""
-    return data.model_copy(update={"path": data.path and str(study._folder / Path(data.path).expanduser())})
+    """With its paths, which are relative to the study, made absolute."""
+    return data.model_copy(
+        update={key: str(study._folder / Path(path).expanduser()) for key, path in data.paths.items()}
+    )
 
 
 def load_data(study: StudyFile, data: DataSpec) -> Dataset:

@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import pooch
 
+from skipjax.defaults import FIRST_EDITION, defaults_of, departures
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.execution.measuring import Measuring
 from skipjax.execution.runner import Runner
@@ -19,9 +20,8 @@ from skipjax.studies.grid import Grid
 from skipjax.studies.measuring import measuring_of
 from skipjax.studies.session import Session
 from skipjax.studies.study import Study
-from skipjax.studies.study_file import load_data, with_data_at
+from skipjax.studies.study_file import for_folder, load_data, with_data_at
 from skipjax.studies.tasks import Tasks
-from skipjax.training.recipe import Recipe
 
 BUILT_IN = {
     name: Path(__file__).with_name("zoos") / f"{name}.toml"
@@ -37,10 +37,10 @@ def _refuse_code(name: str) -> NoReturn:
 
 def _as_recorded(manifest: Manifest) -> Study:
     """The record lists every training setting, but a recipe refuses some that cannot apply."""
-    defaults: dict[str, Any] = Recipe().model_dump()
-    training = {key: value for key, value in manifest.study["training"].items() if value != defaults.get(key)}
+    edition = manifest.study.get("edition", FIRST_EDITION)
+    training = departures(manifest.study["training"], defaults_of(edition)["sweep"]["training"])
     try:
-        return Study.from_dict(manifest.study | {"training": training})
+        return Study.from_dict(manifest.study | {"training": training, "edition": edition})
     except SkipjaxError as error:
         raise SkipjaxError(
             f"the study {manifest.name!r} cannot be rebuilt from its folder ({error}); {_NAME_THE_FILE}"
@@ -51,8 +51,10 @@ class Zoo:
     """Opening one writes nothing. `untrained` counts the runs that a built-in zoo still lacks."""
 
     def __init__(self, folder: Path, study: Study, tasks: Tasks) -> None:
+        marker = Store.marker(folder)
+        study = for_folder(study, "sweep", marker.edition if marker else None, folder)
         self.folder, self.grid = folder, Grid(study.model_copy(update={"measures": []}), tasks)
-        store = Store(folder) if Store.check(folder) else None
+        store = Store(folder) if marker else None
         self.untrained = sum(not (store and store.has(run)) for run in self.grid.runs)
 
     @classmethod
@@ -71,7 +73,8 @@ class Zoo:
         zoo = cls(folder, study, Tasks.of(study) if file else Tasks(_refuse_code, functools.partial(load_data, study)))
         if set(zoo.grid.runs) != {run_name(cell.id, seed) for cell in manifest.cells for seed in manifest.seeds}:
             raise SkipjaxError(
-                f"the runs in {folder} had other data, code or settings; give theirs with --data and --study"
+                f"the runs in {folder} had other data, code or settings; give theirs with --data and --study. If an "
+                "earlier skipjax split or read that data wrongly, run the sweep again"
             )
         if missing := sum(run.state not in ("done", "diverged") for run in run_states(Store(folder))):
             raise SkipjaxError(

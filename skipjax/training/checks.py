@@ -40,6 +40,7 @@ def _check_recipe(task: Task) -> None:
         raise SkipjaxError('the task "custom" has no loss; name yours in training.loss, as "module:function"')
     if recipe.label_smoothing and not task.objective.has_logits:
         raise SkipjaxError(f"label_smoothing needs classes, and the task is {kind}; remove it")
+    _ = task.class_weights
     if recipe.warmup_steps >= task.timeline.scheduled:
         raise SkipjaxError(
             f"the warm-up of {recipe.warmup_steps:,} steps outlasts the training, of {task.timeline.scheduled:,}; "

@@ -117,7 +117,7 @@ def _convolutions(jaxpr: Any) -> Iterator[Any]:
 
 
 def batch_shapes(task: Task) -> Split:
-    return Split(*(jax.ShapeDtypeStruct((task.batch_size, *a.shape[1:]), a.dtype) for a in task.data.train))  # type: ignore[arg-type]
+    return jax.tree.map(lambda a: jax.ShapeDtypeStruct((task.batch_size, *a.shape[1:]), a.dtype), task.data.train)
 
 
 def profile(task: Task) -> Profile:

@@ -48,6 +48,7 @@ class Recipe(Settings):
     label_smoothing: float = Field(0.0, ge=0, lt=1)
     optimizer_args: dict[str, Any] | None = None
     loss: Code | None = None
+    class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = None
 
     _keep_whole = field_validator("optimizer", "loss", mode="before")(kept_whole)
 

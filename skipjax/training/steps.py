@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 
@@ -26,6 +27,7 @@ from skipjax.models.calling import mode_arguments
 from skipjax.models.from_nnx import FromNNX
 from skipjax.models.transformer import GPT
 from skipjax.objectives import Objective, Regression
+from skipjax.training.class_weights import class_weights
 from skipjax.training.optimizer import Factory, chain, own_factory
 from skipjax.training.recipe import Recipe
 from skipjax.training.timeline import Rates, Timeline, rates_of
@@ -108,6 +110,11 @@ class Task:
         return objective_of(self.data, loaded(self.recipe.loss, self.load).value if self.recipe.loss else None)
 
     @cached_property
+    def class_weights(self) -> np.ndarray | None:
+        given = self.recipe.class_weights
+        return None if given is None else class_weights(self.data, given)
+
+    @cached_property
     def _own_optimizer(self) -> Factory | None:
         named = self.recipe.optimizer
         return own_factory(self.recipe, loaded(named, self.load).value) if is_own(named) else None
@@ -182,8 +189,11 @@ class Task:
                 rngs={"dropout": _key(state.seed, DROPOUT, step)},
                 **mode_arguments(self.model, True, gates),
             )
-        loss = self.objective.mean_loss(self._as_rows(outputs), jnp.asarray(batch.y), self.recipe.label_smoothing)
-        return loss, dict(stats)
+        outputs, targets = self._as_rows(outputs), jnp.asarray(batch.y)
+        if self.class_weights is None:
+            return self.objective.mean_loss(outputs, targets, self.recipe.label_smoothing), dict(stats)
+        losses = self.objective.losses(outputs, targets, self.recipe.label_smoothing)
+        return (losses * jnp.asarray(self.class_weights)[targets]).mean(), dict(stats)
 
     @property
     def _pieces(self) -> int:
@@ -223,7 +233,7 @@ class Task:
         def block(first: Array) -> dict[str, Array]:
             # The last block overlaps the one before it, and leaves out what that one counted.
             start = jnp.minimum(first, total - size)
-            x, y = (lax.dynamic_slice_in_dim(array, start, size) for array in split)
+            x, y = jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, start, size), split)
             scores = self.objective.scores(self.outputs(state.variables, self.data.scale(x), state.gates), y)
             new, counted = start + jnp.arange(size) >= first, self.objective.counted(y)
             new = new if counted is None else new[:, None] & counted

@@ -77,21 +77,9 @@ def test_a_dry_run_lists_what_is_missing_and_writes_nothing(tmp_path, cli, swept
     assert not (tmp_path / "new").exists()
 
 
-def test_a_rerun_prints_the_same_without_reading_the_study(cli, swept, monkeypatch):
-    monkeypatch.setattr(Study, "from_toml", None)
+def test_a_rerun_trains_nothing_and_prints_the_same(cli, swept):
     again = cli(*swept[0])
     assert (again.code, again.out) == (0, swept[1].out.replace("0 stored, 2 to train", "2 stored, 0 to train"))
-
-
-@pytest.mark.parametrize("name", ["study.toml", "data.npz", "out/report.html", "out/runs/*/final.safetensors"])
-def test_a_rerun_notices_any_change_even_if_it_keeps_the_size_and_time(tmp_path, cli, swept, monkeypatch, name):
-    file = next(tmp_path.glob(name))
-    before = file.stat()
-    file.write_bytes(file.read_bytes()[::-1])
-    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-    monkeypatch.setattr(Study, "from_toml", lambda path: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        cli(*swept[0])
 
 
 def test_the_slurm_script_passes_on_the_cpus_and_leaves_out_a_switch_that_is_off(tmp_path, monkeypatch):

@@ -1,0 +1,132 @@
+"""What each column of a table holds: numbers, categories or labels."""
+
+import logging
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from skipjax.data import identifiers
+from skipjax.data.columns import Column, Input
+from skipjax.data.labels import class_numbers
+from skipjax.data.quantities import as_times, without_unit
+from skipjax.data.values import categories, finite_numbers, missing_labels, refuse_sentinel, without_markers
+from skipjax.defaults import FIRST_EDITION
+from skipjax.errors import SkipjaxError
+from skipjax.tables import DECIMAL_MARKS, MISSING, Cells, Table, decimal_mark
+
+if TYPE_CHECKING:
+    from skipjax.data.spec import DataSpec
+
+logger = logging.getLogger("skipjax")
+_FEW_VALUES = 20
+_CODE = r"0\d+"
+
+
+class ColumnReader:
+    """Reads the columns of one table as a study says, or else as their values suggest."""
+
+    def __init__(self, table: Table, spec: "DataSpec", names: list[str]) -> None:
+        self._spec, self.mark = spec, DECIMAL_MARKS.get(spec.decimal or "", ".")
+        self._units: dict[str, str] = {}
+        self.cells = {name: self._bare(without_markers(table[name], self._markers(name), self.mark)) for name in names}
+        if not spec.decimal:
+            as_numbers = [cells for name, cells in self.cells.items() if name != spec.group]
+            self.mark = decimal_mark(as_numbers, "data.decimal")
+        # A marker such as -999,0 can be matched only now.
+        self.cells = {
+            name: without_markers(cells, self._markers(name), self.mark) for name, cells in self.cells.items()
+        }
+
+    def _markers(self, name: str) -> list[str | int | float]:
+        missing = self._spec.missing
+        return missing.get(name, []) if isinstance(missing, dict) else missing or []
+
+    def _is_category(self, cells: Cells) -> bool:
+        """Whether that is settled without a look at its units or dates."""
+        spec = self._spec
+        is_label = spec.task == "classification" and cells.name in (spec.target or ())
+        if is_label or cells.name in (*(spec.categories or ()), spec.group):
+            return True
+        if spec.edition != FIRST_EDITION or cells.name in (*(spec.numbers or ()), *(spec.target or ()), spec.time):
+            return False
+        # The first edition made categories of all text, which was sound where there were few.
+        return (
+            not cells.is_plain and len(cells.distinct()[0]) <= _FEW_VALUES and cells.is_text(".") & cells.is_text(",")
+        )
+
+    def _bare(self, cells: Cells) -> Cells:
+        quantity = None if cells.is_plain or self._is_category(cells) else without_unit(cells)
+        if quantity:
+            self._units[cells.name] = quantity.unit
+        return quantity.cells if quantity else cells
+
+    def keep(self, rows: np.ndarray) -> None:
+        first = next(iter(self.cells.values()))
+        self.cells = Table(self.cells, first.place).take(rows).columns
+
+    def numbers(self, name: str, is_input: bool = False) -> tuple[np.ndarray, str]:
+        """A column of numbers, prices, measurements or dates, and its unit."""
+        cells = self.cells[name]
+        if not cells.is_plain and (times := as_times(cells, self._spec.dates)):
+            return times
+        values = finite_numbers(cells, self.mark, is_input)
+        if name not in (self._spec.numbers or ()) and self._spec.missing != []:
+            refuse_sentinel(cells, values)
+        return values, self._units.get(name, "")
+
+    def _holds_words(self, cells: Cells) -> bool:
+        if cells.is_plain:
+            # Nothing but words such as NA and None, or codes such as 007.
+            has_codes = self._spec.edition != FIRST_EDITION and cells.matches(_CODE).any()
+            return bool(has_codes or cells.absent.all())
+        values = cells.distinct()[0]
+        # One word may fill most rows of a column of numbers.
+        is_text = (values if len(values) > _FEW_VALUES else cells).is_text(self.mark)
+        return is_text and as_times(values, self._spec.dates) is None
+
+    def input(self, name: str) -> Input:
+        cells = self.cells[name]
+        if cells.among(MISSING).all():
+            return Column(name, "left out", "empty"), np.zeros(len(cells))
+        if self._is_category(cells) or (name not in (self._spec.numbers or ()) and self._holds_words(cells)):
+            missing = MISSING - {"?"} if self._spec.edition == FIRST_EDITION else MISSING
+            codes, values = categories(cells, self.mark, missing)
+            return Column(name, "category", values=values, missing=0 if values[0] else int((codes == 0).sum())), codes
+        numbers, unit = self.numbers(name, is_input=True)
+        return Column(name, "number", unit, missing=int(np.isnan(numbers).sum())), numbers
+
+    def unlabelled(self) -> np.ndarray:
+        """Which rows lack a target."""
+        spec = self._spec
+        if spec.task != "classification":
+            return np.any([self.cells[name].absent for name in spec.target or ()], axis=0)
+        (name,) = spec.target or []
+        return missing_labels(self.cells[name], self.mark, name in (spec.categories or ()) or spec.missing == [])
+
+    def classes(self, name: str, sizes: Mapping[str, int], origin: str) -> tuple[np.ndarray, tuple[str, ...]]:
+        cells = self.cells[name]
+        codes, names = categories(cells, self.mark, frozenset())
+        values = cells.distinct()[0]
+        if name not in (self._spec.categories or ()):
+            numbers = (without_unit(values) or (values, ""))[0]
+            if len(names) > _FEW_VALUES and not numbers.is_text(self.mark):
+                # This names a stray word among quantities, which would otherwise turn them all into classes.
+                if not identifiers.is_whole(finite_numbers(numbers, self.mark, False)):
+                    raise SkipjaxError(
+                        f"the column {name!r} of {origin} has {len(names):,} different values, which look like "
+                        'quantities and not classes; group them into classes, or set data.task = "regression"'
+                    )
+                logger.warning(
+                    f'{name!r} is taken as {len(names):,} classes; if it is a quantity, set data.task = "regression"'
+                )
+            if self._spec.missing != []:
+                refuse_sentinel(values, values.parsed(self.mark))
+        return class_numbers(codes, sizes, f"the column {name!r} of {origin}", names)
+
+    def complete(self, name: str, lacking: np.ndarray, role: str) -> None:
+        if lacking.any():
+            raise SkipjaxError(
+                f"the column {name!r} has no value on {self.cells[name].place(int(lacking.argmax()))}, and every row "
+                f"needs its {role}; fill it in, or remove the row"
+            )
