@@ -14,7 +14,7 @@ import psutil
 from matplotlib.figure import Figure
 from threadpoolctl import threadpool_info
 
-USUAL = ("determinants", "measures", "training", "convolutions", "transformer", "depth", "layouts", "quick")
+USUAL = ("determinants", "measures", "training", "convolutions", "transformer", "depth", "layouts", "quick", "tables")
 
 
 def _processor():

@@ -5,7 +5,7 @@ changing what an old study file means there.
 
 An identity leaves out what equals `FIRST`, and a reader of a stored record fills its gaps from `FIRST`. So no value in
 that table may ever change. A new key enters it with the value that means "as before". To change a default, change the
-field and record the new value in `_CHANGES` under a new edition.
+field and record the new value in `CHANGES` under a new edition.
 """
 
 from collections.abc import Mapping
@@ -88,7 +88,7 @@ _SECOND_DATA = {
     "validation_path": None,
     "test_path": None,
 }
-_CHANGES: Mapping[int, Table] = {2: {"sweep": {"data": _SECOND_DATA}, "certificate": {"data": _SECOND_DATA}}}
+CHANGES: Mapping[int, Table] = {2: {"sweep": {"data": _SECOND_DATA}, "certificate": {"data": _SECOND_DATA}}}
 
 
 def overlaid(table: Table, changes: Table) -> dict[str, Any]:
@@ -104,7 +104,7 @@ def defaults_of(edition: int) -> Table:
     """One edition's defaults, laid out as `FIRST` is."""
     table = FIRST
     for later in range(FIRST_EDITION + 1, edition + 1):
-        table = overlaid(table, _CHANGES[later])
+        table = overlaid(table, CHANGES[later])
     return table
 
 

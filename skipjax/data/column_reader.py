@@ -10,7 +10,14 @@ from skipjax.data import identifiers
 from skipjax.data.columns import Column, Input
 from skipjax.data.labels import class_numbers
 from skipjax.data.quantities import as_times, without_unit
-from skipjax.data.values import categories, finite_numbers, missing_labels, refuse_sentinel, without_markers
+from skipjax.data.values import (
+    categories,
+    finite_numbers,
+    look_alikes,
+    missing_labels,
+    refuse_sentinel,
+    without_markers,
+)
 from skipjax.defaults import FIRST_EDITION
 from skipjax.errors import SkipjaxError
 from skipjax.tables import DECIMAL_MARKS, MISSING, Cells, Table, decimal_mark
@@ -78,8 +85,8 @@ class ColumnReader:
     def _holds_words(self, cells: Cells) -> bool:
         if cells.is_plain:
             # Nothing but words such as NA and None, or codes such as 007.
-            has_codes = self._spec.edition != FIRST_EDITION and cells.matches(_CODE).any()
-            return bool(has_codes or cells.absent.all())
+            may_be_codes = self._spec.edition != FIRST_EDITION and identifiers.is_whole(cells.parsed("."))
+            return bool(cells.absent.all() or (may_be_codes and cells.matches(_CODE).any()))
         values = cells.distinct()[0]
         # One word may fill most rows of a column of numbers.
         is_text = (values if len(values) > _FEW_VALUES else cells).is_text(self.mark)
@@ -87,11 +94,15 @@ class ColumnReader:
 
     def input(self, name: str) -> Input:
         cells = self.cells[name]
-        if cells.among(MISSING).all():
+        if cells.absent.all() and cells.among(MISSING).all():
             return Column(name, "left out", "empty"), np.zeros(len(cells))
         if self._is_category(cells) or (name not in (self._spec.numbers or ()) and self._holds_words(cells)):
             missing = MISSING - {"?"} if self._spec.edition == FIRST_EDITION else MISSING
             codes, values = categories(cells, self.mark, missing)
+            if pair := look_alikes(values):
+                logger.warning(
+                    f"{pair[0]!r} and {pair[1]!r} in column {name!r} count as different; if not, spell them alike"
+                )
             return Column(name, "category", values=values, missing=0 if values[0] else int((codes == 0).sum())), codes
         numbers, unit = self.numbers(name, is_input=True)
         return Column(name, "number", unit, missing=int(np.isnan(numbers).sum())), numbers
@@ -109,6 +120,12 @@ class ColumnReader:
         codes, names = categories(cells, self.mark, frozenset())
         values = cells.distinct()[0]
         if name not in (self._spec.categories or ()):
+            # Letters may be classes in both cases, but a word in two spellings is one class.
+            if self._spec.edition != FIRST_EDITION and (pair := look_alikes([one for one in names if len(one) > 1])):
+                raise SkipjaxError(
+                    f"the labels {pair[0]!r} and {pair[1]!r} in column {name!r} may be one class; spell them alike, or "
+                    "if they are two, list the column in data.categories"
+                )
             numbers = (without_unit(values) or (values, ""))[0]
             if len(names) > _FEW_VALUES and not numbers.is_text(self.mark):
                 # This names a stray word among quantities, which would otherwise turn them all into classes.

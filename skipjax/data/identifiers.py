@@ -43,7 +43,8 @@ def _is_named_a_group(name: str) -> bool:
 
 
 def is_whole(values: np.ndarray) -> bool:
-    return not np.nan_to_num(values % 1).any()
+    # The first few values settle it for nearly any column of measurements.
+    return not any((np.floor(part) < part).any() for part in (values[:100], values))
 
 
 def is_counter(name: str, values: np.ndarray) -> bool:
@@ -94,7 +95,7 @@ def _looks_like_groups(
     if not is_whole(values):
         return False
     rows = np.flatnonzero(~np.isnan(values))
-    kinds, groups = np.unique(values[rows], return_inverse=True)
+    kinds = np.unique(values[rows])
     if len(kinds) == len(rows):
         return False
     if len(kinds) <= _FEW_VALUES:
@@ -106,8 +107,8 @@ def _looks_like_groups(
     if rows_each < 2:
         return False
     # The first groups will do, and they are the same in any order of the rows.
-    first = groups <= max(_MANY_VALUES, _ROWS_COMPARED / rows_each)
-    rows, groups = rows[first], groups[first]
+    rows = rows[values[rows] <= kinds[: max(_FEW_VALUES, int(_ROWS_COMPARED / rows_each))][-1]]
+    groups = np.searchsorted(kinds, values[rows])
     compared = others[:_COLUMNS_COMPARED]
     apart = sum(_sets_groups_apart(groups, other[rows]) for other in compared)
     if apart >= max(2, len(compared) / 4):
@@ -122,6 +123,8 @@ def _names_rows(
     if not is_whole(values):
         return False
     known = np.flatnonzero(~np.isnan(values))
+    if not UNNAMED.fullmatch(column.name) and 100 * (np.ptp(values[known]) + 1 if len(known) else 0) < len(known):
+        return False
     kinds, first, positions = np.unique(values[known], return_index=True, return_inverse=True)
     original = known[first][positions]
     are_copies = len(kinds) < len(known) and all(
@@ -142,14 +145,14 @@ def judged_inputs(inputs: list[Input], target: np.ndarray, spec: "DataSpec", row
     """The columns, with identifiers left out. One that may name groups is refused. Only the first `rows` rows count."""
     columns, target = [], target[:rows].astype(float)
     for column, whole in inputs:
-        name, values, is_category = column.name, whole[:rows].astype(float), column.kind == "category"
+        name, values, is_category = column.name, whole[:rows], column.kind == "category"
         is_settled = name in (*(spec.numbers or ()), *(spec.categories or ())) or column.detail or not column.is_input
         if is_settled:
             columns.append(column)
             continue
         others = [other[:rows] for described, other in inputs if described is not column and described.is_input]
         if is_category and column.missing:
-            values[values == 0] = np.nan
+            values = np.where(values == 0, np.nan, values)
         if _names_rows(column, values, others, target, spec):
             columns.append(Column(name, "left out", "it only tells the rows apart"))
             continue

@@ -41,12 +41,19 @@ class OneHot:
         return dataclasses.replace(self, packed=self.packed[index])
 
     def astype(self, dtype: Any) -> Any:
+        widths = np.array(self.widths)
+        starts = (np.cumsum(np.maximum(widths, 1)) - np.maximum(widths, 1)).astype(np.int32)[None]
         library = np if isinstance(self.packed, np.ndarray) else jnp
-        blocks = []
-        for position, width in enumerate(self.widths):
-            column = self.packed[:, position, None]
-            blocks.append(column == np.arange(width, dtype=np.float32)[None] if width else column)
-        return library.concatenate(blocks, axis=1, dtype=dtype)
+        # Each column sets one feature of its own: a number to itself, and a category to 1.
+        rows, features = (
+            np.arange(len(self))[:, None],
+            starts + library.where(widths[None] > 0, self.packed, 0).astype(np.int32),
+        )
+        values, dense = library.where(widths[None] > 0, 1, self.packed).astype(dtype), library.zeros(self.shape, dtype)
+        if library is jnp:
+            return dense.at[rows, features].set(values, unique_indices=True)
+        dense[rows, features] = values
+        return dense
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.astype(dtype or self.dtype))

@@ -41,14 +41,15 @@ def _is_most(marked: np.ndarray, cells: Cells) -> bool:
 
 
 def without_unit(cells: Cells) -> Quantity | None:
-    """None unless most values are numbers with one unit or currency, such as "$1,200.50" or "12 kg"."""
+    """None unless most values are numbers with one unit or currency, such as "$1,200.50", "12 kg" or "(40)"."""
     values, codes = cells.distinct()
     found = pc.extract_regex(values.text, _QUANTITY)
     part = {field.name: array.fill_null("") for field, array in zip(found.type, found.flatten(), strict=True)}
     units, unit_of = values.with_text(pc.binary_join_element_wise(part["before"], part["after"], "")).distinct()
     named = [code for code in range(len(units)) if units[code]]
     is_quantity = found.is_valid().to_numpy(zero_copy_only=False)
-    if not named or not _is_most(is_quantity, values):
+    in_brackets = pc.and_(pc.equal(part["open"], "("), pc.equal(part["close"], ")"))
+    if not (named or pc.any(in_brackets).as_py()) or not _is_most(is_quantity, values):
         return None
     if len(named) > 1:
         # With few values or many endings, these are names such as 1st, 2nd and 3rd, or 12A and 12B.
@@ -60,9 +61,9 @@ def without_unit(cells: Cells) -> Quantity | None:
             f"{first} and {second} have different units; convert them to one, or list the column in data.categories"
         )
     # Accountants put a negative amount in brackets.
-    sign = pc.if_else(pc.and_(pc.equal(part["open"], "("), pc.equal(part["close"], ")")), "-", part["sign"])
+    sign = pc.if_else(in_brackets, "-", part["sign"])
     numbers = pc.if_else(is_quantity, pc.binary_join_element_wise(sign, part["number"], ""), values.text)
-    bare, unit = cells.with_text(numbers.take(codes)), units[named[0]]
+    bare, unit = cells.with_text(numbers.take(codes)), units[named[0]] if named else ""
     has_point = unit in _WRITTEN_WITH_A_POINT and not (np.isnan(bare.parsed(".")) & is_quantity[codes]).any()
     return Quantity(dataclasses.replace(bare, own_mark=".") if has_point else bare, unit)
 

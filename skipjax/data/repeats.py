@@ -10,24 +10,41 @@ from skipjax.errors import SkipjaxError
 # What equal inputs are: copies of one observation, or independent observations that happen to agree.
 Repeats = Literal["copies", "independent"]
 MOST_COARSE_FEATURES = 64
-_VALUES_AT_A_TIME = 2**20
+_VALUES_AT_A_TIME, _MOST_VALUES_MIXED = 2**17, 64
 _FEW_VALUES, _FEW_INPUTS, _MANY_REPEATS = 20, 16, 10
 # Features that depend on each other agree more often than independent ones would, by up to about this factor.
 _EXCESS_OF_DEPENDENCE = 3
 _LARGE_SHARE, _OUTSIZED = 0.02, 10
 
 
+def _mixed(words: np.ndarray) -> np.ndarray:
+    """A digest of each row of 64-bit words, by the finaliser of SplitMix64."""
+    digests = np.zeros(len(words), np.uint64)
+    for column in words.T:
+        digests += column + np.uint64(0x9E3779B97F4A7C15)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            digests ^= digests >> np.uint64(shift)
+            digests *= np.uint64(factor)
+    return digests
+
+
+def _hashed(rows: np.ndarray) -> np.ndarray:
+    digests = [hashlib.blake2b(row.data, digest_size=8).digest() for row in rows]
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
 def fingerprints(x: np.ndarray) -> np.ndarray:
-    """A 64-bit digest of each example, the same on every machine."""
+    """A 64-bit digest of each example. The order of a user's examples, and so their split, depends on it."""
     found = []
     for block in np.array_split(x, min(max(1, len(x)), 1 + x.size // _VALUES_AT_A_TIME)):
         if block.dtype.kind == "f":
             # Both 0 and NaN have several bit patterns.
             block = np.where(np.isnan(block), np.nan, block + 0)
-        rows = np.ascontiguousarray(block).reshape(len(block), -1).view(np.uint8)
-        contents = rows.view(f"V{rows.shape[1]}").ravel().tolist()
-        found.append(b"".join([hashlib.blake2b(content, digest_size=8).digest() for content in contents]))
-    return np.frombuffer(b"".join(found), "<u8")
+        rows = np.ascontiguousarray(block).reshape(len(block), -1)
+        # A call for each row is quick only if the rows are long.
+        is_short = rows.itemsize > 1 and rows.shape[1] <= _MOST_VALUES_MIXED
+        found.append(_mixed(rows.view(f"u{rows.itemsize}").astype(np.uint64)) if is_short else _hashed(rows))
+    return np.concatenate(found)
 
 
 def _repeat_by_chance(x: np.ndarray, y: np.ndarray | None, inputs: np.ndarray) -> bool:
@@ -36,13 +53,13 @@ def _repeat_by_chance(x: np.ndarray, y: np.ndarray | None, inputs: np.ndarray) -
     `inputs` numbers the different inputs. If feature j takes the value v with share p[j, v], and features are
     independent, then two observations agree with probability prod_j sum_v p[j, v]^2.
     """
-    _, first, counts = np.unique(inputs, return_index=True, return_counts=True)
-    if x[0].size > MOST_COARSE_FEATURES or 2 * len(counts) > len(x):
+    if x[0].size > MOST_COARSE_FEATURES or 2 * (inputs.max() + 1) > len(x):
         return False
+    _, first, counts = np.unique(inputs, return_index=True, return_counts=True)
     chance, all_whole = 1.0, True
     for feature in x[first].reshape(len(first), -1).T:
         values, positions = np.unique(feature, return_inverse=True)
-        is_whole = not np.nan_to_num(values % 1).any()
+        is_whole = not np.nan_to_num(values.astype(float) % 1).any()
         if len(values) > _FEW_VALUES and not is_whole:
             return False
         chance *= np.square(np.bincount(positions, counts) / len(x)).sum()
@@ -99,4 +116,7 @@ def related_sets(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
 
 def one_of_each(sets: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Of the rows in `order`, the first of each set, in that order."""
-    return order[np.sort(np.unique(sets[order], return_index=True)[1])]
+    own, positions = sets[order], np.arange(len(order))
+    first = np.full(sets.max() + 1, len(order))
+    np.minimum.at(first, own, positions)
+    return order[first[own] == positions]

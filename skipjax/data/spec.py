@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+import pyarrow
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from skipjax.data.archives import ARCHIVES
@@ -148,7 +149,10 @@ class DataSpec(Settings):
             (100, 28, 28, 1)
         """
         spec = filled(self, defaults_of(self.edition)["sweep"]["data"])
-        return _prepared(read(spec), spec)
+        source = read(spec)
+        # Arrow would keep the memory that held a table's text.
+        pyarrow.default_memory_pool().release_unused()
+        return _prepared(source, spec)
 
 
 def _check_source(source: Source, spec: DataSpec) -> None:
@@ -171,7 +175,7 @@ def _prepared(source: Source, spec: DataSpec) -> Dataset:
     if not all(map(len, rows.values())):
         raise SkipjaxError(f"{source.origin} is too small to leave training and test examples; give more")
     x, offset, columns = source.x, None, source.columns
-    known = source.rows[TRAIN] if TEST in source.sizes else np.setdiff1d(source.rows[TRAIN], rows[TEST])
+    known = source.rows[TRAIN] if TEST in source.sizes else np.delete(source.rows[TRAIN], rows[TEST])
     if columns:
         x, offset, columns = table_features(x, columns, rows[TRAIN], known)
     elif not source.vocabulary:
@@ -227,7 +231,7 @@ def _description(origin: str, splits: Mapping[str, Split], features: int, spec: 
 
 
 def _warn_of_absent_classes(labels: np.ndarray, names: tuple[str, ...], origin: str) -> None:
-    if absent := [names[label] for label in np.setdiff1d(np.arange(len(names)), labels)]:
+    if absent := [names[label] for label in np.flatnonzero(np.bincount(labels, minlength=len(names)) == 0)]:
         logger.warning(
             f"{len(absent):,} of the classes of {origin} have no training example here, such as {absent[0]!r}; "
             "no network can learn those"

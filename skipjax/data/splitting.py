@@ -42,16 +42,18 @@ def _every_fifth(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
 class _Divider:
     """Divides one source's rows. Rows with the same number in `sets` stay together.
 
-    `places` puts the rows in the order from which random draws start. `times`, if any, replace those draws: the latest
+    `listing` has all rows in the order from which random draws start. `times`, if any, replace those draws: the latest
     rows are held out, and each row lasts for `span`.
     """
 
-    def __init__(self, source: Source, spec: "DataSpec", sets: np.ndarray, places: np.ndarray) -> None:
-        self.source, self.spec, self.sets, self.places = source, spec, sets, places
+    def __init__(self, source: Source, spec: "DataSpec", sets: np.ndarray, listing: np.ndarray) -> None:
+        self.source, self.spec, self.sets, self.listing = source, spec, sets, listing
         self.times, self.span = source.times, 0
 
     def _listed(self, rows: np.ndarray) -> np.ndarray:
-        return rows[np.argsort(self.places[rows], kind="stable")]
+        is_among = np.zeros(len(self.listing), bool)
+        is_among[rows] = True
+        return self.listing[is_among[self.listing]]
 
     def _permutation(self, count: int, stream: int) -> np.ndarray:
         return np.random.default_rng([self.spec.seed, stream]).permutation(count)
@@ -62,7 +64,8 @@ class _Divider:
     def _order(self, rows: np.ndarray, stream: int) -> np.ndarray:
         """Subsets come from the front of this, and validation from the back. Text keeps its order."""
         if self.times is not None:
-            return rows[np.lexsort((self.places[rows], self.times[rows]))]
+            listed = self._listed(rows)
+            return listed[np.argsort(self.times[listed], kind="stable")]
         return rows if self.spec.task == "language" else self.shuffled(rows, stream)
 
     def _leaders(self, rows: np.ndarray, order: np.ndarray, is_stratified: bool) -> np.ndarray:
@@ -133,12 +136,12 @@ def _crossing(parts: Rows, sets: np.ndarray) -> dict[str, np.ndarray]:
     return {part: np.isin(sets[rows], sets[parts[TRAIN]]) for part, rows in parts.items() if part != TRAIN}
 
 
-def _places(source: Source, spec: "DataSpec", prints: np.ndarray) -> np.ndarray:
+def _listing(source: Source, spec: "DataSpec", prints: np.ndarray) -> np.ndarray:
     """A user's labelled examples are put in an order of their own, so that a certificate survives sorting the file."""
     if spec.task != "classification" or spec.is_public or spec.edition == FIRST_EDITION:
         return np.arange(len(prints))
-    keys = [source.y, prints] if source.groups is None else [source.groups, source.y, prints]
-    return np.argsort(np.lexsort(keys))
+    facts = [source.y, *(known for known in (source.groups, source.times) if known is not None)]
+    return np.argsort(prints + fingerprints(np.stack(facts, axis=1, dtype=float)))
 
 
 def _without_repeated_passages(source: Source, spec: "DataSpec", parts: Rows) -> tuple[Rows, list[str]]:
@@ -193,11 +196,11 @@ def _report_crossing(source: Source, parts: Rows, sets: np.ndarray) -> None:
 
 
 def _notes_on_sets(source: Source, prints: np.ndarray, copies: np.ndarray, sets: np.ndarray) -> list[str]:
-    repeated, copied = len(prints) - len(np.unique(prints)), len(copies) - int(copies.max()) - 1
+    repeated, copied = int((np.diff(np.sort(prints)) == 0).sum()), len(copies) - int(copies.max()) - 1
     notes = []
     if copied:
         notes.append(
-            f"{counted(copied, 'example')} with the same input as another; no split of ours parts such copies."
+            f"{counted(copied, 'example')} with the same input as another. Such copies stay on one side of a split."
         )
     elif repeated and not source.is_stream and source.times is None:
         notes.append(
@@ -205,7 +208,7 @@ def _notes_on_sets(source: Source, prints: np.ndarray, copies: np.ndarray, sets:
             'If they are copies, set data.repeats = "copies".'
         )
     if source.groups is not None:
-        notes.append(f"{counted(len(np.unique(sets)), 'group')}, each on one side of every split.")
+        notes.append(f"{counted(np.count_nonzero(np.bincount(sets)), 'group')}, each on one side of every split.")
     return notes
 
 
@@ -215,7 +218,7 @@ def divide(source: Source, spec: "DataSpec") -> tuple[Rows, Sampling]:
     in_sequence = source.is_stream or source.times is not None
     copies = apart if in_sequence else copy_sets(prints, source.x, source.y, spec.repeats)
     sets = related_sets(copies, source.groups)
-    divider = _Divider(source, spec, sets, _places(source, spec, prints))
+    divider = _Divider(source, spec, sets, _listing(source, spec, prints))
     notes = _notes_on_sets(source, prints, copies, sets)
     starts, are_windows = _window_starts(source, spec)
     if starts is not None:
@@ -227,7 +230,7 @@ def divide(source: Source, spec: "DataSpec") -> tuple[Rows, Sampling]:
         # Too few different inputs to keep some back.
         divider.sets = apart
     elif source.groups is None and spec.edition == FIRST_EDITION:
-        as_before = _Divider(source, spec, apart, divider.places)
+        as_before = _Divider(source, spec, apart, divider.listing)
         if all(crosses.mean() <= _SLIGHT_LEAK for crosses in _crossing(as_before.divided(), sets).values()):
             divider, notes = as_before, []
     parts = divider.divided()

@@ -1,6 +1,5 @@
 """A column's cells as numbers, categories or labels, with what is missing among them."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -10,7 +9,6 @@ import numpy as np
 from skipjax.errors import SkipjaxError
 from skipjax.tables import MISSING, MISSING_OR_A_VALUE, Cells
 
-logger = logging.getLogger("skipjax")
 Markers = Sequence[str | int | float]
 _NINES = re.compile(r"-?9{2,}(\.(0|9+|25))?")
 _FAR = 3
@@ -51,13 +49,14 @@ def refuse_sentinel(cells: Cells, values: np.ndarray) -> None:
             )
 
 
-def _warn_of_look_alikes(name: str, values: Sequence[str], numbers: dict[str, float]) -> None:
-    spellings: dict[str | float, str] = {}
+def look_alikes(values: Sequence[str]) -> tuple[str, str] | None:
+    """Two values that differ only in case, width or a closing full stop, if there are any."""
+    spellings: dict[str, str] = {}
     for value in values:
-        key = numbers.get(value, unicodedata.normalize("NFKC", value).casefold().rstrip("."))
+        key = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
         if (first := spellings.setdefault(key, value)) != value:
-            logger.warning(f"{first!r} and {value!r} in column {name!r} count as different; if not, spell them alike")
-            return
+            return first, value
+    return None
 
 
 def categories(cells: Cells, mark: str, missing: frozenset[str]) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -75,7 +74,6 @@ def categories(cells: Cells, mark: str, missing: frozenset[str]) -> tuple[np.nda
     else:
         spelt = [_WHOLE_WITH_A_MARK.sub("", cell) for cell in spelt]
         numbers = {cell: number for cell, number in zip(spelt, parsed.tolist(), strict=True) if cell}
-    _warn_of_look_alikes(cells.name, spelt, numbers)
     values = sorted(set(spelt), key=lambda cell: (numbers.get(cell, -np.inf), cell))
     position = {value: index for index, value in enumerate(values)}
     return np.array([position[cell] for cell in spelt], np.int32)[codes], tuple(values)

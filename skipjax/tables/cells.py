@@ -108,20 +108,23 @@ class Cells:
         return self.among(MISSING | MISSING_OR_A_VALUE)
 
     @cached_property
-    def is_plain(self) -> bool:
-        """Whether all numbers are written as a program writes them, which is far quicker to read."""
+    def _plain_values(self) -> np.ndarray | None:
         with contextlib.suppress(pa.ArrowInvalid):
             # Arrow is slow to fail on a long column.
             _floats(self.text[:_SAMPLE], ~self.absent[:_SAMPLE])
-            _floats(self.text, ~self.absent)
-            return True
-        return False
+            return _floats(self.text, ~self.absent)
+        return None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether all numbers are written as a program writes them, which is far quicker to read."""
+        return self._plain_values is not None
 
     def parsed(self, mark: str) -> np.ndarray:
         """Each cell's value with this decimal mark, and NaN where it is missing or is no float64 number."""
         mark = self.own_mark or mark
-        if mark == "." and self.is_plain:
-            values = _floats(self.text, ~self.absent)
+        if mark == "." and self._plain_values is not None:
+            values = self._plain_values
         else:
             different, codes = self.distinct()
             bare = pc.replace_substring_regex(different.text, f"[{_THOUSANDS[mark]}{_SPACES}%]", "")
@@ -156,12 +159,11 @@ class Cells:
 
 def _first_marked(cells: Cells) -> dict[tuple[str, bool], str]:
     """The first number with each decimal mark that could have no other (True), and the first that could (False)."""
-    marked = np.flatnonzero(
-        _as_numpy(pc.match_substring(cells.text, ".")) | _as_numpy(pc.match_substring(cells.text, ","))
-    )
-    if cells.is_plain and not _is_number(cells.text.take(marked[:_SAMPLE]), ",").all():
+    text = cells.text
+    if cells.is_plain and (_is_number(text[:_SAMPLE], ".") & ~_is_number(text[:_SAMPLE], ",")).any():
         # These prove a point, and the rest of a plain column can prove nothing else.
-        marked = marked[:_SAMPLE]
+        text = text[:_SAMPLE]
+    marked = np.flatnonzero(_as_numpy(pc.match_substring(text, ".")) | _as_numpy(pc.match_substring(text, ",")))
     encoded = cells.text.take(marked).dictionary_encode()
     codes = _as_numpy(encoded.indices)
     point, comma = (_is_number(encoded.dictionary, mark)[codes] for mark in ".,")

@@ -15,7 +15,7 @@ from skipjax.tables.cells import number_pattern
 from skipjax.tables.header import Header, Row, headers
 
 _DELIMITERS = ",;\t|"
-_LONGEST_ROW = 2**24
+_LONGEST_ROW = 2**22
 _NUMBER = re.compile(rf"\s*{number_pattern('.')}\s*")
 
 

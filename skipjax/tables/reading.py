@@ -93,6 +93,7 @@ def _read_delimited(path: Path, key: str, most_rows: int) -> Table:
     untrimmed = dict(zip(header.names, rows.columns, strict=True))
     del content, rows
     text = {name: _trimmed(untrimmed.pop(name)) for name in header.names}
+    pa.default_memory_pool().release_unused()
     return _below_header(text, header, lines, most_rows, None)
 
 

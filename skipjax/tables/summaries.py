@@ -40,12 +40,14 @@ def refuse_summaries(table: Table, *, of_examples: bool = False) -> None:
         if not len(opening):
             continue
         values, codes = cells.distinct()
-        blank = np.array([other.among([""])[opening] for other in table.columns.values()][position:])
+        empty = np.array([other.among([""]) for other in columns])
+        # A gap means nothing in a column that is mostly empty.
+        blank = empty[:, opening] & (2 * empty.mean(axis=1, keepdims=True) <= 1 if of_examples else True)
         for code in np.unique(codes[opening]):
             own = codes[opening] == code
             recurs = (codes == code).sum() > 1 and 2 * len(values) <= len(table)
             if not of_examples:
-                is_value = recurs and not blank[:2, own].any() and re.fullmatch(_AVERAGE, values[code], re.I)
+                is_value = recurs and not blank[position : position + 2, own].any() and re.fullmatch(_AVERAGE, values[code], re.I)
             elif blank[:, own].any(axis=0).all():
                 is_value = False
             else:

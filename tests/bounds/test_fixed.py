@@ -2,7 +2,6 @@ import itertools
 import math
 from fractions import Fraction
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -94,10 +93,10 @@ def test_descriptions_keep_krafts_inequality_and_their_lengths():
 
 def test_near_ties_and_nans_count_as_errors():
     logits = np.array([[1, 0], [1, 1], [1 + 5e-5, 1], [1e4 + 0.5, 1e4], [np.nan, 0], [np.inf, 0], [0, 1]], "f")
-    counts = [errors_and_near_ties(lambda w, x: w * x, np.float32(1), (row[None], [0])) for row in logits]
+    counts = [errors_and_near_ties(lambda w, x: w * x, np.float32(1), (row[None], [0])).errors for row in logits]
     assert counts == [0, 1, 1, 1, 1, 1, 1]
     # In float32 the two large terms would swallow the small one.
-    swallowed = errors_and_near_ties(lambda w, x: (x + w[0]) - w[1], np.float32([1e9, 1e9]), (logits[:1], [0]))
+    swallowed = errors_and_near_ties(lambda w, x: (x + w[0]) - w[1], np.float32([1e9, 1e9]), (logits[:1], [0])).errors
     assert swallowed == 0
 
 
@@ -172,16 +171,9 @@ def test_disagreement_adds_to_the_references_bound_and_delta():
         certify_disagreement(model, reference, 0.1, inputs)
 
 
-def test_a_prior_that_looks_trained_draws_a_warning(caplog):
-    trained = {"kernel": jnp.zeros((20, 2)).at[:2, 1].set(1), "bias": jnp.zeros(2)}
-    blank, moved = (jax.tree.map(lambda weight, by=by: by * weight, trained) for by in (0, 2))
-
-    def warning(mean, centre, **options):
-        caplog.clear()
-        found = certify(linear, Diagonal(mean, 0.1), Prior(centre, 0.1), halves(200), draws=2, **options)
-        assert "made without those examples" in found.statement
-        return caplog.text
-
-    assert "sits on its prior" in warning(trained, trained) and "the bound is false" in caplog.text
-    assert "already classifies" in warning(moved, trained)
-    assert warning(trained, blank) == warning(trained, trained, prior_is_independent=True) == ""
+def test_a_prior_must_be_stated_to_be_independent():
+    blank = {"kernel": jnp.zeros((20, 2)), "bias": jnp.zeros(2)}
+    given = linear, Diagonal(blank, 0.1), Prior(blank, 0.1), halves(200)
+    with pytest.raises(SkipjaxError, match="pass prior_is_independent=True"):
+        certify(*given, draws=2)
+    assert "made without those examples" in certify(*given, draws=2, prior_is_independent=True).statement

@@ -1,6 +1,7 @@
 import importlib.util
 import zipfile
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -70,7 +71,7 @@ def test_other_ways_of_saving_the_same_data(load):
         ({"y_train": np.eye(4)[Y] * 0.9 + 0.025}, {}, "row 0 of y_train .* is not one-hot"),
         ({"y_train": np.where(Y == 2, np.nan, Y)}, {}, "row 2 of y_train"),
         ({"y_test": Y[:20] + 1}, {}, r"the test label 4, but its training labels are \[0, 1, 2, 3\]"),
-        ({"y_test": Y[:20].astype(str)}, {}, "the test label '0'"),
+        ({"y_test": Y[:20].astype(str)}, {}, "y_test .* <U.* make them alike"),
         ({"y_train": np.linspace(0, 1, 100)}, {}, "quantities and not classes"),
         ({"y_train": 0 * Y, "y_test": 0 * Y[:20]}, {}, "one class only"),
         ({"y_train": np.array([print] * 100)}, {}, r"save y_train.astype\(float\)"),
@@ -177,14 +178,26 @@ def test_a_folder_of_images(tmp_path):
     with pytest.raises(SkipjaxError, match=r"grey\.png is not a readable image"):
         DataSpec(path=str(tmp_path)).load()
     Image.fromarray(np.full((6, 6), 1000, np.uint16)).save(tmp_path / "test/cat/grey.png")
-    with pytest.raises(SkipjaxError, match="more than 8 bits"):
-        DataSpec(path=str(tmp_path)).load()
+    mixed = DataSpec(path=str(tmp_path)).load()
+    np.testing.assert_array_equal(mixed.test.x, [257.0 * X[5], np.full((6, 6, 3), 1000)])
 
 
-def test_class_folders_alone_hold_out_every_fifth_image(tmp_path):
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_an_image_of_16_bits_keeps_every_level(tmp_path, channels, suffix):
+    pixels = np.random.default_rng(0).integers(0, 1024, (5, 7, channels), np.uint16)
+    pixels[..., 3:] = 65535
+    encode = imagecodecs.png_encode if suffix == "png" else imagecodecs.tiff_encode
+    (tmp_path / f"deep.{suffix}").write_bytes(encode(pixels.squeeze()))
+    np.testing.assert_array_equal(decode(tmp_path / f"deep.{suffix}", "deep", None), pixels[..., :3])
+
+
+def test_class_folders_alone_are_split_at_random_and_in_the_first_edition_by_fifths(tmp_path):
     save_images(tmp_path / "a", X[:5])
     save_images(tmp_path / "b", X[5:10])
-    np.testing.assert_array_equal(DataSpec(path=str(tmp_path)).load().test.x, X[[4, 9]])
+    np.testing.assert_array_equal(DataSpec(path=str(tmp_path), edition=1).load().test.x, X[[4, 9]])
+    drawn = [DataSpec(path=str(tmp_path), seed=seed).load().test.y.tolist() for seed in range(8)]
+    assert {tuple(labels) for labels in drawn} > {(0, 1)}
 
 
 @pytest.mark.parametrize(

@@ -46,9 +46,17 @@ def test_the_split_follows_the_seed(tmp_path):
 
 def test_a_table_gives_the_same_examples_however_it_was_saved(tmp_path):
     FRAME.to_parquet(tmp_path / "t.parquet")
+    FRAME.to_csv(tmp_path / "t.csv.gz", index=False)
+    FRAME.set_index(FRAME.index * 3 % 7).to_parquet(tmp_path / "indexed.parquet")
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"notes": ["none"]}).to_excel(book, sheet_name="About")
+        FRAME.to_excel(book, sheet_name="Houses", index=False, startrow=2, startcol=1)
     common = {"task": "regression", "target": "price"}
     found = [
-        DataSpec(path=str(tmp_path / "t.parquet"), **common).load(),
+        *(
+            DataSpec(path=str(tmp_path / name), **common).load()
+            for name in ("t.parquet", "indexed.parquet", "t.csv.gz", "t.xlsx")
+        ),
         DataSpec(arrays=FRAME, **common).load(),
         table(tmp_path, saving={"sep": ";", "decimal": ",", "encoding": "utf-8-sig", "lineterminator": "\r\n"}),
         table(tmp_path, saving={"sep": "\t", "index": True}),
@@ -73,22 +81,21 @@ def test_one_category_in_two_spellings(tmp_path, caplog):
     assert table(tmp_path, accented).feature_names[1:4] == ("kind = barn", "kind = café", "kind = flat")
     assert not caplog.text
     table(tmp_path, spoilt("kind", "House."))
-    assert "'house' and 'House.' in column 'kind' count as different" in caplog.text
+    assert "'House.' and 'house' in column 'kind' count as different" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("frame", "settings", "message"),
     [
-        (spoilt("size", None), {}, "'size'.*line 7|line 7.*'size'"),
-        (spoilt("kind", None), {}, "'kind'.*line 7|line 7.*'kind'"),
-        (spoilt("price", "n/a"), {}, "'price'.*line 7|line 7.*'price'"),
+        (spoilt("size", "inf"), {}, "'size' on line 7 is not finite"),
+        (spoilt("sold", "Yes"), {"task": "classification", "target": "sold"}, "'Yes' and 'yes' .* may be one class"),
         (spoilt("size", "large"), {}, "'large' in column 'size' on line 7"),
         (FRAME, {"target": "prize"}, "'prize'.*price"),
         (FRAME, {"ignore": "colour"}, "no column 'colour'"),
         (FRAME, {"target": None}, "name the column"),
         (FRAME, {"target": "sold"}, "column 'sold' on line 2"),
         (FRAME, {"context": 4}, "data.context does not apply"),
-        (pd.concat([FRAME] * 3).assign(who=[f"p{k}" for k in range(60)]), {}, "'who'.*data.ignore"),
+        (spoilt("kind", None), {"group": "kind"}, "'kind' has no value on line 7"),
     ],
 )
 def test_bad_tables(tmp_path, frame, settings, message):
@@ -137,6 +144,25 @@ def test_rows_of_tokens_with_padding_on_either_side(tmp_path):
     assert data.train.x.tolist() == [[5, 6, 7], [3, 4, 0]]
     assert data.train.y.tolist() == [[6, 7, PADDING], [4, PADDING, PADDING]]
     assert data.vocabulary == 8
+
+
+def test_an_end_token_that_doubles_as_padding_stays_a_target():
+    rows = np.array([[1, 2, 9, 3, 9, 9, 9], [4, 9, 5, 6, 7, 8, 9]])
+    for arrays in ({"x_train": rows}, {"x_train": rows[:, :-1], "y_train": rows[:, 1:]}):
+        both = arrays | {name.replace("train", "test"): array for name, array in arrays.items()}
+        data = DataSpec(arrays=both, task="language", pad=9).load()
+        assert data.train.y.tolist() == [[2, 9, 3, 9, PADDING, PADDING], [9, 5, 6, 7, 8, 9]]
+    alone = {"x_train": np.array([[1, 2, 9, 9], [1, 9, 9, 9]]), "x_test": np.array([[2, 1, 9, 9]])}
+    assert DataSpec(arrays=alone, task="language", pad=9, pad_ends=True).load().train.y[0].tolist() == [2, 9, PADDING]
+
+
+def test_a_file_of_tokens_is_never_read_as_bytes(tmp_path):
+    tokens = np.random.default_rng(0).permutation(5000).astype(np.uint16)
+    np.save(tmp_path / "t.npy", tokens)
+    tokens.tofile(tmp_path / "t.bin")
+    assert DataSpec(path=str(tmp_path / "t.npy"), task="language").load().vocabulary == 5000
+    with pytest.raises(SkipjaxError, match="npy or npz"):
+        DataSpec(path=str(tmp_path / "t.bin"), task="language").load()
 
 
 @pytest.mark.parametrize(

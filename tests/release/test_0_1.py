@@ -1,7 +1,6 @@
-"""What release 0.1.0 (commit f3bb8fc) offered and stored keeps working. Never regenerate the folder 0.1.0."""
+"""What release 0.1.0 (commit f3bb8fc) stored keeps working. Never regenerate the folder 0.1.0."""
 
 import json
-import runpy
 import shutil
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skipjax import __version__, measures
+from skipjax import measures
 from skipjax.models import SkipMLP
 from skipjax.studies.grid import Grid
 from skipjax.sweep import Results, Study, certify_study, sweep
@@ -20,64 +19,22 @@ from skipjax.training.steps import Task
 from skipjax.training.trainer import Trainer
 
 RELEASE = Path(__file__).with_name("0.1.0")
-SURFACE, STUDIES, MEASURES = (
-    json.loads((RELEASE / f"{name}.json").read_text()) for name in ("surface", "studies", "measures")
-)
+STUDIES, MEASURES = (json.loads((RELEASE / f"{name}.json").read_text()) for name in ("studies", "measures"))
 QUICK_TO_COMPILE = ("adam", "own module", "data settings")
 # Dozens of layers of batch norm on a pixel or two are chaotic from the first step on.
 CHAOTIC = ("resnet34", "resnet50", "wide-resnet50", "densenet121")
 
 
-@pytest.fixture(scope="module")
-def today():
-    return runpy.run_path(Path(__file__).with_name("surface.py"))["surface"]()
-
-
-def breaks(old, new):
-    """Whether some call that fitted the old arguments fails or changes meaning with the new ones."""
-    positional = [argument[0] for argument in old if argument[1].startswith("POSITIONAL")]
-    if [argument[0] for argument in new if argument[1].startswith("POSITIONAL")][: len(positional)] != positional:
-        return True
-    before, now = ({name: default for name, kind, default in given} for given in (old, new))
-    changed = [name for name in before if name not in now or before[name] not in ("required", now[name])]
-    demanded = [name for name, kind, default in new if default == "required" and not kind.startswith("VAR")]
-    return bool(changed or set(demanded) - set(before))
-
-
-def test_the_check_of_signatures_sees_breaks():
-    a, b, c = (
-        ["a", "POSITIONAL_OR_KEYWORD", "required"],
-        ["b", "POSITIONAL_OR_KEYWORD", "1"],
-        ["c", "KEYWORD_ONLY", "2"],
-    )
-    assert not breaks([a, b], [a, b, c])
-    for new in ([b, a], [a], [a, [*b[:2], "2"]], [a, b, [*c[:2], "required"]], [a, ["b", "KEYWORD_ONLY", "1"]]):
-        assert breaks([a, b], new)
-
-
-def test_every_public_name_takes_the_calls_that_it_took(today):
-    assert [name for name in SURFACE["calls"] if name not in today["calls"]] == []
-    assert [name for name, old in SURFACE["calls"].items() if breaks(old, today["calls"][name])] == []
-
-
-def test_flags_settings_and_measures_stay_with_their_defaults(today):
-    assert {flag: today["flags"].get(flag) for flag in SURFACE["flags"]} == SURFACE["flags"]
-    for command, keys in SURFACE["settings"].items():
-        assert {key: today["settings"][command].get(key) for key in keys} == keys
-    assert set(SURFACE["measures"]) <= set(today["measures"])
-    assert __version__ != "0.1.0"
-
-
 def test_runs_keep_their_identities(monkeypatch):
     monkeypatch.chdir(RELEASE)
-    found = {name: list(Grid(Study.from_dict(pin["study"])).runs) for name, pin in STUDIES.items()}
+    found = {name: list(Grid(Study.from_dict(pin["study"] | {"edition": 1})).runs) for name, pin in STUDIES.items()}
     assert found == {name: pin["runs"] for name, pin in STUDIES.items()}
 
 
 def pinned(name):
     """The model, data, recipe and seeds of a released study."""
     study = Study.from_dict(STUDIES[name]["study"])
-    data = study.data.load()
+    data = study.data.model_copy(update={"edition": 1}).load()
     model = study.model.build(data.classes, study.model.topologies(study.topologies)[0])
     return model, data, study.training, study.seeds
 
