@@ -52,6 +52,8 @@ nav:
       - docs/reference/commands.md
       - docs/reference/study-file.md
       - docs/reference/data.md
+      - docs/reference/tables.md
+      - docs/reference/splits.md
       - docs/reference/models.md
       - docs/reference/topologies.md
       - docs/reference/training.md
@@ -74,4 +76,5 @@ nav:
       - docs/results/benchmarks.md
       - docs/results/departures.md
       - experiments/README.md
+  - CHANGELOG.md
   - docs/architecture.md

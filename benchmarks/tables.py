@@ -13,12 +13,14 @@ import pandas as pd
 
 # The peak is read from the process's own status, since ru_maxrss would start from its parent's.
 _LOAD = """
-import json, re, sys
+import json, re, sys, time
 from pathlib import Path
 from skipjax.data import DataSpec
+began = time.perf_counter()
 data = DataSpec(path=sys.argv[1], target="label").load()
+digest, reading = data.digest, time.perf_counter() - began
 peak = int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]) * 1024
-print(json.dumps({"features": data.train.x.shape[1], "digest": data.digest, "peak_bytes": peak}))
+print(json.dumps({"features": data.train.x.shape[1], "reading": reading, "peak_bytes": peak}))
 """
 
 
@@ -42,16 +44,17 @@ def wide_category(rows):
 
 
 def _timed(file, repeats):
-    seconds = []
+    seconds, reading = [], []
     for _ in range(repeats):
         began = time.perf_counter()
         found = json.loads(subprocess.check_output([sys.executable, "-c", _LOAD, file]))
         seconds.append(time.perf_counter() - began)
+        reading.append(found["reading"])
     sizes = {"file_bytes": file.stat().st_size, "features": found["features"], "peak_bytes": found["peak_bytes"]}
-    return {"seconds": statistics.median(seconds)} | sizes
+    return {"seconds": statistics.median(seconds), "seconds_after_imports": statistics.median(reading)} | sizes
 
 
-def run(rows=1_000_000, repeats=3):
+def run(rows=1_000_000, repeats=5):
     tables = {"a million rows": long_table(rows), "a category of 1,000 values": wide_category(rows // 5)}
     with tempfile.TemporaryDirectory() as folder:
         for number, table in enumerate(tables.values()):

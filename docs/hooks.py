@@ -6,7 +6,7 @@ from pathlib import Path
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[1]
-PUBLISHED = ["README.md", "docs/**/*.md", "docs/*.css", "examples/**/*", "experiments/**/*", "skipjax/data/*.LICENSE"]
+PUBLISHED = ["*.md", "docs/**/*.md", "docs/*.css", "examples/**/*", "experiments/**/*", "skipjax/data/*.LICENSE"]
 
 
 def api_modules():

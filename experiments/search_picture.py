@@ -1,4 +1,4 @@
-"""The README's picture, from the committed results of the two searches.
+"""The README's picture, from the committed results of the 24-layer search's winner and its simple rivals.
 
 python experiments/search_picture.py experiments/results/searches.png
 """
@@ -14,7 +14,13 @@ from matplotlib.ticker import PercentFormatter
 from skipjax.report.page import COLOURS
 from skipjax.topology import Topology
 
-DEPTHS = (24, 12)
+DEPTH = 24
+NAMES = {
+    "residual": "plain residual",
+    "winner": "found by a search",
+    "rezero": "residual, with ReZero",
+    "layerscale": "residual, with LayerScale",
+}
 
 
 def draw_graph(axes, graph, colour):
@@ -29,22 +35,20 @@ def draw_graph(axes, graph, colour):
 
 
 def main(out):
+    runs = pd.read_csv(Path(__file__).parent / "results/search-mlp-24-rivals/results.csv")
     figure = Figure(figsize=(9, 3.9), layout="constrained")
-    grid = figure.subplots(2 * len(DEPTHS), 2, sharex="col", width_ratios=(1, 1))
-    rows = iter(grid)
-    for depth in DEPTHS:
-        runs = pd.read_csv(Path(__file__).parent / f"results/search-mlp-{depth}/results.csv")
-        for is_winner, name, colour in ((False, "plain residual", "0.45"), (True, "found by skipjax", COLOURS[0])):
-            own, (graph, errors) = runs[(runs.topology == "winner") == is_winner], next(rows)
-            draw_graph(graph, Topology.parse(own.edges.iloc[0], depth), colour)
-            graph.set_ylabel(f"{depth} layers,\n{name}", rotation=0, ha="right", va="center", color=colour)
-            errors.plot(own.test_error, np.zeros(len(own)), "o", color=colour, alpha=0.55)
-            errors.text(own.test_error.mean(), 0.35, f"mean {own.test_error.mean():.2%}", ha="center", color=colour)
-            errors.set(ylim=(-0.6, 1), yticks=[])
-            errors.spines[["top", "left", "right"]].set_visible(False)
-            errors.xaxis.set_major_formatter(PercentFormatter(1, decimals=1))
-    grid[0, 0].set_title("The network: each arc is a skip connection", fontsize=11)
-    grid[0, 1].set_title("Its test error, trained afresh 10 times", fontsize=11)
+    grid = figure.subplots(len(NAMES), 2, sharex="col")
+    for (topology, name), (graph, errors) in zip(NAMES.items(), grid, strict=True):
+        own, colour = runs[runs.topology == topology], "0.45" if topology == "residual" else COLOURS[0]
+        draw_graph(graph, Topology.parse(own.edges.iloc[0] if topology == "winner" else "residual", DEPTH), colour)
+        graph.set_ylabel(name, rotation=0, ha="right", va="center", color=colour)
+        errors.plot(own.test_error, np.zeros(len(own)), "o", color=colour, alpha=0.55)
+        errors.text(own.test_error.mean(), 0.35, f"mean {own.test_error.mean():.2%}", ha="center", color=colour)
+        errors.set(ylim=(-0.6, 1), yticks=[], xmargin=0.12)
+        errors.spines[["top", "left", "right"]].set_visible(False)
+        errors.xaxis.set_major_formatter(PercentFormatter(1, decimals=1))
+    grid[0, 0].set_title(f"{DEPTH} layers: each arc is a skip connection", fontsize=11)
+    grid[0, 1].set_title(f"Test error, from {runs.seed.nunique()} random starts", fontsize=11)
     figure.savefig(out, dpi=110)
 
 

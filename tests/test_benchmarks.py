@@ -51,6 +51,12 @@ def test_topologies_that_share_a_batch_equal_pytorchs():
     assert compare(task, len(graphs), 1, peers, 1, graphs)["speedup"].keys() == peers.keys()
 
 
+def test_the_benchmark_of_tables_reads_every_feature():
+    from benchmarks import tables
+
+    assert [found["features"] for found in tables.run(rows=200_000, repeats=1).values()] == [19, 1001]
+
+
 def test_a_share_above_the_peak_is_refused():
     from benchmarks.peak import share_of
 

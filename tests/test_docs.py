@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("ex*/README.md"), *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *ROOT.glob("ex*/README.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
 WITH_PYTHON = [page for page in PAGES if page not in TUTORIALS and "```python" in page.read_text(encoding="utf-8")]
 

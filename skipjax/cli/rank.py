@@ -85,7 +85,7 @@ def _show(ranking: "Ranking", average: bool) -> None:
 
 def rank(
     table: Annotated[
-        Path, typer.Argument(help="CSV or Parquet file with one row per network and one column per measure.")
+        Path, typer.Argument(help="CSV, Excel or Parquet file with one row per network and one column per measure.")
     ],
     gap: Annotated[str, typer.Option(help="The column to predict.")] = "gap",
     measure: Annotated[list[str] | None, typer.Option(help="Rank only these columns: names or patterns.")] = None,

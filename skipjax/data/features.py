@@ -1,9 +1,7 @@
 """Inputs in the precision that networks compute in, and the numbers that standardise them."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +11,6 @@ from skipjax.errors import SkipjaxError
 
 # Rounding may move a value by this share of its feature's deviation.
 _ROUNDING = 1e-3
-_MOST_BYTES_SPELT_OUT = 2**26
 
 
 def _blocks(x: np.ndarray) -> list[np.ndarray]:
@@ -76,7 +73,7 @@ def narrowed_targets(y: np.ndarray, names: Sequence[str]) -> np.ndarray:
 
 def table_features(
     x: np.ndarray, columns: Sequence[Column], train: np.ndarray, known: np.ndarray
-) -> tuple[Any, np.ndarray | None, tuple[Column, ...]]:
+) -> tuple[OneHot, np.ndarray | None, tuple[Column, ...]]:
     """A table's features, any offset as in `narrowed`, and its columns with what fills their missing values.
 
     `x` has one number for each input column. A missing one becomes the median of the `train` rows, and sets a feature
@@ -91,16 +88,14 @@ def table_features(
             values = np.where(is_missing, filled[column.name].fill, values)
         if column.kind == "number":
             values, offset = narrowed(values[:, None], known, f"the column {column.name!r}")
-        packed.append(values.astype(np.float32).ravel())
+        packed.append(values.astype(np.float32, copy=False).ravel())
         widths.append(len(column.values))
         if column.name in filled:
             packed.append(is_missing)
             widths.append(0)
         offsets += [0.0 if offset is None else offset[0], *[0.0] * (len(column.feature_names) - 1)]
-    features = OneHot(np.stack(packed, axis=1, dtype=np.float32), tuple(widths))
-    is_wasteful = 4 * math.prod(features.shape) > max(_MOST_BYTES_SPELT_OUT, 2 * features.packed.nbytes)
     return (
-        features if is_wasteful else np.asarray(features),
+        OneHot(np.stack(packed, axis=1, dtype=np.float32), tuple(widths)),
         np.array(offsets) if any(offsets) else None,
         tuple(filled.get(column.name, column) for column in columns),
     )

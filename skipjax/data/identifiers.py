@@ -49,16 +49,21 @@ def is_whole(values: np.ndarray) -> bool:
 
 def is_counter(name: str, values: np.ndarray) -> bool:
     """Whether these numbers only tell the rows apart. The answer does not depend on the rows' order."""
-    if not is_whole(values) or np.isnan(values).any():
+    known = values[~np.isnan(values)]
+    if not is_whole(known) or len(known) < max(2, 0.9 * len(values)):
         return False
     if UNNAMED.fullmatch(name):
-        return len(np.unique(values)) > min(_FEW_VALUES, len(values) / 2)
-    gaps = np.diff(np.sort(values))
-    if not gaps.all():
-        return False
-    if _is_named_an_id(name) or (gaps == 1).sum() >= _NEIGHBOURS_WITHOUT_A_TIE:
-        return True
-    return len(values) >= _FEWEST_ROWS and bool(gaps.mean() < 2)
+        return len(np.unique(known)) > min(_FEW_VALUES, len(known) / 2)
+    gaps = np.diff(np.sort(known))
+    ties = np.count_nonzero(gaps == 0)
+    if _is_named_an_id(name):
+        return not ties
+    # Ids may go up in tens.
+    steps = gaps / max(1, np.gcd.reduce(np.minimum(gaps, 2**62).astype(np.int64)))
+    neighbours = np.count_nonzero(steps == 1)
+    if neighbours >= _NEIGHBOURS_WITHOUT_A_TIE:
+        return bool(_NEIGHBOURS_WITHOUT_A_TIE * ties < neighbours)
+    return not ties and len(known) >= _FEWEST_ROWS and bool(steps.mean() < 2)
 
 
 def _follows_sorted_targets(values: np.ndarray, target: np.ndarray) -> bool:

@@ -1,12 +1,15 @@
 """A table's features, held without spelling out the 0s and 1s of its categories."""
 
 import dataclasses
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+_MOST_BYTES_SPELT_OUT, _ROWS_AT_A_TIME = 2**26, 2**13
 
 
 @jax.tree_util.register_dataclass
@@ -56,7 +59,16 @@ class OneHot:
         return dense
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.astype(dtype or self.dtype))
+        dense = np.empty(self.shape, dtype or self.dtype)
+        for first in range(0, len(self), _ROWS_AT_A_TIME):
+            rows = slice(first, first + _ROWS_AT_A_TIME)
+            dense[rows] = self[rows].astype(dense.dtype)
+        return dense
+
+    @property
+    def saves_memory(self) -> bool:
+        """Whether the array itself would be large, and mostly 0s."""
+        return 4 * math.prod(self.shape) > max(_MOST_BYTES_SPELT_OUT, 2 * self.packed.nbytes)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Each feature's mean and deviation, in float64."""

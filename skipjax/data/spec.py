@@ -14,6 +14,7 @@ from skipjax.data.dataset import Dataset, Split
 from skipjax.data.features import moments, narrowed, table_features
 from skipjax.data.finding import SAMPLE, SHAKESPEARE, read
 from skipjax.data.images import resize
+from skipjax.data.one_hot import OneHot
 from skipjax.data.quantities import DateOrder
 from skipjax.data.repeats import Repeats
 from skipjax.data.source import TEST, TRAIN, VALIDATION, Source
@@ -174,13 +175,16 @@ def _prepared(source: Source, spec: DataSpec) -> Dataset:
     rows, sampling = divide(source, spec)
     if not all(map(len, rows.values())):
         raise SkipjaxError(f"{source.origin} is too small to leave training and test examples; give more")
-    x, offset, columns = source.x, None, source.columns
+    x: Any = source.x
+    offset, columns = None, source.columns
     known = source.rows[TRAIN] if TEST in source.sizes else np.delete(source.rows[TRAIN], rows[TEST])
     if columns:
         x, offset, columns = table_features(x, columns, rows[TRAIN], known)
     elif not source.vocabulary:
         x, offset = narrowed(x, known, source.origin)
     splits = {part: Split(x[own], source.y[own]) for part, own in rows.items()}
+    if isinstance(x, OneHot) and not x.saves_memory:
+        splits = {part: Split(np.asarray(split.x), split.y) for part, split in splits.items()}
     if spec.resize:
         splits = {part: Split(resize(split.x, spec.resize), split.y) for part, split in splits.items()}
     train = splits[TRAIN]

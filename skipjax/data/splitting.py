@@ -208,7 +208,7 @@ def _notes_on_sets(source: Source, prints: np.ndarray, copies: np.ndarray, sets:
             'If they are copies, set data.repeats = "copies".'
         )
     if source.groups is not None:
-        notes.append(f"{counted(np.count_nonzero(np.bincount(sets)), 'group')}, each on one side of every split.")
+        notes.append(f"{counted(int(np.count_nonzero(np.bincount(sets))), 'group')}, each on one side of every split.")
     return notes
 
 

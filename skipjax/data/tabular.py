@@ -112,5 +112,5 @@ def read_tabular(tables: Mapping[str, tuple[str, Table]], spec: "DataSpec", orig
     if spec.time:
         times = reader.numbers(spec.time)[0]
         reader.complete(spec.time, np.isnan(times), "time")
-    x = np.stack(kept, axis=1, dtype=np.float64)
+    x = np.stack(kept, dtype=np.float64).T
     return Source(x, y, sizes, origin, outputs, columns=tuple(columns), groups=groups, times=times)

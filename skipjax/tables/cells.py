@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,7 @@ _THOUSANDS = {".": ",", ",": "."}
 _INFINITY = r"(?i)[+-]?inf(?:inity)?"
 _LEADING_ZERO = re.compile(r"0\d")
 _SAMPLE = 1000
+Text: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def number_pattern(mark: str) -> str:
@@ -33,20 +35,25 @@ def number_pattern(mark: str) -> str:
     return rf"[{_SIGNS}]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
 
 
-def _as_numpy(array: pa.Array) -> np.ndarray:
+def _as_numpy(array: Text) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False)
 
 
-def _matches(text: pa.Array, pattern: str) -> np.ndarray:
+def _encoded(text: Text) -> pa.DictionaryArray:
+    encoded = text.dictionary_encode()
+    return encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
+
+
+def _matches(text: Text, pattern: str) -> np.ndarray:
     return _as_numpy(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
-def _floats(text: pa.Array, wanted: np.ndarray) -> np.ndarray:
+def _floats(text: Text, wanted: np.ndarray) -> np.ndarray:
     """Arrow's reading of the wanted cells, and NaN for the rest. Raises ArrowInvalid if one is no plain number."""
     return _as_numpy(pc.cast(text if wanted.all() else pc.if_else(pa.array(wanted), text, None), pa.float64()))
 
 
-def _is_number(text: pa.Array, mark: str) -> np.ndarray:
+def _is_number(text: Text, mark: str) -> np.ndarray:
     return _matches(text, rf"{number_pattern(mark)}[{_SPACES}]*%?|{_INFINITY}")
 
 
@@ -59,7 +66,7 @@ class Cells:
     """
 
     name: str
-    text: pa.Array
+    text: Text
     place: Callable[[int], str]
     own_mark: str | None = None
     splits_at_commas: bool = True
@@ -73,7 +80,7 @@ class Cells:
     def tolist(self) -> list[str]:
         return self.text.to_pylist()
 
-    def with_text(self, text: pa.Array) -> "Cells":
+    def with_text(self, text: Text) -> "Cells":
         return dataclasses.replace(self, text=text)
 
     def blanked(self, rows: np.ndarray) -> "Cells":
@@ -93,9 +100,13 @@ class Cells:
         lowered = pa.array([word.lower() for word in words], pa.string())
         return _as_numpy(pc.is_in(pc.ascii_lower(self.text), lowered))
 
+    @cached_property
+    def _encoded(self) -> pa.DictionaryArray:
+        return _encoded(self.text)
+
     def distinct(self) -> tuple["Cells", np.ndarray]:
         """Each different cell once, and for each row its position among those."""
-        encoded = self.text.dictionary_encode()
+        encoded = self._encoded
         codes = _as_numpy(encoded.indices)
         values = dataclasses.replace(
             self, text=encoded.dictionary, place=lambda code: self.place(int((codes == code).argmax()))
@@ -164,7 +175,7 @@ def _first_marked(cells: Cells) -> dict[tuple[str, bool], str]:
         # These prove a point, and the rest of a plain column can prove nothing else.
         text = text[:_SAMPLE]
     marked = np.flatnonzero(_as_numpy(pc.match_substring(text, ".")) | _as_numpy(pc.match_substring(text, ",")))
-    encoded = cells.text.take(marked).dictionary_encode()
+    encoded = _encoded(text.take(marked))
     codes = _as_numpy(encoded.indices)
     point, comma = (_is_number(encoded.dictionary, mark)[codes] for mark in ".,")
     if 2 * (~point & ~comma).sum() > len(marked):

@@ -33,12 +33,12 @@ def _refuse_too_large(path: Path, size: int) -> None:
         raise SkipjaxError(f"{path} holds over {MAX_BYTES:,} bytes, the limit; keep fewer rows or columns")
 
 
-def _trimmed(column: pa.ChunkedArray) -> pa.Array:
-    return pc.utf8_trim_whitespace(column).combine_chunks()
-
-
 def _below_header(
-    text: dict[str, pa.Array], header: Header, lines: np.ndarray, most_rows: int, stored_as_numbers: set[str] | None
+    text: dict[str, pa.ChunkedArray],
+    header: Header,
+    lines: np.ndarray,
+    most_rows: int,
+    stored_as_numbers: set[str] | None,
 ) -> Table:
     """The rows that hold anything and do not repeat the header. `stored_as_numbers` is None for delimited text."""
     is_blank, is_header = np.ones(len(lines), bool), np.ones(len(lines), bool)
@@ -49,9 +49,9 @@ def _below_header(
 
     columns = {}
     for (name, cells), title in zip(text.items(), header.cells, strict=True):
-        empty = pc.equal(cells, "").to_numpy(zero_copy_only=False)
+        empty = pc.equal(cells, "").to_numpy()
         is_blank &= empty
-        is_header &= pc.equal(cells, title).to_numpy(zero_copy_only=False)
+        is_header &= pc.equal(cells, title).to_numpy()
         if title or not empty.all():
             own_mark = "." if name in (stored_as_numbers or ()) else None
             columns[name] = Cells(name, cells, place, own_mark, word == "row" or header.reading == ",")
@@ -77,8 +77,11 @@ def _content(path: Path) -> bytes:
 def _read_delimited(path: Path, key: str, most_rows: int) -> Table:
     try:
         content = _content(path)
-        if "\0" in content.decode():
+        if b"\0" in content:
             raise UnicodeError
+        is_tight = content.isascii() and not any(space in content for space in (b" ", b"\t", b'"'))
+        if not is_tight:
+            content.decode()
         header = delimited.find_header(content, key)
         rows, lines = delimited.read_rows(content, header)
     except UnicodeError:
@@ -92,7 +95,7 @@ def _read_delimited(path: Path, key: str, most_rows: int) -> Table:
     # Each column is let go once it is trimmed, so that the table is never held twice.
     untrimmed = dict(zip(header.names, rows.columns, strict=True))
     del content, rows
-    text = {name: _trimmed(untrimmed.pop(name)) for name in header.names}
+    text = untrimmed if is_tight else {name: pc.utf8_trim_whitespace(untrimmed.pop(name)) for name in header.names}
     pa.default_memory_pool().release_unused()
     return _below_header(text, header, lines, most_rows, None)
 
@@ -128,7 +131,7 @@ def _read_excel(path: Path, key: str, most_rows: int, sheet: str | None) -> Tabl
         )
     body = dict(zip(header.names, sheets[header.reading][header.line :].T, strict=True))
     numeric = {name for name, values in body.items() if any(type(value) in (int, float) for value in values)}
-    text = {name: pa.array(map(_spelt, values), pa.string()) for name, values in body.items()}
+    text = {name: pa.chunked_array([list(map(_spelt, values))], pa.string()) for name, values in body.items()}
     return _below_header(text, header, np.arange(header.line, len(sheets[header.reading])) + 1, most_rows, numeric)
 
 
@@ -144,9 +147,9 @@ def _stored_cells(name: str, column: pa.ChunkedArray) -> Cells:
     elif is_number or pa.types.is_temporal(kind) or pa.types.is_string(kind) or pa.types.is_large_string(kind):
         text = column.cast(pa.float64() if pa.types.is_floating(kind) else kind).cast(pa.string())
     else:
-        text = pa.chunked_array([map(_spelt, column.to_pylist())], pa.string())
+        text = pa.chunked_array([list(map(_spelt, column.to_pylist()))], pa.string())
     own_mark = "." if is_number or pa.types.is_duration(kind) else None
-    return Cells(name, _trimmed(text.fill_null("")), _row_from_1, own_mark)
+    return Cells(name, pc.utf8_trim_whitespace(text.fill_null("")), _row_from_1, own_mark)
 
 
 def _row_from_1(row: int) -> str:

@@ -47,7 +47,11 @@ def refuse_summaries(table: Table, *, of_examples: bool = False) -> None:
             own = codes[opening] == code
             recurs = (codes == code).sum() > 1 and 2 * len(values) <= len(table)
             if not of_examples:
-                is_value = recurs and not blank[position : position + 2, own].any() and re.fullmatch(_AVERAGE, values[code], re.I)
+                is_value = (
+                    recurs
+                    and not blank[position : position + 2, own].any()
+                    and re.fullmatch(_AVERAGE, values[code], re.I)
+                )
             elif blank[:, own].any(axis=0).all():
                 is_value = False
             else:

@@ -63,7 +63,7 @@ def stacked(tables: Mapping[str, Table], names: list[str]) -> Table:
         if lacking := [file for file, table in tables.items() if name not in table.columns]:
             raise SkipjaxError(f"{lacking[0]} has no column {name!r}; add it, or list it in data.ignore")
         parts = [table[name] for table in tables.values()]
-        text = pa.concat_arrays([cells.text for cells in parts])
+        text = pa.concat_tables([pa.table([cells.text], [name]) for cells in parts])[name]
         own_mark = parts[0].own_mark if all(cells.own_mark for cells in parts) else None
         columns[name] = Cells(name, text, place, own_mark, all(cells.splits_at_commas for cells in parts))
     return Table(columns, place, tables[files[0]].index)

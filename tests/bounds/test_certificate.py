@@ -1,5 +1,6 @@
 """Certificates on problems whose true risk is known."""
 
+import functools
 import math
 
 import jax
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from skipjax.bounds import Prior, certify, fit_posterior, kl_inverse, pac_bayes_bound
+from skipjax import bounds
+from skipjax.bounds import Prior, fit_posterior, kl_inverse, pac_bayes_bound
 from skipjax.bounds.certificate import exact_kl
 from skipjax.bounds.families import FAMILIES, build, learnt_correlation, start
 from skipjax.bounds.fitting import kl_weight
@@ -20,6 +22,7 @@ from skipjax.linalg import block_logdet
 from skipjax.measures import correlation_matrix
 from skipjax.posterior import Diagonal, Isotropic
 
+certify = functools.partial(bounds.certify, prior_is_independent=True)
 CELLS = 40
 CHANCE_OF_ONE = np.tile([0.3, 0.7], CELLS // 2)
 PRIOR = Prior(np.zeros(CELLS, "f"), 1.0)

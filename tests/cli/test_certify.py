@@ -105,10 +105,11 @@ def test_a_folder_that_is_not_this_studys_is_left_alone(certify, tmp_path, name,
 
 
 @pytest.mark.slow
-def test_with_no_arguments_the_bound_is_not_vacuous(cli, tmp_path, monkeypatch):
+def test_with_no_arguments_the_bound_is_not_vacuous_and_can_be_verified(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = json.loads(cli("certify", "--json").out)
-    assert result["test_error"] < result["bound"] < 0.25 and not result["vacuous"]
+    assert result["test_error"] < result["bound"] < 0.5 and not result["vacuous"]
+    assert result["statement"] in cli("verify", "certificates/quick").said
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skipjax.data import DataSpec, features
+from skipjax.data import DataSpec, one_hot
 from skipjax.data.dataset import describe_reading
 from skipjax.data.one_hot import OneHot
 from skipjax.errors import SkipjaxError
@@ -145,6 +145,8 @@ def test_a_large_value_among_other_large_ones_is_no_sentinel(load):
         ("Id", np.arange(ROWS) + 1),
         ("n", np.random.default_rng(0).permutation(ROWS) + 5000),
         ("kept", np.sort(np.random.default_rng(0).permutation(3 * ROWS)[:ROWS])),
+        ("tens", 10 * np.random.default_rng(0).permutation(ROWS)),
+        ("flawed", ["", 2, 2, *range(3, ROWS)]),
         ("CustomerID", np.random.default_rng(0).integers(10**8, size=ROWS)),
         ("name", [f"case {k}x" for k in range(ROWS)]),
         ("Unnamed: 0", np.arange(ROWS) % 60),
@@ -198,7 +200,7 @@ def test_quotes_ragged_rows_and_totals(tmp_path, text, outcome):
 def test_a_wide_category_is_held_packed_and_trains_as_if_it_were_not(load, monkeypatch):
     cells, settings = [f"t{k % 30}" for k in range(ROWS)], {"categories": ["c"], "validation_size": 20}
     plain = load(cells, **settings)
-    monkeypatch.setattr(features, "_MOST_BYTES_SPELT_OUT", 0)
+    monkeypatch.setattr(one_hot, "_MOST_BYTES_SPELT_OUT", 0)
     packed = load(cells, **settings)
     assert isinstance(packed.train.x, OneHot) and packed.train.x.packed.shape[1] == 2
     assert packed.digest == plain.digest

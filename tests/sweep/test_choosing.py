@@ -156,7 +156,7 @@ def test_a_short_trial_has_a_whole_schedule():
         ({"model": {"depth": 100}}, "2 to 64 hidden states"),
         ({"topologies": ["rezero"]}, "cannot start from rezero"),
         ({"baseline": "random:3"}, "several topologies"),
-        ({"choose_by": "error"}, "regression has no error"),
+        ({"choose_by": "error"}, "'error', which the study lacks"),
         ({"search": {"budget": 6, "fresh_seeds": 3}}, "budget of 8 or more"),
         ({"search": {"budget": 9000}}, "past the limit"),
     ],

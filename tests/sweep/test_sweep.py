@@ -261,7 +261,7 @@ def test_a_corrected_model_is_trained_again(out, tmp_path, write_study, trained,
 def test_a_folder_that_holds_something_else_is_left_alone(cli, out, tmp_path, write_study):
     study = write_study(tmp_path)
     (tmp_path / "newer").mkdir()
-    (tmp_path / "newer/skipjax.json").write_text('{"format": 3}')
+    (tmp_path / "newer/skipjax.json").write_text('{"format": 4}')
     (tmp_path / "other.toml").write_text(
         study.read_text().replace('"small"', '"other"').replace("width = 8", "width = 9")
     )
@@ -269,7 +269,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(cli, out, tmp_path, wr
     for arguments, message in [
         (("sweep", study, "--out", tmp_path), "holds something else"),
         (("sweep", study, "--out", study), "is a file"),
-        (("sweep", study, "--out", tmp_path / "newer"), "format 3 and this skipjax reads up to 2; upgrade"),
+        (("sweep", study, "--out", tmp_path / "newer"), "format 4 and this skipjax reads up to 3; upgrade"),
         (("report", tmp_path / "newer"), "upgrade skipjax"),
         (("status", tmp_path), "holds no sweep"),
         (("sweep", tmp_path / "other.toml", "--out", out), "holds another study, 'small'"),
