@@ -12,8 +12,8 @@ from benchmarks import determinants
 from benchmarks.timing import race
 from benchmarks.training import CHECKED_STEPS, Ours, compare, images
 from benchmarks.transformer import language_task
+from skipjax._common.devices import Machine, on_cpu, pointed_at
 from skipjax.data import DataSpec
-from skipjax.devices import Machine, on_cpu, pointed_at
 from skipjax.models import ModelSpec
 from skipjax.sweep import Study, sweep
 from skipjax.topology import Topology, union

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from skipjax.devices import cores
+from skipjax._common.devices import cores
 
 SHAPES = ((512, 512, 512), (1024, 1024, 1024), (2048, 2048, 2048), (128, 784, 2048))
 _OPERATIONS_PER_SAMPLE, _SAMPLES = 10**10, 5

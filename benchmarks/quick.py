@@ -61,7 +61,7 @@ def run():
         archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "skipjax"], cwd=CHECKOUT)
         subprocess.run(["tar", "-x", "-C", then], input=archive, check=True)
         found = {
-            "cold": _cold(Path(now), CHECKOUT, "skipjax.execution.worker"),
+            "cold": _cold(Path(now), CHECKOUT, "skipjax.sweep.execution.worker"),
             "again": _sweep(Path(now), CHECKOUT, "-c", "from skipjax.cli import main; main()"),
             "first release": _cold(Path(then), then, "skipjax.sweep.worker"),
         }

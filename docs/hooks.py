@@ -10,8 +10,10 @@ PUBLISHED = ["*.md", "docs/**/*.md", "docs/*.css", "examples/**/*", "experiments
 
 
 def api_modules():
-    listed = re.findall(r"^\| `(skipjax\.\w+)`", (ROOT / "docs/reference/api.md").read_text("utf-8"), re.MULTILINE)
-    return sorted([*listed, "skipjax.linalg.dense"])
+    """Each module's public names. Its export list has more, for skipjax's other packages."""
+    rows = re.findall(r"^\| `(skipjax\.\w+)` \| (.*?) \|", (ROOT / "docs/reference/api.md").read_text("utf-8"), re.M)
+    listed = {module: [name for name in re.findall(r"`(\w+)`", names) if name != "dense"] for module, names in rows}
+    return dict(sorted((listed | {"skipjax.linalg.dense": None}).items()))
 
 
 def on_config(config):
@@ -23,6 +25,7 @@ def on_files(files, config):
         files.remove(file)
     for path in (path for pattern in PUBLISHED for path in ROOT.glob(pattern) if path.is_file()):
         files.append(File(path.relative_to(ROOT).as_posix(), str(ROOT), config.site_dir, config.use_directory_urls))
-    for module in api_modules():
-        files.append(File.generated(config, f"api/{module}.md", content=f"# {module}\n\n::: {module}\n"))
+    for module, names in api_modules().items():
+        options = f"    options:\n      members: {names}\n" if names else ""
+        files.append(File.generated(config, f"api/{module}.md", content=f"# {module}\n\n::: {module}\n{options}"))
     return files

@@ -9,8 +9,8 @@ import sys
 
 import numpy as np
 
+from skipjax.certificates.design import LANDMARKS, landmarks
 from skipjax.data import DataSpec
-from skipjax.studies.design import LANDMARKS, landmarks
 
 NAMES = ("fashion-mnist", "mnist", "cifar10")
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from skipjax._common.user_code import imported
 from skipjax.analysis.findings import Findings
 from skipjax.analysis.scoring import scoreboard
-from skipjax.imports import imported
-from skipjax.studies.zoo import BUILT_IN, Zoo
+from skipjax.sweep.zoo import BUILT_IN, Zoo
 
 RECOMMENDED = {"gap": "remix_loss", "error_gap": "remix_error"}
 HELD_OUT = ("held-out-mnist", "held-out-cifar10", "held-out-wide")

@@ -13,7 +13,7 @@ import optuna
 import pandas as pd
 
 from skipjax.stats import mean_interval
-from skipjax.stats.search import search
+from skipjax.stats.search import two_stage_search
 
 BUDGET, FULL, SHORT, REPEATS = 2000, 200, 12, 100
 # Half of the budget for each kind of trial, as `skipjax search` has it.
@@ -41,7 +41,9 @@ class Cells:
 
 
 def ours(cells, seed):
-    found = search(cells, lambda rows: -cells.short[rows], lambda rows: -cells.full[rows], TRIALS, FINALISTS, seed)
+    found = two_stage_search(
+        cells, lambda rows: -cells.short[rows], lambda rows: -cells.full[rows], TRIALS, FINALISTS, seed
+    )
     return -min(found.full.values())
 
 

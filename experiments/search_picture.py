@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from skipjax.report.page import COLOURS
+from skipjax.plots.style import COLOURS
 from skipjax.topology import Topology
 
 DEPTH = 24

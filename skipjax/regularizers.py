@@ -12,13 +12,8 @@ from jax import lax
 
 from skipjax import linalg
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Inventory, Layout, find_layers
-from skipjax.layers.inventory import read_layers
-from skipjax.layers.leaves import flatten
-from skipjax.layers.records import kernel_factors, position_of
-from skipjax.layers.values import widen
-from skipjax.measures import correlation
-from skipjax.measures.network import within_terms
+from skipjax.layers import Inventory, Layout, find_layers, flatten, kernel_factors, position_of, read_layers, widen
+from skipjax.measures import comparisons, mean_cosines, within_terms
 
 __all__ = ["add_decorrelation", "decorrelation_penalty"]
 
@@ -82,8 +77,8 @@ def decorrelation_penalty(
     layers = tuple(layer for layer in inventory.layers if chosen[position_of(layer) or 0])
     if not layers:
         return jnp.zeros(())
-    plan = correlation.comparisons(dataclasses.replace(inventory, layers=layers), pairing if cross_layer else None)
-    R = correlation.mean_cosines(plan, len(layers), lambda of: _living(of.side(widen(layers[of.layer].kernel(params)))))
+    plan = comparisons(dataclasses.replace(inventory, layers=layers), pairing if cross_layer else None)
+    R = mean_cosines(plan, len(layers), lambda of: _living(of.side(widen(layers[of.layer].kernel(params)))))
     units, channels, fan_ins = np.array([(layer.units, layer.channels, layer.fan_in) for layer in layers], R.dtype).T
 
     rho = jnp.minimum(jnp.diag(R), LARGEST_RHO)

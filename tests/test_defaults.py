@@ -1,11 +1,11 @@
 import pytest
 
-from skipjax import defaults
-from skipjax.defaults import LATEST_EDITION, defaults_of, departures, filled
+from skipjax._common import defaults
+from skipjax._common.defaults import LATEST_EDITION, defaults_of, departures, filled
 from skipjax.models.catalogue import FAMILIES
 from skipjax.store.files import digest
-from skipjax.studies.grid import Grid
 from skipjax.sweep import CertificateStudy, Study
+from skipjax.sweep.planning.grid import Grid
 from skipjax.training import Recipe
 
 LATEST = defaults_of(LATEST_EDITION)

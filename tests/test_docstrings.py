@@ -3,11 +3,16 @@ import importlib
 import inspect
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
-PACKAGES = "bounds checkpoints data layers linalg linalg.dense measures models plots posterior regularizers stats"
-PACKAGES += " sweep topology training"
+API = (Path(__file__).parents[1] / "docs/reference/api.md").read_text(encoding="utf-8")
+PUBLIC = {
+    module: re.findall(r"`(\w+)`", names)
+    for module, names in re.findall(r"^\| `(skipjax\.\w+)` \| (.*?) \|", API, re.M)
+}
+PUBLIC["skipjax.linalg.dense"] = importlib.import_module("skipjax.linalg.dense").__all__
 
 
 def own_methods(cls):
@@ -20,8 +25,8 @@ def own_methods(cls):
 
 def public_functions():
     found = {}
-    for module in (importlib.import_module(f"skipjax.{name}") for name in PACKAGES.split()):
-        for value in (getattr(module, name) for name in module.__all__):
+    for module, names in PUBLIC.items():
+        for value in (getattr(importlib.import_module(module), name) for name in names):
             functions = own_methods(value) if inspect.isclass(value) else [value] * callable(value)
             found |= {f"{one.__module__}.{one.__qualname__}": inspect.unwrap(one) for one in functions}
     return found

@@ -6,12 +6,12 @@ import jax
 import numpy as np
 import pytest
 
+from skipjax._common.devices import Machine, pointed_at
 from skipjax.data import DataSpec
-from skipjax.devices import Machine, pointed_at
-from skipjax.studies.study import cells_of
 from skipjax.studies.study_file import loader_for, with_data_at
-from skipjax.studies.tasks import Tasks
 from skipjax.sweep import CertificateStudy, Study, certify_study
+from skipjax.sweep.planning.study import cells_of
+from skipjax.sweep.planning.tasks import Tasks
 from skipjax.training.timeline import rates_of
 
 FILES = sorted(Path(__file__).parents[1].glob("experiments/*.toml"))

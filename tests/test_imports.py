@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from skipjax._common.user_code import load
 from skipjax.errors import SkipjaxError
-from skipjax.imports import load
 
 
 def write(folder, files):
@@ -70,7 +70,7 @@ def test_a_broken_module_gets_one_line_and_can_be_mended(tmp_path, text, cause):
 
 def test_a_script_that_is_edited_while_it_runs_keeps_the_digest_of_what_runs(tmp_path):
     script = (
-        "import functools, pathlib\nfrom skipjax.imports import load\nf = functools.partial(int)\n"
+        "import functools, pathlib\nfrom skipjax._common.user_code import load\nf = functools.partial(int)\n"
         "pathlib.Path(__file__).write_text('')\nprint(load('__main__:f', pathlib.Path.cwd()).digest)"
     )
     write(tmp_path, {"script.py": script})

@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 
 from skipjax.analysis.ranking import FEWEST_CELLS, cell_means, crossing
-from skipjax.stats import Estimate
-from skipjax.stats.association import kendall_tau
-from skipjax.stats.spread import spread_ratio
+from skipjax.stats import Estimate, kendall_tau, spread_ratio
 
 PARTS = ["temperature", "overconfidence", "calibrated_gap"]
 

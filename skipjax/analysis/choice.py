@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from skipjax.analysis.cells import CellRuns
-from skipjax.stats import Estimate, choose
-from skipjax.stats.choice import gain_over
+from skipjax.stats import Estimate, choose, gain_over
 from skipjax.store.records import CellEntry, Manifest
 from skipjax.store.results import StoredStudy
 from skipjax.training.timeline import RATE_KEYS

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from skipjax._common.live import is_own
 from skipjax.analysis.ranking import crossing, gaps_in
-from skipjax.live import is_own
-from skipjax.stats import Estimate, associate, paired_difference
-from skipjax.stats.partial import partial_spearman
+from skipjax.stats import Estimate, associate, paired_difference, partial_spearman
 from skipjax.store.records import Manifest
 
 # The skip paper's scores are the totals, and the weight-correlation paper's is pbc.

@@ -8,8 +8,7 @@ import numpy as np
 
 from skipjax.analysis.cells import CellRuns, summary
 from skipjax.analysis.choice import Verdict
-from skipjax.stats import Estimate
-from skipjax.stats.effects import FEWEST_GRAPHS, effects
+from skipjax.stats import FEWEST_GRAPHS, Estimate, marginal_effects
 from skipjax.store.records import Drawing
 from skipjax.store.results import StoredStudy
 
@@ -48,8 +47,8 @@ def _estimated(
     for name, kind_of in _KINDS.items():
         values, columns = np.unique([kind_of(*skip) for skip in seen], return_inverse=True)
         counts = present @ np.eye(len(values), dtype=int)[columns]
-        kinds[name] = dict(zip(values.tolist(), effects(counts, scores), strict=True))
-    return dict(zip(seen, effects(present, scores), strict=True)), kinds
+        kinds[name] = dict(zip(values.tolist(), marginal_effects(counts, scores), strict=True))
+    return dict(zip(seen, marginal_effects(present, scores), strict=True)), kinds
 
 
 def _gates(study: StoredStudy, cells: list[CellRuns]) -> dict[Skip, Estimate]:

@@ -8,11 +8,8 @@ import numpy as np
 import pandas as pd
 
 from skipjax.errors import SkipjaxError
-from skipjax.measures.catalogue import CATALOGUE, Measure
-from skipjax.measures.needs import HELD_OUT, TRAINING
-from skipjax.stats import Association, Estimate, associate, split_half
-from skipjax.stats.association import is_clear
-from skipjax.stats.units import Units
+from skipjax.measures import CATALOGUE, HELD_OUT, TRAINING, Measure
+from skipjax.stats import Association, Estimate, Units, associate, is_clear, split_half
 from skipjax.store.records import Manifest
 from skipjax.store.results import StoredStudy
 

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from skipjax.analysis.cells import CellRuns
-from skipjax.measures.recovery import area_under_curve, evidence_in, reach
-from skipjax.stats import Estimate
-from skipjax.stats.units import FEWEST, Units
+from skipjax.measures import area_under_curve, evidence_in, reach
+from skipjax.stats import FEWEST, Estimate, Units
 from skipjax.topology import Topology
 
 _RESAMPLES = 1000

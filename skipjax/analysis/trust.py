@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from skipjax.analysis.ranking import FEWEST_CELLS, gaps_in, yardsticks
-from skipjax.stats.selection import GROUP_SPLITS, SEED_SPLITS, Selection, held_out_selection
-from skipjax.stats.units import Units
+from skipjax.stats import GROUP_SPLITS, SEED_SPLITS, Selection, Units, held_out_selection
 
 _FEWEST_HALVED = 4
 

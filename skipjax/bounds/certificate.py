@@ -25,7 +25,7 @@ from skipjax.bounds.risk import (
 )
 from skipjax.data.repeats import Repeats
 from skipjax.errors import SkipjaxError
-from skipjax.posterior.gaussian import Diagonal, Posterior, Tree
+from skipjax.posterior import Diagonal, Posterior, Tree
 
 VACUOUS = " The bound is vacuous: guessing does as well."
 MONTE_CARLO_SHARE = 0.2

@@ -16,7 +16,7 @@ from skipjax.bounds.fitting import kl_weight, soft_error
 from skipjax.bounds.risk import FITTING, Apply, Examples, Progress, checked_examples, refuse_mixing
 from skipjax.errors import SkipjaxError
 from skipjax.objectives import mistakes
-from skipjax.posterior.gaussian import Tree
+from skipjax.posterior import Tree
 
 _STEPS_PER_ROUND, _STEPS_PER_PRICING = 100, 10
 # Shares of the training: the charge for bits is full from the first, and weights are fixed between the other two.

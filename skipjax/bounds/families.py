@@ -6,10 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from skipjax.layers import Layer
-from skipjax.linalg import shrink
-from skipjax.linalg.core import coupling
-from skipjax.posterior.correlated import CrossLayer, WithinLayer
-from skipjax.posterior.gaussian import HIGHEST, Diagonal, Isotropic, Posterior, Tree
+from skipjax.linalg import coupling, shrink
+from skipjax.posterior import HIGHEST, CrossLayer, Diagonal, Isotropic, Posterior, Tree, WithinLayer
 
 FAMILIES = ("isotropic", "diagonal", "within-cosine", "cross-cosine", "within-learnt", "cross-learnt")
 

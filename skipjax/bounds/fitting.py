@@ -14,9 +14,9 @@ from skipjax.bounds.families import FAMILIES, Free, build, start
 from skipjax.bounds.inequalities import FORMS, check_terms, kl_inverse
 from skipjax.bounds.risk import FITTING, Apply, Examples, Progress, checked_examples, refuse_mixing, stream
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.layers.inventory import stored_layers
+from skipjax.layers import stored_layers
 from skipjax.objectives import cross_entropy, mistakes
-from skipjax.posterior.gaussian import Diagonal, Posterior, like
+from skipjax.posterior import Diagonal, Posterior, like
 
 # A tuned deviation is the given one times 2^(k / 4), for a whole k from -32 to 31.
 GRID_SIZE, STEPS_PER_OCTAVE = 64, 4

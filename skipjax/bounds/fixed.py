@@ -20,7 +20,7 @@ from skipjax.bounds.risk import Apply, Examples, checked_examples, one_by_one, r
 from skipjax.bounds.shift import Sketch, refuse_shift, sketch_of, statistics
 from skipjax.data.repeats import Repeats
 from skipjax.errors import SkipjaxError, first_line
-from skipjax.posterior.gaussian import Tree
+from skipjax.posterior import Tree
 
 logger = logging.getLogger("skipjax")
 NEAR_TIE = 1e-4

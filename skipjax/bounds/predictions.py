@@ -10,7 +10,7 @@ from skipjax.bounds.counting import as_numbers, fingerprints_of
 from skipjax.bounds.shift import statistics
 from skipjax.data.repeats import MOST_COARSE_FEATURES
 from skipjax.errors import SkipjaxError
-from skipjax.layers.values import load
+from skipjax.layers import load
 
 Predict = Callable[[Any], Any]
 _COMPARED = 32

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from skipjax.errors import SkipjaxError
 from skipjax.objectives import mistakes
-from skipjax.posterior.gaussian import Posterior, Tree
+from skipjax.posterior import Posterior, Tree
 
 Apply = Callable[[Tree, jax.Array], jax.Array]
 Examples = tuple[ArrayLike, ArrayLike]

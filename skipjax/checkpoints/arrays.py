@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers.values import Statement, Stored
+from skipjax.layers import Statement, Stored
 
 
 @contextlib.contextmanager

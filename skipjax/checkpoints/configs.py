@@ -8,9 +8,7 @@ from typing import Any
 
 from skipjax.checkpoints.arrays import Arrays, reading
 from skipjax.errors import SkipjaxError
-from skipjax.layers.adapters import FACTOR
-from skipjax.layers.matching import counterparts
-from skipjax.layers.values import Statement
+from skipjax.layers import FACTOR, Statement, counterparts
 
 MODEL, ADAPTER = "config.json", "adapter_config.json"
 # Another file in the folder may hold another model.

@@ -16,12 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from safetensors import safe_open
 
-from skipjax import npz
+from skipjax._common import npz
 from skipjax.checkpoints.arrays import Arrays, FileArray, library, reading
 from skipjax.checkpoints.keras import ARCHIVED_WEIGHTS, read_keras
 from skipjax.checkpoints.onnx import read_onnx
 from skipjax.errors import SkipjaxError
-from skipjax.layers.values import load
+from skipjax.layers import load
 
 _SMALL_FILE = 2**25
 _SAFETENSORS_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}

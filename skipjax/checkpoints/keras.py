@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from skipjax.checkpoints.arrays import Arrays, FileArray, library
 from skipjax.errors import SkipjaxError
-from skipjax.layers.values import Statement
+from skipjax.layers import Statement
 
 ARCHIVED_WEIGHTS = "model.weights.h5"
 BASIS = "layer type"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from skipjax.checkpoints.arrays import Arrays, FileArray, library
-from skipjax.layers.values import Statement
+from skipjax.layers import Statement
 
 BASIS = "graph"
 _PASSING = ("Identity", "Cast", "Transpose", "DequantizeLinear")

@@ -15,8 +15,8 @@ _Data = Annotated[Path | None, typer.Option(help="Read the data from this file o
 
 
 def _certify_study(file: Path | None, folder: Path | None, data: Path | None) -> tuple[dict[str, Any], Path]:
-    from skipjax.studies.certificate_study import CertificateStudy
-    from skipjax.studies.certifying import certify_study
+    from skipjax.certificates.certifying import certify_study
+    from skipjax.certificates.study import CertificateStudy
     from skipjax.studies.study_file import with_data_at
 
     spec = CertificateStudy.from_toml(file) if file else CertificateStudy.quick()
@@ -39,9 +39,9 @@ def _certify_study(file: Path | None, folder: Path | None, data: Path | None) ->
 
 
 def _conclude(result: dict[str, Any], folder: Path, as_json: bool) -> None:
-    from skipjax.report import certificates
+    from skipjax.certificates import page as certificates
+    from skipjax.certificates.folder import PAGE, RECORD
     from skipjax.store.files import write_bytes
-    from skipjax.studies.certificate_folder import PAGE, RECORD
 
     # The command goes on the page alone, so that the record stays the same wherever it is made.
     write_bytes(folder / PAGE, certificates.page(result, command_as_typed()).encode())
@@ -80,7 +80,7 @@ def certify(
     file: Annotated[Path | None, typer.Option("--study", help="Of a sweep: its file, if it has code of yours.")] = None,
 ) -> None:
     """Bound a classifier's error on new inputs: a sweep's run, a compressed network or a stochastic one."""
-    from skipjax.studies.held_out import certify_run
+    from skipjax.certificates.held_out import certify_run
 
     of_a_sweep: dict[str, Any] = {"run": run, "delta": delta, "attempts": attempts, "study": file}
     given = {name: value for name, value in of_a_sweep.items() if value is not None}
@@ -105,7 +105,7 @@ def verify(
     as_json: Annotated[bool, typer.Option("--json", help="Print the terms as JSON.")] = False,
 ) -> None:
     """Compute a certificate again from its network and the data. Any difference is an error."""
-    from skipjax.studies import verifying
+    from skipjax.certificates import verifying
 
     use_compilation_cache()
     with showing_warnings():

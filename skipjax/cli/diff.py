@@ -28,8 +28,8 @@ def diff(
 ) -> None:
     """Compare the layers that two checkpoints share, and list the rest."""
     from skipjax.checkpoints import open_checkpoint
-    from skipjax.layers.adapters import is_adapter
-    from skipjax.measures.changes import diff_of, networks_of
+    from skipjax.layers import is_adapter
+    from skipjax.measures import diff_of, networks_of
     from skipjax.report import checkpoint
 
     weights.check_target("csv", csv_file)

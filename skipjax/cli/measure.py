@@ -10,8 +10,7 @@ from skipjax.cli.output import err, print_json, print_table, say, warn
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
-    from skipjax.measures import PathShares, Summary
-    from skipjax.measures.network import Network
+    from skipjax.measures import Network, PathShares, Summary
 
 _MOST_UNUSUAL = 12
 _NO_INIT = "Add --init with the weights from before training, for the measures of how far they moved."
@@ -65,7 +64,7 @@ def _print(results: list[Measured], skipped: bool) -> None:
 
 
 def _warnings(results: list[Measured]) -> list[str]:
-    from skipjax.measures.changes import have_same_layers
+    from skipjax.measures import have_same_layers
 
     found = [f"{result.source}: {warning}" for result in results for warning in result.summary.warnings]
     for source, _, _, summary, _ in results if len(results) > 1 else ():
@@ -80,7 +79,7 @@ def _warnings(results: list[Measured]) -> list[str]:
 
 def _draw(folder: Path, results: list[Measured]) -> None:
     from skipjax import plots
-    from skipjax.report.weights import filter_figure, filter_maps
+    from skipjax.plots import filter_figure, filter_maps
 
     for number, result in enumerate(results, 1):
         ending = ".png" if len(results) == 1 else f"-{number}.png"
@@ -136,13 +135,9 @@ def measure(
     fold_norms: weights.FoldNorms = False,
 ) -> None:
     """Measure the weight correlations and norms of any checkpoint, and point out unusual layers."""
+    from skipjax._common.user_code import loader
     from skipjax.checkpoints import open_checkpoint
-    from skipjax.imports import loader
-    from skipjax.measures import path_shares
-    from skipjax.measures.correlation import refuse_too_many
-    from skipjax.measures.network import Network
-    from skipjax.measures.registry import resolve
-    from skipjax.measures.summary import affordable, summary_of
+    from skipjax.measures import Network, affordable, path_shares, refuse_too_many, resolve, summary_of
 
     if init and len(init) not in (1, len(checkpoints)):
         raise SkipjaxError(f"{len(init)} --init for {len(checkpoints)} checkpoints; give one, or one for each")

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from skipjax._common.wording import interval, number, p_value
 from skipjax.cli.output import print_json, print_table, say, warn
 from skipjax.report.tables import Table
-from skipjax.wording import interval, number, p_value
 
 if TYPE_CHECKING:
     from skipjax.stats import Ranking
 
 
 def _finding(ranking: "Ranking") -> str:
-    from skipjax.stats.association import is_clear
+    from skipjax.stats import is_clear
 
     name, best = next(iter(ranking.measures.items()))
     if not math.isfinite(best.kendall):

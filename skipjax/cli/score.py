@@ -42,13 +42,13 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score a measure on zoos of trained networks: how well it ranks their gaps, beside every built-in measure."""
+    from skipjax._common.user_code import loader
     from skipjax.analysis.ranking import refuse_as_predictor
     from skipjax.analysis.scoring import scoreboard
-    from skipjax.imports import loader
-    from skipjax.measures.registry import resolve
+    from skipjax.measures import resolve
     from skipjax.report.scoring import as_record
-    from skipjax.studies.measuring import ALL
-    from skipjax.studies.zoo import BUILT_IN, Zoo
+    from skipjax.sweep.planning.measuring import ALL
+    from skipjax.sweep.zoo import BUILT_IN, Zoo
 
     names, load = list(dict.fromkeys(zoo or BUILT_IN)), loader(Path.cwd())
     if (study or data) and sum(name not in BUILT_IN for name in names) != 1:

@@ -9,11 +9,11 @@ from skipjax.cli import studies
 from skipjax.cli.output import say
 
 if TYPE_CHECKING:
-    from skipjax.studies.study import Study
+    from skipjax.sweep.planning.study import Study
 
 
 def _on_a_node(study: "Study", out: Path, command: str) -> None:
-    from skipjax.studies.searching import Search
+    from skipjax.sweep.searching import Search
 
     studies.use_compilation_cache()
     Search(study, out, command).complete(lambda _: None, processes=study.slurm.jobs)
@@ -29,8 +29,8 @@ def search(
     """Search for the best skip graph within a budget, and test it against the baseline on fresh seeds."""
     from skipjax.data.dataset import describe_reading, describe_targets
     from skipjax.store.folder import Store
-    from skipjax.studies.searching import Search
-    from skipjax.studies.study import SearchSpec, Study
+    from skipjax.sweep.planning.study import SearchSpec, Study
+    from skipjax.sweep.searching import Search
 
     settings, command = studies.prepared(Study.from_toml(study), data, slurm)
     if budget is not None:

@@ -20,7 +20,7 @@ from skipjax.cli.output import err, print_answers, print_table, say, say_next, s
 
 if TYPE_CHECKING:
     from skipjax.report.contents import Report
-    from skipjax.studies.study import Study
+    from skipjax.sweep.planning.study import Study
 
 Out = Annotated[Path | None, typer.Option(help="The output folder. Default: runs/NAME.")]
 DataPath = Annotated[Path | None, typer.Option(help="Where the data lies on this machine, in place of data.path.")]
@@ -151,8 +151,8 @@ def prepared(study: "Study", data: Path | None, slurm: bool) -> tuple["Study", s
     """Get this process ready to run a study. Returns the study with its data at `data`, and the command as typed."""
     import jax
 
-    from skipjax.execution.slurm import require_slurm
     from skipjax.studies.study_file import with_data_at
+    from skipjax.sweep.execution.slurm import require_slurm
 
     if slurm:
         require_slurm()
@@ -162,7 +162,7 @@ def prepared(study: "Study", data: Path | None, slurm: bool) -> tuple["Study", s
 
 
 def hand_to_slurm(work: Callable[["Study", Path, str], None], study: "Study", out: Path, command: str) -> None:
-    from skipjax.execution.slurm import submit
+    from skipjax.sweep.execution.slurm import submit
 
     jobs = submit(functools.partial(work, study, out.absolute(), command), study.slurm, out.absolute())
     say(f"Submitted {len(jobs)} jobs as {jobs[0].partition('_')[0]}.")

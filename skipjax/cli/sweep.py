@@ -13,16 +13,16 @@ from skipjax.cli.output import say
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
-    from skipjax.execution.jobs import Requests
-    from skipjax.studies.session import Session
-    from skipjax.studies.study import Study
+    from skipjax.sweep.execution.jobs import Requests
+    from skipjax.sweep.planning.study import Study
+    from skipjax.sweep.session import Session
 
 _UNITS = {"days": 86_400, "hours": 3600, "minutes": 60}
 
 
 def _on_a_node(study: "Study", out: Path, command: str) -> None:
-    from skipjax.studies.grid import Grid
-    from skipjax.studies.session import Session
+    from skipjax.sweep.planning.grid import Grid
+    from skipjax.sweep.session import Session
 
     studies.use_compilation_cache()
     session = Session(study, out, command)
@@ -47,7 +47,7 @@ def _duration(seconds: float) -> str:
 
 
 def _say_forecast(session: "Session", missing: "Requests", out: Path) -> None:
-    from skipjax.execution.forecast import forecast
+    from skipjax.sweep.execution.forecast import forecast
 
     labels = {cell.id: cell.label for cell in session.manifest.cells}
     for job, runs in itertools.groupby(missing.values(), key=lambda request: request.job):
@@ -63,8 +63,8 @@ def _say_forecast(session: "Session", missing: "Requests", out: Path) -> None:
 
 
 def _dry_run(study: "Study", out: Path, command: str) -> None:
-    from skipjax.studies.grid import Grid
-    from skipjax.studies.session import Session
+    from skipjax.sweep.planning.grid import Grid
+    from skipjax.sweep.session import Session
 
     session = Session(study, out, command)
     missing = session.inspect(Grid(session.study))
@@ -75,8 +75,8 @@ def _dry_run(study: "Study", out: Path, command: str) -> None:
 
 
 def _begin(study: "Study", out: Path, command: str) -> "Session":
-    from skipjax.studies.grid import Grid
-    from skipjax.studies.session import Session
+    from skipjax.sweep.planning.grid import Grid
+    from skipjax.sweep.session import Session
 
     studies.use_compilation_cache()
     session = Session(study, out, command)
@@ -96,7 +96,7 @@ def sweep(
     ] = False,
 ) -> None:
     """Train every topology over several seeds. Say which is best, and which measure predicts the generalisation gap."""
-    from skipjax.studies.study import Study
+    from skipjax.sweep.planning.study import Study
 
     if dry_run and slurm:
         raise SkipjaxError("--dry-run times the machine that it runs on; leave out --slurm, and start it with srun")

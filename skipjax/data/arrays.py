@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from skipjax import npz
+from skipjax._common import npz
 from skipjax.data.identifiers import is_counter, tells_the_target
 from skipjax.data.images import refuse_if_huge, resize
 from skipjax.data.labels import class_numbers, one_per_example, real_targets

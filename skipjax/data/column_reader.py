@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from skipjax._common.defaults import FIRST_EDITION
+from skipjax._common.tables import DECIMAL_MARKS, MISSING, Cells, Table, decimal_mark
 from skipjax.data import identifiers
 from skipjax.data.columns import Column, Input
 from skipjax.data.labels import class_numbers
@@ -18,9 +20,7 @@ from skipjax.data.values import (
     refuse_sentinel,
     without_markers,
 )
-from skipjax.defaults import FIRST_EDITION
 from skipjax.errors import SkipjaxError
-from skipjax.tables import DECIMAL_MARKS, MISSING, Cells, Table, decimal_mark
 
 if TYPE_CHECKING:
     from skipjax.data.spec import DataSpec

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from skipjax.wording import counted, some
+from skipjax._common.wording import counted, some
 
 Kind = Literal["number", "category", "target", "group", "time", "left out"]
 _HEADINGS = {

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from skipjax._common.tables import SUFFIXES, MissingColumnError, Table, from_frame, read_table
 from skipjax.data.archives import ARCHIVES, cache_folder, download, verify
 from skipjax.data.arrays import Parts, given_arrays, read_arrays, stored_arrays
 from skipjax.data.folders import holds_classes, read_folder
@@ -15,7 +16,6 @@ from skipjax.data.tabular import MAX_ROWS, read_tabular
 from skipjax.data.text import read_text, read_tokens
 from skipjax.data.tfds import read_tfds
 from skipjax.errors import SkipjaxError
-from skipjax.tables import SUFFIXES, MissingColumnError, Table, from_frame, read_table
 
 if TYPE_CHECKING:
     from skipjax.data.spec import DataSpec

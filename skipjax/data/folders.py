@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from skipjax._common.defaults import FIRST_EDITION
 from skipjax.data.images import decode, refuse_if_huge, stack
 from skipjax.data.source import TEST, TRAIN, VALIDATION, Source
-from skipjax.defaults import FIRST_EDITION
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:

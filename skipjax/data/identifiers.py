@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from skipjax._common.defaults import FIRST_EDITION
+from skipjax._common.tables import UNNAMED
 from skipjax.data.columns import Column, Input
-from skipjax.defaults import FIRST_EDITION
 from skipjax.errors import SkipjaxError
-from skipjax.tables import UNNAMED
 
 if TYPE_CHECKING:
     from skipjax.data.spec import DataSpec

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from skipjax._common.tables import MISSING
 from skipjax.data.features import narrowed_targets
 from skipjax.data.source import TRAIN, rows_of
 from skipjax.errors import SkipjaxError
-from skipjax.tables import MISSING
 
 MAX_CLASSES = 100_000
 _MOST_FRACTIONAL_CLASSES = 20

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from skipjax._common.tables import Cells, number_pattern
 from skipjax.errors import SkipjaxError
-from skipjax.tables import Cells, number_pattern
 
 DateOrder = Literal["day-first", "month-first"]
 _SPACE = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]*"

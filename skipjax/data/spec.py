@@ -9,6 +9,9 @@ import numpy as np
 import pyarrow
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
+from skipjax._common.defaults import LATEST_EDITION, Edition, defaults_of, filled
+from skipjax._common.live import Held, Live
+from skipjax._common.settings import Settings, listed
 from skipjax.data.archives import ARCHIVES
 from skipjax.data.dataset import Dataset, Split
 from skipjax.data.features import moments, narrowed, table_features
@@ -19,10 +22,7 @@ from skipjax.data.quantities import DateOrder
 from skipjax.data.repeats import Repeats
 from skipjax.data.source import TEST, TRAIN, VALIDATION, Source
 from skipjax.data.splitting import divide
-from skipjax.defaults import LATEST_EDITION, Edition, defaults_of, filled
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.live import Held, Live
-from skipjax.settings import Settings, listed
 
 logger = logging.getLogger("skipjax")
 Names = Annotated[list[str], BeforeValidator(listed)]

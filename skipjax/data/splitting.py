@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from skipjax._common.defaults import FIRST_EDITION
+from skipjax._common.wording import counted
 from skipjax.data import overlaps
 from skipjax.data.dataset import Sampling
 from skipjax.data.repeats import copy_sets, fingerprints, one_of_each, outsized_share, related_sets
 from skipjax.data.source import TEST, TRAIN, VALIDATION, Source
-from skipjax.defaults import FIRST_EDITION
 from skipjax.errors import SkipjaxError
-from skipjax.wording import counted
 
 if TYPE_CHECKING:
     from skipjax.data.spec import DataSpec

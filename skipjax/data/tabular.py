@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from skipjax._common.defaults import FIRST_EDITION
+from skipjax._common.tables import MISSING, UNNAMED, Table, refuse_summaries, stacked
+from skipjax._common.wording import counted, some
 from skipjax.data.column_reader import ColumnReader
 from skipjax.data.columns import Column
 from skipjax.data.identifiers import judged_inputs
 from skipjax.data.labels import real_targets
 from skipjax.data.source import TRAIN, Source
 from skipjax.data.values import categories
-from skipjax.defaults import FIRST_EDITION
 from skipjax.errors import SkipjaxError
-from skipjax.tables import MISSING, UNNAMED, Table, refuse_summaries, stacked
-from skipjax.wording import counted, some
 
 if TYPE_CHECKING:
     from skipjax.data.spec import DataSpec

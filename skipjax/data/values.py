@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from skipjax._common.tables import MISSING, MISSING_OR_A_VALUE, Cells
 from skipjax.errors import SkipjaxError
-from skipjax.tables import MISSING, MISSING_OR_A_VALUE, Cells
 
 Markers = Sequence[str | int | float]
 _NINES = re.compile(r"-?9{2,}(\.(0|9+|25))?")

@@ -5,11 +5,11 @@ import re
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+from skipjax._common.wording import some
 from skipjax.errors import SkipjaxError
 from skipjax.layers.formulas import Formula, of_reals
 from skipjax.layers.leaves import Leaf, flatten
 from skipjax.layers.values import Statement
-from skipjax.wording import some
 
 # PEFT's, loralib's, Diffusers', kohya's and NNX's names: the module, which factor it is, and the adapter's own name.
 FACTOR = re.compile(

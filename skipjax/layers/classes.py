@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from skipjax._common.wording import some
 from skipjax.errors import SkipjaxError
 from skipjax.layers import transformers
 from skipjax.layers.layout import NOT_A_LAYER, Layout, lookup
@@ -11,7 +12,6 @@ from skipjax.layers.matrices import read_matrices
 from skipjax.layers.readings import Reading, spell_out
 from skipjax.layers.roles import UNUSED, Family, Role
 from skipjax.layers.tensors import Tensors, fused_experts
-from skipjax.wording import some
 
 _MEANINGS = {"none": "an embedding", "iot": "a transposed convolution", "oit": "a convolution", "s": "a stack"}
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from skipjax._common.wording import some
 from skipjax.layers.formulas import Formula
 from skipjax.layers.leaves import Leaf, Parts
 from skipjax.layers.values import has_values, load
-from skipjax.wording import some
 
 OPTIMISER = "optimiser state"
 _SHADOWS = {

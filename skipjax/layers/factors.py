@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skipjax._common.wording import some
 from skipjax.layers.formulas import Formula, of_reals
 from skipjax.layers.leaves import Leaf
-from skipjax.wording import some
 
 _FLAX_EPSILON = 1e-12
 

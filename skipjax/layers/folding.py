@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from skipjax._common.wording import some
 from skipjax.errors import SkipjaxError
 from skipjax.layers import transformers
 from skipjax.layers.formulas import Formula, of_reals
 from skipjax.layers.leaves import Leaf, Parts
 from skipjax.layers.readings import Reading
 from skipjax.layers.records import folded_groups, sizes
-from skipjax.wording import some
 
 BATCH_NORM_EPSILON = 1e-5
 _GAINS = ("weight", "scale", "gamma")

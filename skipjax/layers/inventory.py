@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from skipjax._common.wording import some
 from skipjax.errors import SkipjaxError
 from skipjax.layers import adapters, copies, factors, folding, transformers
 from skipjax.layers.classes import Classes
@@ -19,7 +20,6 @@ from skipjax.layers.readings import Reading
 from skipjax.layers.records import Inventory, Layer, Skipped, terms_of
 from skipjax.layers.roles import Family, Role
 from skipjax.layers.ties import find_ties
-from skipjax.wording import some
 
 logger = logging.getLogger("skipjax")
 FACTOR = "factor of "

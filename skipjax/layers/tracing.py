@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from skipjax._common.wording import some
 from skipjax.errors import SkipjaxError, first_line
 from skipjax.layers import adapters
 from skipjax.layers.dataflow import Dataflow, State, Use
@@ -22,7 +23,6 @@ from skipjax.layers.modules import with_module_types
 from skipjax.layers.records import Inventory, Layer, stack_index
 from skipjax.layers.roles import UNUSED, Family
 from skipjax.layers.values import Statement, is_a
-from skipjax.wording import some
 
 BASIS = "trace"
 Pairs = tuple[tuple[str, str], ...]

@@ -5,7 +5,7 @@ Every kernel is jitted, works under `vmap` and `grad`, and computes in its input
 
 from skipjax.linalg import dense
 from skipjax.linalg.blocks import Shrunk, all_weights_logdet, block_logdet, cross_logdet, kronecker_sum_logdet, shrink
-from skipjax.linalg.core import Result
+from skipjax.linalg.core import Result, cholesky_logdet, coupling, within_logdet
 from skipjax.linalg.divergences import MatrixNormal, chain_kl, matrix_normal_kl
 from skipjax.linalg.recurrences import banded_logdet, homogeneous_logdet, tridiagonal_logdet
 
@@ -25,3 +25,5 @@ __all__ = [
     "shrink",
     "tridiagonal_logdet",
 ]
+# For skipjax's other packages only.
+__all__ += ["cholesky_logdet", "coupling", "within_logdet"]

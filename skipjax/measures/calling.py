@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from skipjax.layers import pytorch
-from skipjax.layers.values import is_a, load
+from skipjax.layers import evaluating, is_a, load
 
 logger = logging.getLogger("skipjax")
 Apply = Callable[[Any, Any], Any]
@@ -65,7 +64,7 @@ class Foreign:
             dtype = {"f": like.dtype, "i": torch.int64}.get(array.dtype.kind)
             return torch.as_tensor(array, dtype=dtype, device=like.device)
 
-        with pytorch.evaluating(module):
+        with evaluating(module):
             return _as_jax(call(variables, jax.tree.map(tensor, arrays)))
 
 

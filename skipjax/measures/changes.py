@@ -7,16 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from skipjax._common.wording import some
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Inventory, Layer, Layout
-from skipjax.layers.inventory import effective
-from skipjax.layers.layout import narrowed
-from skipjax.layers.leaves import flatten
-from skipjax.layers.matching import counterparts
+from skipjax.layers import Inventory, Layer, Layout, counterparts, effective, flatten, narrowed
 from skipjax.measures import correlation, host
 from skipjax.measures.network import Network
 from skipjax.measures.summary import Row, as_frame, as_html
-from skipjax.wording import some
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,8 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.layers import Inventory, Layer
-from skipjax.layers.values import load
+from skipjax.layers import Inventory, Layer, load
 from skipjax.measures import directions, host
 
 PAIRINGS = ("inputs", "flow")

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from skipjax.devices import on_cpu
-from skipjax.layers.values import widen
+from skipjax._common.devices import on_cpu
+from skipjax.layers import widen
 
 HIGHEST = lax.Precision.HIGHEST
 # Cosines held at once. A megabyte stays in a core's cache; an accelerator wants far more work in each step.

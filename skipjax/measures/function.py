@@ -19,9 +19,7 @@ from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers.leaves import flatten
-from skipjax.layers.records import trained_in_store
-from skipjax.layers.values import load, widen
+from skipjax.layers import flatten, load, trained_in_store, widen
 from skipjax.measures.calling import Foreign, as_pytree
 from skipjax.measures.network import Network
 from skipjax.objectives import PADDING, Language, Objective, Regression, mistakes

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from skipjax.devices import cores, on_cpu
+from skipjax._common.devices import cores, on_cpu
 from skipjax.measures.directions import CPU_BLOCK
 
 T = TypeVar("T")

@@ -11,13 +11,19 @@ import numpy as np
 
 from skipjax import linalg
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Inventory, Layout
-from skipjax.layers.inventory import logged, read_layers
-from skipjax.layers.leaves import by_name
-from skipjax.layers.matching import initial_store
-from skipjax.layers.records import arrays_in, kernel_in
-from skipjax.layers.values import load, widen
-from skipjax.linalg.core import within_logdet
+from skipjax.layers import (
+    Inventory,
+    Layout,
+    arrays_in,
+    by_name,
+    initial_store,
+    kernel_in,
+    load,
+    logged,
+    read_layers,
+    widen,
+)
+from skipjax.linalg import within_logdet
 from skipjax.measures import correlation, host, sampling
 from skipjax.measures.calling import Foreign
 from skipjax.measures.spectra import matrix_norms

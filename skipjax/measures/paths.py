@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from skipjax.layers.folding import BATCH_NORM_EPSILON
+from skipjax.layers import BATCH_NORM_EPSILON
 from skipjax.measures.function import Function, batches_of, function_of
 from skipjax.measures.network import Network
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from skipjax.layers.values import load
+from skipjax._common.wording import some
+from skipjax.layers import load
 from skipjax.measures import function
 from skipjax.measures.catalogue import CATALOGUE, Measure
 from skipjax.measures.network import Network
-from skipjax.wording import some
 
 PARALLEL = 1 - 1e-6
 _NO_CLASS = "no class has the three examples that blending takes, or the outputs are not finite"

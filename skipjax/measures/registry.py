@@ -10,18 +10,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from skipjax._common.user_code import Loader, imported
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.imports import Loader, imported
-from skipjax.layers import Inventory, Layout
-from skipjax.layers.records import has_formulas
-from skipjax.layers.values import load, widen
+from skipjax.layers import Inventory, Layout, has_formulas, load, widen
 from skipjax.measures import calling, needs
 from skipjax.measures.catalogue import CATALOGUE, Measure, value_of
 from skipjax.measures.function import training
 from skipjax.measures.network import Labelled, Network
 from skipjax.measures.reasons import why_not_finite
 from skipjax.objectives import objective_named
-from skipjax.topology import Mask, Topology, as_topology
+from skipjax.topology import Topology
 
 logger = logging.getLogger("skipjax")
 Name = str | Measure | Callable[..., Any]
@@ -175,7 +173,7 @@ def compute(
     image_size: int = 32,
     task: str = "classification",
     loss: Callable[[jax.Array, jax.Array], Any] | None = None,
-    graph: Topology | Mask | None = None,
+    graph: Topology | None = None,
     activations: Callable[[Any, Any], Sequence[jax.Array]] | None = None,
     unlabelled: Iterable[Any] | None = None,
     peers: Sequence[Any] = (),
@@ -223,7 +221,7 @@ def compute(
     names = [names] if isinstance(names, str | Measure) or callable(names) else list(names)
     if hasattr(unlabelled, "shape") or not isinstance(peers, list | tuple):
         raise SkipjaxError("`unlabelled` and `peers` are lists; write unlabelled=[x] and peers=[variables]")
-    if not isinstance(graph, Topology | Mask | None):
+    if not isinstance(graph, Topology | None):
         raise SkipjaxError(f"the graph {graph!r} is no Topology; make one with skipjax.topology.Topology.parse")
     train, validation = (None if given is None else list(given) for given in (batches, validation))
     apply, foreign = apply or (calling.call_module if calling.is_module(variables) else None), None
@@ -243,7 +241,7 @@ def compute(
         cap,
         image_size,
         objective_named(task, loss),
-        graph=None if graph is None else as_topology(graph),
+        graph=None if graph is None else graph,
         activations=activations,
         unlabelled=None if unlabelled is None else [(x, None) for x in unlabelled],
         labelled=None if test is None else Labelled(train or [], list(test), validation),

@@ -12,7 +12,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers.values import load
+from skipjax.layers import load
 from skipjax.measures import host
 from skipjax.measures.correlation import checked_kernel
 from skipjax.measures.directions import HIGHEST, block_size

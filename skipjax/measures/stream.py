@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Layout, transformers
-from skipjax.layers.leaves import flatten
+from skipjax.layers import OUTPUT, PRE_NORMS, WRITERS, Layout, family_of, flatten
 from skipjax.measures.network import Network
 from skipjax.measures.summary import as_frame
 
@@ -48,8 +47,8 @@ def _sublayers(network: Network) -> dict[str, tuple[list[int], int]]:
     found: dict[str, tuple[list[int], int]] = {}
     readers: list[int] = []
     for place, layer in enumerate(network.inventory.layers):
-        if layer.role in transformers.WRITERS:
-            found[f"{len(found) // 2} {'attention' if layer.role == transformers.OUTPUT else 'MLP'}"] = readers, place
+        if layer.role in WRITERS:
+            found[f"{len(found) // 2} {'attention' if layer.role == OUTPUT else 'MLP'}"] = readers, place
             readers = []
         elif layer.role:
             readers.append(place)
@@ -68,14 +67,14 @@ def path_shares(variables: Any) -> PathShares:
     Returns:
         The sublayers' names, and each one's share in every later one.
     """
-    families = {family for leaf in flatten(variables) if (family := transformers.family_of(leaf.config))}
-    families &= set(transformers.PRE_NORMS)
+    families = {family for leaf in flatten(variables) if (family := family_of(leaf.config))}
+    families &= set(PRE_NORMS)
     if len(families) != 1:
         raise SkipjaxError(
             "paths need a transformer whose norms come before its sublayers; give a folder with the config.json of "
-            f"one of these: {', '.join(transformers.PRE_NORMS)}"
+            f"one of these: {', '.join(PRE_NORMS)}"
         )
-    centres = transformers.PRE_NORMS[families.pop()].centres
+    centres = PRE_NORMS[families.pop()].centres
     network = Network(variables, layout=Layout(fold_norms=True))
     sublayers = _sublayers(network)
     if not network.inventory.ordered or len(sublayers) < 2 or not all(readers for readers, _ in sublayers.values()):

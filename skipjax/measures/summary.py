@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from skipjax._common.wording import some
 from skipjax.layers import Inventory, Layout
 from skipjax.measures import catalogue, correlation, host, reasons, sampling, sums, unusual
 from skipjax.measures.network import Network
 from skipjax.measures.registry import Name, resolve, values_of
-from skipjax.wording import some
 
 if TYPE_CHECKING:
     import pandas as pd

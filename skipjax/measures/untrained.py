@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers.values import load, widen
+from skipjax.layers import load, widen
 from skipjax.measures import paths
 from skipjax.measures.function import Function, batches_of, function_of, hidden_outputs
 from skipjax.measures.network import Network

@@ -1,8 +1,17 @@
 """Pure functional Flax networks with the skip graph as a static field, and wirings for your own."""
 
+from skipjax.models.activations import layer_outputs
+from skipjax.models.architecture import Architecture
+from skipjax.models.batch_norm import BatchNorm
+from skipjax.models.calling import mode_arguments
+from skipjax.models.catalogue import Inputs
+from skipjax.models.compact import CompactCNN, fixed_features
+from skipjax.models.from_nnx import FromNNX
+from skipjax.models.naming import Labelled
 from skipjax.models.skip import SkipCNN, SkipMLP
-from skipjax.models.spec import ModelSpec
-from skipjax.models.stack import connect
+from skipjax.models.spec import ModelSpec, architecture_of
+from skipjax.models.stack import Graph, connect
+from skipjax.models.transformer import GPT
 from skipjax.models.wirings.attention_residual import AttentionResidual
 from skipjax.models.wirings.base import Wiring
 from skipjax.models.wirings.denseformer import DenseFormer
@@ -28,4 +37,19 @@ __all__ = [
     "ValueResidual",
     "Wiring",
     "connect",
+]
+# For skipjax's other packages only.
+__all__ += [
+    "GPT",
+    "Architecture",
+    "BatchNorm",
+    "CompactCNN",
+    "FromNNX",
+    "Graph",
+    "Inputs",
+    "Labelled",
+    "architecture_of",
+    "fixed_features",
+    "layer_outputs",
+    "mode_arguments",
 ]

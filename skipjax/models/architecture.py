@@ -6,9 +6,9 @@ from typing import Any
 
 import flax.linen as nn
 
-from skipjax.defaults import FIRST, departures
+from skipjax._common.defaults import FIRST, departures
+from skipjax._common.user_code import Loaded
 from skipjax.errors import SkipjaxError
-from skipjax.imports import Loaded
 from skipjax.models.catalogue import Family, Inputs
 from skipjax.models.custom import own_block
 from skipjax.models.naming import Labelled, read_entry
@@ -54,7 +54,7 @@ class Architecture:
         if self.block and self.family.span > 1:
             # The user's block stands for a whole layer.
             graph = Topology.parse("residual", self.options["depth"] + 2)
-        is_transformer = self.family.span > 1 and isinstance(graph, Topology)
+        is_transformer = self.family.span > 1 and not isinstance(graph, Mask)
         return Labelled("residual" if is_transformer else "none" if graph is None else graph.name, graph)
 
     def topologies(self, names: str | Sequence[str] | None) -> list[Labelled]:
@@ -74,7 +74,7 @@ class Architecture:
 
     def shapes(self, graph: Graph | None) -> Hashable:
         """Graphs for which this is equal have the same parameters, so one program can gate them all."""
-        if self.family.shapes and isinstance(graph, Topology | Mask) and self.options.get("gates") != "learnt":
+        if self.family.shapes and isinstance(graph, Topology) and self.options.get("gates") != "learnt":
             return "shared", self.family.shapes(graph)
         return graph
 

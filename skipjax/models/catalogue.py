@@ -47,7 +47,7 @@ class Family:
 
     build: Callable[..., nn.Module]
     defaults: dict[str, Any]
-    usual: Callable[[Any], Topology | Mask] | None = None
+    usual: Callable[[Any], Topology] | None = None
     designs: bool = False
     span: int = 1
     reads: Literal["numbers", "images", "text"] | None = "images"

@@ -10,8 +10,8 @@ from typing import Any
 import flax.linen as nn
 from flax import nnx
 
+from skipjax._common.user_code import Loaded
 from skipjax.errors import SkipjaxError
-from skipjax.imports import Loaded
 from skipjax.models.catalogue import Family, Inputs
 from skipjax.models.from_nnx import FromNNX
 from skipjax.models.parts import MakeBlock

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from skipjax.errors import SkipjaxError
-from skipjax.graph_families import MANY_RANDOM
 from skipjax.models.catalogue import RESNET18_MASKS, Family
 from skipjax.models.stack import Graph
 from skipjax.models.wirings.designs import DESIGNS, design_named
-from skipjax.topology import Mask, Topology, as_topology
+from skipjax.topology import MANY_RANDOM, Mask, Topology
 
 MAX_RANDOM = 10_000
 _TRIES_PER_GRAPH = 30
@@ -42,18 +41,18 @@ def _random_graphs(entry: str, found: re.Match[str], depth: int) -> Iterator[Lab
             raise SkipjaxError(f"{entry!r} finds only {len(seen)} different graphs at this depth; ask for fewer")
 
 
-def _everything(entry: str, model: str, usual: Topology | Mask) -> tuple[Graph, ...]:
+def _everything(entry: str, model: str, usual: Topology) -> tuple[Graph, ...]:
     if entry == "all":
-        return Topology.all(usual.depth) if isinstance(usual, Topology) else Mask.all(usual.groups)
+        return Mask.all(usual.groups) if isinstance(usual, Mask) else Topology.all(usual.depth)
     if model == "resnet18":
         return tuple(map(Mask, RESNET18_MASKS))
-    if isinstance(usual, Topology) and usual.depth == Topology().depth:
+    if not isinstance(usual, Mask) and usual.depth == Topology().depth:
         return Topology.named()
     raise SkipjaxError(f"the paper names no topologies for this {model}; list the ones you want")
 
 
-def _unlabelled(entry: str, model: str, family: Family, usual: Topology | Mask, span: int) -> list[Labelled]:
-    depth = as_topology(usual).depth
+def _unlabelled(entry: str, model: str, family: Family, usual: Topology, span: int) -> list[Labelled]:
+    depth = usual.depth
     if entry in ("all", "named"):
         return [Labelled(graph.name, graph) for graph in _everything(entry, model, usual)]
     if isinstance(usual, Mask) and (not family.designs or re.fullmatch(r"[01-]+", entry)):
@@ -77,7 +76,7 @@ def _unlabelled(entry: str, model: str, family: Family, usual: Topology | Mask, 
     return [Labelled(graph.name if spelt_out else "".join(entry.split()), graph)]
 
 
-def read_entry(entry: str, model: str, family: Family, usual: Topology | Mask | None, span: int) -> list[Labelled]:
+def read_entry(entry: str, model: str, family: Family, usual: Topology | None, span: int) -> list[Labelled]:
     """The graphs of one entry, which may open with the user's label and "="."""
     label, _, name = (part.strip() for part in entry.rpartition("="))
     if usual is None and name != "none":

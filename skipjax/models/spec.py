@@ -7,17 +7,17 @@ from typing import Any, Literal, Self
 import flax.linen as nn
 from pydantic import Field, PositiveInt, PrivateAttr, ValidationInfo, field_validator, model_validator
 
-from skipjax import imports
-from skipjax.defaults import LATEST_EDITION, defaults_of
+from skipjax._common import user_code
+from skipjax._common.defaults import LATEST_EDITION, defaults_of
+from skipjax._common.live import Code, is_own, kept_whole, loaded
+from skipjax._common.settings import Settings
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.live import Code, is_own, kept_whole, loaded
 from skipjax.models.architecture import Architecture
 from skipjax.models.catalogue import FAMILIES, Inputs
 from skipjax.models.custom import own_family
 from skipjax.models.parts import Init
 from skipjax.models.stack import Graph
 from skipjax.models.wirings.graph import Merge
-from skipjax.settings import Settings
 
 _OF_OWN_MODELS: dict[str, Any] = {"width": None, "depth": None, "args": None}
 
@@ -70,7 +70,7 @@ class ModelSpec(Settings):
         return self
 
     def _architecture(self) -> Architecture:
-        return architecture_of(self, imports.loader(self._folder) if self._folder else imports.imported)
+        return architecture_of(self, user_code.loader(self._folder) if self._folder else user_code.imported)
 
     def topologies(self, names: str | Sequence[str] | None = None) -> list[Graph | None]:
         """Read the entries of a study's `topologies`.
@@ -120,7 +120,7 @@ def _given(spec: ModelSpec) -> dict[str, Any]:
     return {key: value for key, value in spec if value is not None and key != "name"}
 
 
-def architecture_of(spec: ModelSpec, load: imports.Loader, edition: int = LATEST_EDITION) -> Architecture:
+def architecture_of(spec: ModelSpec, load: user_code.Loader, edition: int = LATEST_EDITION) -> Architecture:
     """The network that the table describes under an edition's defaults, with a user's code read by `load`."""
     name = str(spec.name)
     family = own_family(name, loaded(spec.name, load), spec.args or {}) if is_own(spec.name) else FAMILIES[name]

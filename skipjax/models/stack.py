@@ -11,17 +11,17 @@ from jax import Array
 from skipjax.models.wirings.base import Block, Wiring
 from skipjax.models.wirings.designs import Design
 from skipjax.models.wirings.graph import Merge, SkipGraph
-from skipjax.topology import Mask, Topology, as_topology
+from skipjax.topology import Topology
 
-Graph = Topology | Mask | Design
+Graph = Topology | Design
 
 
 def wiring_of(graph: Graph, merge: Merge = "sum", learnt: bool = False) -> Wiring:
-    return graph.wiring if isinstance(graph, Design) else SkipGraph(as_topology(graph), merge, learnt)
+    return graph.wiring if isinstance(graph, Design) else SkipGraph(graph, merge, learnt)
 
 
 def block_count(graph: Graph) -> int:
-    return (as_topology(graph) if isinstance(graph, Mask) else graph).depth - 2
+    return graph.depth - 2
 
 
 def connect(module: nn.Module, wiring: Wiring, blocks: Sequence[Block], x: Array, **options: Any) -> Array:

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Layer
-from skipjax.layers.inventory import stored_layers
+from skipjax.layers import Layer, stored_layers
 from skipjax.linalg import all_weights_logdet
 from skipjax.posterior.gaussian import HIGHEST, Diagonal, Posterior, Tree, like, standard_normal
 

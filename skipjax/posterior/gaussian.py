@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from skipjax.errors import SkipjaxError
-from skipjax.linalg.core import cholesky_logdet
+from skipjax.linalg import cholesky_logdet
 
 Tree = Any
 HIGHEST = jax.lax.Precision.HIGHEST

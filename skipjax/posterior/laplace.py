@@ -10,7 +10,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from skipjax.errors import SkipjaxError
-from skipjax.measures.calling import in_evaluation_mode
+from skipjax.measures import in_evaluation_mode
 from skipjax.posterior import taps
 from skipjax.posterior.covariance import check_full
 from skipjax.posterior.gaussian import Tree

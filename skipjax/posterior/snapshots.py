@@ -9,8 +9,7 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Layer
-from skipjax.layers.inventory import stored_layers
+from skipjax.layers import Layer, stored_layers
 from skipjax.posterior.correlated import matrices
 from skipjax.posterior.gaussian import HIGHEST, Diagonal, LowRank, Tree
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers.values import is_a
+from skipjax.layers import is_a
 
 Path = tuple[Any, ...]
 

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from skipjax._common.wording import counted, significant
 from skipjax.measures import Diff, PathShares, Summary
 from skipjax.report.tables import Table
-from skipjax.wording import counted, significant
 
 _LAYER_COLUMNS = {"axes": "", "units": "", "fan_in": "", "rho": ".3f", "rho_standard_error": ".1g", "chance": ".3f"}
 _LAYER_COLUMNS |= {"frobenius": ".3g", "spectral": ".3g", "stable_rank": ".3g", "move": ".3g", "power_law_alpha": ".3g"}

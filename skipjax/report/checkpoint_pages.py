@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from skipjax._common.wording import some
 from skipjax.measures import Diff, PathShares, Summary
-from skipjax.report import checkpoint, weights
+from skipjax.plots import weights
+from skipjax.report import checkpoint
 from skipjax.report.page import Answer, Block, Plot, Section, render
 from skipjax.report.tables import Table
-from skipjax.wording import some
 
 _MOST_IN_THE_TITLE = 3
 

@@ -7,15 +7,15 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from skipjax._common.strict_json import plain
+from skipjax._common.wording import number, significant, some, with_interval
 from skipjax.analysis.choice import WINNER, Standing, Verdict
-from skipjax.report.page import COLOURS, Block, Command, Plot, Section, literal
+from skipjax.plots import COLOURS, literal
+from skipjax.report.page import Block, Command, Plot, Section
 from skipjax.report.scores import format_of, spoken
 from skipjax.report.tables import Table
-from skipjax.stats import Estimate
-from skipjax.stats.choice import MOST_SEEDS
+from skipjax.stats import MOST_SEEDS, Estimate
 from skipjax.store.records import Cost, SearchRecord
-from skipjax.strict_json import plain
-from skipjax.wording import number, significant, some, with_interval
 
 _MOST_NAMED, _MOST_DRAWN = 6, 40
 

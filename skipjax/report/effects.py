@@ -10,13 +10,14 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from skipjax._common.wording import with_interval
 from skipjax.analysis.effects import Effects, Skip
+from skipjax.plots import COLOURS
 from skipjax.report.figures import grid
-from skipjax.report.page import COLOURS, Block, Plot, Section
+from skipjax.report.page import Block, Plot, Section
 from skipjax.report.scores import format_of, spoken
 from skipjax.report.tables import Table
 from skipjax.stats import Estimate
-from skipjax.wording import with_interval
 
 
 def _differs(estimate: Estimate, centre: float = 0) -> bool:

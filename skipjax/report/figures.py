@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator
 
 from skipjax.analysis.cells import CellRuns
 from skipjax.analysis.ranking import GAP_NAMES, Ranking
-from skipjax.measures.needs import PREDICTING
-from skipjax.report.page import COLOURS, literal
+from skipjax.measures import PREDICTING
+from skipjax.plots import COLOURS, literal
 from skipjax.report.ranking import RIVAL, rows_of
 from skipjax.report.scores import spoken
 

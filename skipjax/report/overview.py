@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from skipjax._common.wording import counted, settings, some
 from skipjax.analysis.findings import Findings
 from skipjax.report.page import Section
 from skipjax.report.tables import facts
 from skipjax.store.results import Run
-from skipjax.wording import counted, settings, some
 
 _MOST_NAMED, _MOST_MODELS = 12, 4
 _KINDS = {

@@ -13,9 +13,6 @@ from matplotlib.figure import Figure
 from skipjax.report.glossary import Linker
 from skipjax.report.tables import FORMATS, Table
 
-# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-
 
 def data_uri(content: bytes, kind: str) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
@@ -77,11 +74,6 @@ Block = str | Table | Plot | Widget | Command | Section
 class Answer(NamedTuple):
     question: str
     paragraphs: Sequence[str]
-
-
-def literal(text: str) -> str:
-    """Text that matplotlib draws as it is, and never as mathematics."""
-    return "".join(char if char.isprintable() else " " for char in text).replace("$", r"\$")
 
 
 def render(title: str, answers: Sequence[Answer], sections: Sequence[Section], warnings: Sequence[str] = ()) -> str:

@@ -1,5 +1,6 @@
 """The section that tests the two papers' claims."""
 
+from skipjax._common.wording import p_value, with_interval
 from skipjax.analysis.claims import Claims
 from skipjax.analysis.findings import Findings
 from skipjax.analysis.ranking import GAP_NAMES
@@ -7,7 +8,6 @@ from skipjax.analysis.recovery import Recovery
 from skipjax.report import figures
 from skipjax.report.page import Block, Plot, Section
 from skipjax.report.tables import Table
-from skipjax.wording import p_value, with_interval
 
 
 def _claims_table(claims: Claims) -> Table:

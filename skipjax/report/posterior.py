@@ -8,14 +8,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from skipjax._common.wording import interval, number, with_interval
 from skipjax.analysis.cells import summary
 from skipjax.analysis.posterior import agreement
-from skipjax.report.page import COLOURS, Plot, Section, literal
+from skipjax.plots import COLOURS, literal
+from skipjax.report.page import Plot, Section
 from skipjax.report.scores import format_of, spoken
 from skipjax.report.tables import Table
 from skipjax.store.folder import Store
 from skipjax.store.results import Run
-from skipjax.wording import interval, number, with_interval
 
 MOST_DRAWN = 8
 SOURCES = {"snapshots": "snapshots", "laplace": "dense Laplace"}

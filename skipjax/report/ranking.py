@@ -3,15 +3,14 @@
 import math
 from typing import NamedTuple
 
+from skipjax._common.wording import interval, p_value, with_interval
 from skipjax.analysis.claims import AtEqualLoss
 from skipjax.analysis.ranking import GAP_NAMES, OTHER_SEEDS, SKIP_COUNT, TRAINING_LOSS, VALIDATION_SET, Ranking
 from skipjax.analysis.trust import Trust
-from skipjax.measures import available
-from skipjax.measures.needs import PREDICTING
+from skipjax.measures import PREDICTING, available
 from skipjax.report.page import Section
 from skipjax.report.tables import Table
 from skipjax.stats import Association, Estimate
-from skipjax.wording import interval, p_value, with_interval
 
 RIVAL = "simple rival"
 RIVALS = {

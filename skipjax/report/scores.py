@@ -1,10 +1,10 @@
 """How a task's scores are named and printed."""
 
+from skipjax._common.wording import number, with_interval
 from skipjax.analysis.choice import deciding_score
 from skipjax.analysis.findings import Findings
 from skipjax.report.tables import Table
 from skipjax.store.records import Manifest
-from skipjax.wording import number, with_interval
 
 _NAMES = {"rmse": "RMSE", "rho": "correlation", "auc": "AUC"}
 _FORMATS = {"error": ".2%", "rmse": ".4g", "auc": ".4f"}

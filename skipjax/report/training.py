@@ -5,11 +5,11 @@ import numpy as np
 from skipjax import measures
 from skipjax.analysis.cells import CellRuns
 from skipjax.analysis.findings import Findings
-from skipjax.layers.inventory import read_layers
+from skipjax.layers import read_layers
+from skipjax.plots import COLOURS, filter_figure
 from skipjax.report import figures
-from skipjax.report.page import COLOURS, Block, Plot, Section
+from skipjax.report.page import Block, Plot, Section
 from skipjax.report.scores import scores_of
-from skipjax.report.weights import filter_figure
 from skipjax.store.results import StoredStudy
 
 

@@ -1,9 +1,24 @@
 """Rank statistics: how well a measure predicts the generalisation gap. NumPy and SciPy only."""
 
-from skipjax.stats.association import Association, Estimate, associate, mean_interval, paired_difference, split_half
-from skipjax.stats.choice import Choice, choose
+from skipjax.stats.association import (
+    Association,
+    Estimate,
+    associate,
+    is_clear,
+    kendall_tau,
+    mean_interval,
+    paired_difference,
+    split_half,
+)
+from skipjax.stats.choice import MOST_SEEDS, Choice, choose, gain_over
 from skipjax.stats.conditional import Conditional, Design
+from skipjax.stats.effects import FEWEST_GRAPHS, marginal_effects
+from skipjax.stats.partial import partial_spearman
 from skipjax.stats.ranking import Ranking, rank_table
+from skipjax.stats.search import two_stage_search
+from skipjax.stats.selection import GROUP_SPLITS, SEED_SPLITS, Selection, held_out_selection
+from skipjax.stats.spread import spread_ratio
+from skipjax.stats.units import FEWEST, Units
 
 __all__ = [
     "Association",
@@ -18,4 +33,22 @@ __all__ = [
     "paired_difference",
     "rank_table",
     "split_half",
+]
+# For skipjax's other packages only.
+__all__ += [
+    "FEWEST",
+    "FEWEST_GRAPHS",
+    "GROUP_SPLITS",
+    "MOST_SEEDS",
+    "SEED_SPLITS",
+    "Selection",
+    "Units",
+    "gain_over",
+    "held_out_selection",
+    "is_clear",
+    "kendall_tau",
+    "marginal_effects",
+    "partial_spearman",
+    "spread_ratio",
+    "two_stage_search",
 ]

@@ -24,7 +24,7 @@ def _slopes(columns: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.nda
     return (solver @ scores)[1:], np.sqrt(np.maximum(classical, robust))[1:], freedom
 
 
-def effects(counts: np.ndarray, scores: np.ndarray) -> list[Estimate]:
+def marginal_effects(counts: np.ndarray, scores: np.ndarray) -> list[Estimate]:
     """The change in score for one more of each column of `counts`, which has a row for each graph.
 
     With ten more graphs than columns, each is held fixed for the others. With fewer, only the others' total is. The

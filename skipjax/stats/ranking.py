@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from skipjax._common.tables import DECIMAL_MARKS, UNNAMED, Table, decimal_mark, read_table, refuse_summaries
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.stats.association import MAX_ROWS, Association, associate, label_codes
 from skipjax.stats.conditional import Conditional, Design
-from skipjax.tables import DECIMAL_MARKS, UNNAMED, Table, decimal_mark, read_table, refuse_summaries
 
 _VARIED = re.compile(r"variant|(data|model|training|posterior)\..+")
 _HELD_OUT = "uses the held-out data, as the gap does"

@@ -24,7 +24,7 @@ class Space(Protocol[Candidate]):
 
 
 @dataclass(frozen=True)
-class Found(Generic[Candidate]):
+class SearchOutcome(Generic[Candidate]):
     """The scores of the short trials in their order, and of the full ones best first. Lower is better."""
 
     short: dict[Candidate, float]
@@ -56,7 +56,7 @@ class _Surrogate(Generic[Candidate]):
         return [pool[index] for index in picked]
 
 
-def search(
+def two_stage_search(
     space: Space[Candidate],
     short: Callable[[list[Candidate]], Sequence[float]],
     full: Callable[[list[Candidate]], Sequence[float]],
@@ -64,7 +64,7 @@ def search(
     finalists: int,
     seed: int = 0,
     first: Sequence[Candidate] = (),
-) -> Found[Candidate]:
+) -> SearchOutcome[Candidate]:
     """Give `trials` candidates a short trial, in rounds of 16 that begin with `first`, and the best a full one.
 
     `short` and `full` score candidates, with infinity for a failure. A round depends only on `seed` and earlier scores,
@@ -81,4 +81,4 @@ def search(
         batch = (surrogate.propose(pool, generator) if surrogate else pool[:ROUND])[: trials - len(scores)]
         scores.update(zip(batch, short(batch), strict=True))
     best = _Surrogate(space, scores).best_tried()[:finalists]
-    return Found(scores, dict(sorted(zip(best, full(best), strict=True), key=lambda entry: entry[1])))
+    return SearchOutcome(scores, dict(sorted(zip(best, full(best), strict=True), key=lambda entry: entry[1])))

@@ -13,7 +13,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from skipjax.strict_json import plain
+from skipjax._common.strict_json import plain
 
 TEMPORARY = ".partial"
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".ipynb_checkpoints", "lost+found"}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from filelock import BaseFileLock, FileLock
 
-from skipjax.defaults import FIRST_EDITION, LATEST_EDITION
+from skipjax._common.defaults import FIRST_EDITION, LATEST_EDITION
 from skipjax.errors import SkipjaxError
 from skipjax.store import files
 from skipjax.store.files import DamagedError

@@ -1,1 +1,1 @@
-"""What to run: sweeps over a grid, and posterior and certificate studies. Users reach them as `skipjax.sweep`."""
+"""What the studies of sweeps and of certificates share: their file, and what decides their results."""

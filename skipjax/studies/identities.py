@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from skipjax._common.defaults import FIRST, departures
+from skipjax._common.live import Live, is_own
+from skipjax._common.user_code import Loader
 from skipjax.data.dataset import Dataset
-from skipjax.defaults import FIRST, departures
-from skipjax.imports import Loader
-from skipjax.live import Live, is_own
-from skipjax.models.spec import ModelSpec
+from skipjax.models import ModelSpec
 from skipjax.store.files import digest
 from skipjax.training.checks import checked
 from skipjax.training.placement import batch_shapes

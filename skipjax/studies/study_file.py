@@ -7,12 +7,12 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, PrivateAttr
 
-from skipjax import imports
+from skipjax._common import user_code
+from skipjax._common.defaults import LATEST_EDITION, Edition, defaults_of, filled
+from skipjax._common.live import Live, kept_whole
+from skipjax._common.settings import Settings, listed
 from skipjax.data import Dataset, DataSpec
-from skipjax.defaults import LATEST_EDITION, Edition, defaults_of, filled
-from skipjax.live import Live, kept_whole
 from skipjax.models import ModelSpec
-from skipjax.settings import Settings, listed
 
 logger = logging.getLogger("skipjax")
 
@@ -83,9 +83,9 @@ def with_data_at(study: AnyStudy, path: Path) -> AnyStudy:
     return study.model_copy(update={"data": data})
 
 
-def loader_for(study: StudyFile) -> imports.Loader:
+def loader_for(study: StudyFile) -> user_code.Loader:
     """Reads the user's code from beside the study."""
-    return imports.loader(study._folder)
+    return user_code.loader(study._folder)
 
 
 def located(study: StudyFile, data: DataSpec) -> DataSpec:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from skipjax.errors import SkipjaxError, first_line
-from skipjax.measures.function import noise
-from skipjax.models.transformer import GPT
+from skipjax.measures import noise
+from skipjax.models import GPT
 from skipjax.training.placement import Profile, batch_shapes, profile
 from skipjax.training.steps import Task
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import psutil
 
-from skipjax.devices import machine
+from skipjax._common.devices import machine
 
 # For each version of control groups: its folder, its files of the limit and of the use, and its keys for file caches.
 _CGROUP_2 = ("", "memory.max", "memory.current", ("active_file", "inactive_file"))

@@ -10,11 +10,7 @@ import optax
 from jax import Array
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Inventory
-from skipjax.layers.inventory import read_layers, stored_layers
-from skipjax.layers.leaves import flatten
-from skipjax.layers.records import position_of
-from skipjax.layers.roles import Family
+from skipjax.layers import Family, Inventory, flatten, position_of, read_layers, stored_layers
 from skipjax.regularizers import add_decorrelation
 from skipjax.training.recipe import Recipe
 

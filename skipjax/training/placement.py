@@ -1,4 +1,4 @@
-"""The device policy: how a task's runs and steps are laid out on the machine that `skipjax.devices` names.
+"""The device policy: how a task's runs and steps are laid out on the machine that `skipjax._common.devices` names.
 
 The rules for CPU come from `benchmarks/layouts.py`, and those for a GPU from compiling for one (`tests/gpu`).
 """
@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 
+from skipjax._common.devices import cores, machine, on_cpu
 from skipjax.data.dataset import Split
-from skipjax.devices import cores, machine, on_cpu
 from skipjax.errors import SkipjaxError
 from skipjax.training.memory import bytes_of, free_on_device, free_on_host
 from skipjax.training.steps import Task

@@ -12,9 +12,9 @@ from pydantic import (
     model_validator,
 )
 
+from skipjax._common.live import Code, is_own, kept_whole
+from skipjax._common.settings import Settings
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.live import Code, is_own, kept_whole
-from skipjax.settings import Settings
 
 OPTIMIZERS = ("sgd", "adam", "adamw", "muon")
 MAX_STEPS = 2**31 - 1

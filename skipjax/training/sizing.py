@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from skipjax.devices import machine, on_cpu
+from skipjax._common.devices import machine, on_cpu
 from skipjax.training.checks import checked
 from skipjax.training.memory import bytes_of
 from skipjax.training.placement import room_on_device

@@ -12,20 +12,23 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from skipjax._common.devices import on_cpu
+from skipjax._common.live import is_own, loaded
+from skipjax._common.user_code import Loader, imported
 from skipjax.data.dataset import Dataset, Split, objective_of
-from skipjax.devices import on_cpu
-from skipjax.imports import Loader, imported
-from skipjax.layers import Inventory, Layout
-from skipjax.layers.inventory import listed_by_name, logged, read_layers
-from skipjax.layers.layout import NOT_A_LAYER, match
-from skipjax.layers.leaves import by_name
-from skipjax.layers.records import has_formulas
-from skipjax.layers.tracing import traced
-from skipjax.live import is_own, loaded
-from skipjax.models.activations import layer_outputs
-from skipjax.models.calling import mode_arguments
-from skipjax.models.from_nnx import FromNNX
-from skipjax.models.transformer import GPT
+from skipjax.layers import (
+    NOT_A_LAYER,
+    Inventory,
+    Layout,
+    by_name,
+    has_formulas,
+    listed_by_name,
+    logged,
+    match,
+    read_layers,
+    traced,
+)
+from skipjax.models import GPT, FromNNX, layer_outputs, mode_arguments
 from skipjax.objectives import Objective, Regression
 from skipjax.training.class_weights import class_weights
 from skipjax.training.optimizer import Factory, chain, own_factory

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from skipjax.certificates.design import BITS, design_bits
+from skipjax.certificates.priors import divide
 from skipjax.data import DataSpec
 from skipjax.errors import SkipjaxError
-from skipjax.studies.design import BITS, design_bits
-from skipjax.studies.priors import divide
 from skipjax.sweep import certify_run, certify_study, sweep, verify
 
 COMPRESSION = 'method = "compression"\nmodel = { width = 4, depth = 3 }\ncompression.steps = 50\n'

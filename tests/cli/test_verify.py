@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 from skipjax.bounds.inequalities import compression_bound
+from skipjax.certificates.verifying import Claim
 from skipjax.errors import SkipjaxError
 from skipjax.store.files import digest, read_record, write_record
-from skipjax.studies.verifying import Claim
 from skipjax.sweep import CertificateStudy, Results, certify_study, load_certified, sweep, verify
 
 RESULTS = Path(__file__).parents[2] / "experiments/results"

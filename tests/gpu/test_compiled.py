@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from jax.experimental import topologies
 
+from skipjax._common.devices import Machine, pointed_at
 from skipjax.bounds.risk import one_by_one
 from skipjax.data import Dataset, DataSpec
 from skipjax.data.dataset import Split
-from skipjax.devices import Machine, pointed_at
 from skipjax.models import ModelSpec
 from skipjax.topology import Mask
 from skipjax.training import Recipe

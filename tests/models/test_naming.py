@@ -2,9 +2,9 @@ import pytest
 
 from skipjax.errors import SkipjaxError
 from skipjax.models import ModelSpec
-from skipjax.studies.grid import Grid
-from skipjax.studies.manifest import manifest_of
 from skipjax.sweep import Study
+from skipjax.sweep.planning.grid import Grid
+from skipjax.sweep.planning.manifest import manifest_of
 from skipjax.topology import Topology
 
 DATA = {"name": "fashion-mnist-sample", "train_size": 20, "test_size": 10, "resize": 4}

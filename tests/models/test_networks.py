@@ -8,7 +8,7 @@ from skipjax.errors import SkipjaxError
 from skipjax.models import ModelSpec, SkipCNN, SkipMLP
 from skipjax.models.catalogue import FAMILIES
 from skipjax.models.parts import max_pool
-from skipjax.topology import Mask, Topology, as_topology
+from skipjax.topology import Mask, Topology
 
 CIFAR = (32, 32, 3)
 
@@ -117,7 +117,7 @@ def test_batch_norm_comes_before_the_activation_and_skips_after():
 )
 def test_a_mask_as_data_equals_the_static_mask(name, mask, whole):
     model = ModelSpec(name=name, width=4).build(3, mask)
-    gated, gates = model.clone(topology=Mask(whole)), as_topology(Mask(mask)).adjacency().astype("f")
+    gated, gates = model.clone(topology=Mask(whole)), Mask(mask).adjacency().astype("f")
     variables, x = random_variables(model, (8, 8, 1)), np.random.default_rng(1).normal(size=(2, 8, 8, 1)).astype("f")
     expected, apply = jax.jit(model.apply)(variables, x), jax.jit(lambda gates: gated.apply(variables, x, gates=gates))
     np.testing.assert_allclose(apply(gates), expected, atol=1e-5)

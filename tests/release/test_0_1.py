@@ -11,8 +11,8 @@ import pytest
 
 from skipjax import measures
 from skipjax.models import SkipMLP
-from skipjax.studies.grid import Grid
 from skipjax.sweep import Results, Study, certify_study, sweep
+from skipjax.sweep.planning.grid import Grid
 from skipjax.topology import Topology
 from skipjax.training import train
 from skipjax.training.steps import Task

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skipjax import defaults
+from skipjax._common import defaults
 from skipjax.data import DataSpec
-from skipjax.studies.grid import Grid
-from skipjax.studies.session import Session
 from skipjax.sweep import Results, Study, certify_run, certify_study, load_certified, search, sweep, verify
+from skipjax.sweep.planning.grid import Grid
+from skipjax.sweep.session import Session
 from skipjax.training.trainer import Trainer
 
 RELEASE = Path(__file__).with_name("0.2.0")
@@ -91,7 +91,7 @@ def test_a_certificate_of_compact_is_corrected_without_training(release, caplog)
 
 @pytest.mark.slow
 def test_a_finished_sweep_and_search_train_nothing_more(release, monkeypatch):
-    monkeypatch.setattr("skipjax.execution.worker.Worker.train", None)
+    monkeypatch.setattr("skipjax.sweep.execution.worker.Worker.train", None)
     for command, name in ((sweep, "table"), (search, "search")):
         before = Results(release / name).table
         # The second time, the folder is in today's format and must still have its edition.

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from skipjax import measures
-from skipjax.report import certificates
+from skipjax.certificates import page as certificates
 from skipjax.sweep import Study, certify_run, search, sweep
 
 pytestmark = pytest.mark.slow

@@ -1,6 +1,6 @@
 import numpy as np
 
-from skipjax.report.weights import correlation_figure, filter_figure
+from skipjax.plots.weights import correlation_figure, filter_figure
 
 
 def images(figure):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from skipjax.stats.effects import effects
+from skipjax.stats.effects import marginal_effects
 
 TRIALS = 200
 
@@ -16,7 +16,7 @@ def test_quiet_under_the_null(graphs, skips, failing):
     generator, alarms = np.random.default_rng(0), 0
     for _ in range(TRIALS):
         scores = generator.normal(size=graphs) + 50 * (generator.random(graphs) < failing)
-        alarms += bool(clear(effects((generator.random((graphs, skips)) < 0.2).astype(int), scores)))
+        alarms += bool(clear(marginal_effects((generator.random((graphs, skips)) < 0.2).astype(int), scores)))
     assert alarms / TRIALS <= 0.05 + 3 * (0.95 * 0.05 / TRIALS) ** 0.5
 
 
@@ -24,11 +24,11 @@ def test_quiet_under_the_null(graphs, skips, failing):
 def test_a_planted_effect_is_found_though_every_skip_costs_a_little(graphs, skips):
     generator = np.random.default_rng(0)
     present = (generator.random((graphs, skips)) < 0.4).astype(int)
-    found = effects(present, generator.normal(0, 0.5, graphs) - 3 * present[:, 7] + 0.05 * present.sum(axis=1))
+    found = marginal_effects(present, generator.normal(0, 0.5, graphs) - 3 * present[:, 7] + 0.05 * present.sum(axis=1))
     assert clear(found) == [7]
     assert found[7].low < -2.95 < found[7].high
 
 
 def test_a_skip_that_is_always_or_hardly_ever_there_gets_no_estimate():
     present = np.column_stack([np.ones(20, int), np.arange(20) < 2, np.arange(20) % 2])
-    assert [bool(estimate.note) for estimate in effects(present, np.arange(20.0))] == [True, True, False]
+    assert [bool(estimate.note) for estimate in marginal_effects(present, np.arange(20.0))] == [True, True, False]

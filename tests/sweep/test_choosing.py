@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from skipjax.errors import SkipjaxError
-from skipjax.execution.worker import Worker
 from skipjax.stats import choose
-from skipjax.studies.searching import Plan, Search, shortened
 from skipjax.sweep import Results, Study, search, sweep
+from skipjax.sweep.execution.worker import Worker
+from skipjax.sweep.searching import Plan, Search, shortened
 from skipjax.topology import Topology
 from skipjax.training import Recipe
 from skipjax.training.timeline import Timeline

@@ -168,7 +168,7 @@ def test_a_full_disk(tmp_path, long_study, launch, undisturbed):
 COUNTING = """
 import sys
 from skipjax.sweep import sweep
-from skipjax.execution.worker import Worker
+from skipjax.sweep.execution.worker import Worker
 
 train = Worker.train
 Worker.train = lambda self, batch: (print("trains", *batch.runs, flush=True), train(self, batch))

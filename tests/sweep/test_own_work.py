@@ -9,8 +9,8 @@ import pytest
 from flax import nnx
 
 from skipjax.errors import SkipjaxError
-from skipjax.studies.grid import Grid
 from skipjax.sweep import Study, sweep
+from skipjax.sweep.planning.grid import Grid
 from skipjax.training.trainer import Trainer
 
 X = np.random.default_rng(0).normal(size=(200, 3))

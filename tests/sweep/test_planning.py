@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from skipjax.errors import SkipjaxError
-from skipjax.execution import slurm
-from skipjax.execution.jobs import Execution
-from skipjax.execution.planning import divide
-from skipjax.studies.grid import Grid
 from skipjax.sweep import Study, sweep
+from skipjax.sweep.execution import slurm
+from skipjax.sweep.execution.batching import divide
+from skipjax.sweep.execution.jobs import Execution
+from skipjax.sweep.planning.grid import Grid
 from skipjax.training.trainer import Trainer
 
 
@@ -63,7 +63,7 @@ def swept(tmp_path, cli, monkeypatch):
 
 
 def test_a_dry_run_lists_what_is_missing_and_writes_nothing(tmp_path, cli, swept, monkeypatch):
-    monkeypatch.setattr("skipjax.execution.forecast._SECONDS_TIMED", 0.01)
+    monkeypatch.setattr("skipjax.sweep.execution.forecast._SECONDS_TIMED", 0.01)
     study = tmp_path / "study.toml"
     study.write_text(study.read_text().replace("seeds = 2", "seeds = 4"))
     before = contents(tmp_path)

@@ -6,8 +6,8 @@ from markupsafe import Markup
 
 from skipjax.errors import SkipjaxError
 from skipjax.store.folder import Store
-from skipjax.studies.grid import Grid
 from skipjax.sweep import Study, sweep
+from skipjax.sweep.planning.grid import Grid
 from skipjax.training.trainer import Trainer
 
 SMALL = {

@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 
+from skipjax.certificates.priors import divide, make_prior
+from skipjax.certificates.study import CertificateStudy
 from skipjax.data import DataSpec
 from skipjax.data.dataset import Split
-from skipjax.studies.certificate_study import CertificateStudy
-from skipjax.studies.priors import divide, make_prior
 from skipjax.training.steps import Task
 
 

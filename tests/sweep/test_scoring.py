@@ -10,14 +10,13 @@ from scipy import stats
 from skipjax import measures
 from skipjax.analysis.findings import Findings
 from skipjax.errors import SkipjaxError
-from skipjax.execution.worker import Worker
 from skipjax.models import SkipMLP
 from skipjax.stats import rank_table
 from skipjax.store.results import StoredStudy
-from skipjax.studies import zoo
-from skipjax.studies.grid import Grid
-from skipjax.studies.study import cells_of
-from skipjax.sweep import Results, Study, sweep
+from skipjax.sweep import Results, Study, sweep, zoo
+from skipjax.sweep.execution.worker import Worker
+from skipjax.sweep.planning.grid import Grid
+from skipjax.sweep.planning.study import cells_of
 from skipjax.topology import Topology
 
 STUDY = """

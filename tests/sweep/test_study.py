@@ -1,8 +1,8 @@
 import pytest
 
-from skipjax.studies.grid import Grid
-from skipjax.studies.manifest import manifest_of
 from skipjax.sweep import Study
+from skipjax.sweep.planning.grid import Grid
+from skipjax.sweep.planning.manifest import manifest_of
 
 SAMPLE = '\n[data]\nname = "fashion-mnist-sample"\n'
 

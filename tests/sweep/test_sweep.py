@@ -10,7 +10,6 @@ import pytest
 from skipjax import measures
 from skipjax.analysis.findings import Findings
 from skipjax.errors import SkipjaxError
-from skipjax.execution.worker import Worker
 from skipjax.measures.catalogue import CATALOGUE
 from skipjax.models.catalogue import FAMILIES
 from skipjax.report.contents import Report
@@ -18,6 +17,7 @@ from skipjax.store.batches import stored_batches
 from skipjax.store.folder import Store
 from skipjax.store.results import StoredStudy
 from skipjax.sweep import Results, Study, sweep
+from skipjax.sweep.execution.worker import Worker
 from skipjax.training.steps import Task
 from skipjax.training.trainer import Trainer
 

@@ -9,10 +9,10 @@ from sklearn import metrics
 
 from skipjax.data import DataSpec
 from skipjax.errors import SkipjaxError
-from skipjax.execution.class_scores import auc, balanced_error
 from skipjax.models import ModelSpec
-from skipjax.studies.grid import Grid
 from skipjax.sweep import Study, search, sweep
+from skipjax.sweep.execution.class_scores import auc, balanced_error
+from skipjax.sweep.planning.grid import Grid
 from skipjax.training import Recipe
 from skipjax.training.steps import Task
 

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 import pytest
 
+from skipjax._common.devices import Machine, pointed_at
 from skipjax.data import DataSpec
-from skipjax.devices import Machine, pointed_at
 from skipjax.models import ModelSpec
 from skipjax.training import Recipe, loop, memory
 from skipjax.training.checks import checked

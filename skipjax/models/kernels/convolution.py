@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from skipjax.devices import on_cpu
-from skipjax.layers.dataflow import CONVOLUTION_SCOPE
+from skipjax._common.devices import on_cpu
+from skipjax.layers import CONVOLUTION_SCOPE
 from skipjax.models.kernels import winograd
 from skipjax.models.kernels.blocks import image_blocks, map_blocks
 

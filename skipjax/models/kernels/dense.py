@@ -3,7 +3,7 @@
 import jax
 from jax import Array, lax
 
-from skipjax.devices import on_cpu
+from skipjax._common.devices import on_cpu
 
 _NARROWING = 64
 

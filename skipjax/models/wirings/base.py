@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from skipjax.devices import on_cpu
+from skipjax._common.devices import on_cpu
 
 Block = Callable[..., Array]
 Params = dict[str, Array]

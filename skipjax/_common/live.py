@@ -1,0 +1,44 @@
+"""Objects that a study from Python holds where a file would hold a name: a module, a function or arrays."""
+
+from typing import Annotated, Any
+
+from pydantic import InstanceOf, PlainSerializer
+
+from skipjax._common.user_code import Loaded, Loader
+
+
+class Live:
+    """Keeps an object whole on its way through the settings, which would take a dataclass or a tuple apart."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __str__(self) -> str:
+        return f"<{getattr(self.value, '__name__', type(self.value).__name__)}>"
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def kept_whole(value: Any) -> Any:
+    """For a validator: whatever a TOML file could not hold becomes `Live`."""
+    return value if isinstance(value, str | int | float | list | dict | Live | None) else Live(value)
+
+
+def _in_json(value: Any) -> Any:
+    return str(value) if isinstance(value, Live) else value
+
+
+# A name such as "module:function", or the thing itself.
+Code = Annotated[str | InstanceOf[Live], PlainSerializer(_in_json, when_used="json")]
+Held = Annotated[InstanceOf[Live], PlainSerializer(_in_json, when_used="json")]
+
+
+def is_own(code: str | Live | None) -> bool:
+    """Whether this is the user's code, and not the name of something built in."""
+    return isinstance(code, Live) or ":" in (code or "")
+
+
+def loaded(code: str | Live, load: Loader) -> Loaded:
+    """A live object has no source to digest. It is known by the program that it traces to."""
+    return Loaded(code.value, "") if isinstance(code, Live) else load(code)

@@ -1,0 +1,80 @@
+"""A task's examples, in the form that measures take them."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from skipjax.data.dataset import Split
+from skipjax.measures import Labelled, needs
+from skipjax.training.checks import checked
+from skipjax.training.steps import Task
+
+_EXAMPLES_PER_BATCH = 256
+
+
+@dataclass(frozen=True)
+class _Batches:
+    """Some rows of a split, scaled a batch at a time as they are read."""
+
+    task: Task
+    split: Split
+    rows: np.ndarray
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        # A row of text is as large as a whole batch of most other data.
+        size = self.task.batch_size if self.task.data.vocabulary else _EXAMPLES_PER_BATCH
+        for first in range(0, len(self.rows), size):
+            x, y = self.split.take(self.rows[first : first + size])
+            yield self.task.data.scale(x), y
+
+
+def _shuffled(split: Split) -> np.ndarray:
+    return np.random.default_rng(0).permutation(len(split.y))
+
+
+class Examples:
+    """`count` examples of each kind, which all runs of a task share."""
+
+    def __init__(self, task: Task, count: int) -> None:
+        self._task, self._count = task, count
+
+    @functools.cached_property
+    def training(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        train = self._task.data.train
+        return list(_Batches(self._task, train, _shuffled(train)[: self._count]))
+
+    @functools.cached_property
+    def unlabelled(self) -> list[tuple[np.ndarray, np.ndarray | None]]:
+        """The validation inputs, and then test inputs. Of their targets, only where the padding is remains."""
+        data = self._task.data
+        splits = [split for split in (data.validation, data.test) if split is not None]
+        parts = [split.take(_shuffled(split)[: self._count]) for split in splits]
+        joined = Split(*map(np.concatenate, zip(*parts, strict=True)))
+        batches = _Batches(self._task, joined, np.arange(len(joined.y))[: self._count])
+        return [(x, self._task.objective.counted(y)) for x, y in batches]
+
+    @functools.cached_property
+    def labelled(self) -> Labelled:
+        whole = {name: _Batches(self._task, split, _shuffled(split)) for name, split in self._task.data.splits.items()}
+        return Labelled(whole["train"], whole["test"], whole.get("validation"))
+
+
+def met_by(task: Task) -> set[str]:
+    """The needs of measures that a task's data meets."""
+    data = task.data
+    inputs = needs.met_by_inputs(data.scale(data.train.x[:1]))
+    return needs.met_by_task(task.objective, bool(data.vocabulary)) | inputs | {"unlabelled", "held out"}
+
+
+def has_activations(task: Task) -> bool:
+    try:
+        variables = jax.eval_shape(task.initial_variables, jnp.uint32(0))
+    except Exception:
+        # The user's model can raise anything, and the full check says what to do about it.
+        checked(task)
+        raise
+    return len(jax.eval_shape(task.activations, variables, task.data.scale(task.data.train.x[:1]))) > 1

@@ -1,0 +1,121 @@
+"""What training some runs would take, found by timing a few steps and storing nothing."""
+
+import math
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import psutil
+
+from skipjax._common.devices import machine, on_cpu
+from skipjax.store.batches import Batch
+from skipjax.sweep.execution.batching import batches_at_once, data_bytes, divide
+from skipjax.sweep.execution.jobs import Execution, Job, Requests
+from skipjax.sweep.execution.worker import Trainers, started
+from skipjax.training.checks import checked
+from skipjax.training.sizing import batch_bytes
+from skipjax.training.steps import State
+
+_MOST_TIMED, _SECONDS_TIMED = 4, 1.5
+# Scoring an example is a forward pass, and training on it is that and a backward pass of twice the work.
+_SCORING_SHARE = 1 / 3
+# A run's records: its history, measures and row of the report.
+_RECORD_BYTES = 2**14
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """`memory_bytes` is for each device, and `disk_bytes` counts the checkpoints that come and go."""
+
+    device: str
+    batches: int
+    at_once: int
+    memory_bytes: int
+    disk_bytes: int
+    seconds: float
+
+
+class _Timing(NamedTuple):
+    """Seconds to compile a program, and for one step of one run while other batches share the machine."""
+
+    compiling: float
+    step: float
+
+
+def _steps_worth(job: Job) -> float:
+    """A run's steps, with its scoring counted as steps."""
+    task = job.static
+    sizes = [len(split.y) for split in task.data.splits.values()]
+    whole, sampled = task.timeline.scorings()
+    scored = whole * sum(sizes) + sampled * sum(min(size, task.sample_size) for size in sizes)
+    later = job.afterwards.steps if job.afterwards else 0
+    return task.timeline.total + later + _SCORING_SHARE * scored / task.batch_size
+
+
+def _timing(batch: Batch, requests: Requests, at_once: int) -> _Timing:
+    trainers, began = Trainers(), time.perf_counter()
+    trainer, first = started(batch, requests, trainers)
+    unit = trainer.loop_length or 1
+    trainer.correlations(first)
+    states = [jax.block_until_ready(trainer.advance(first, 0, unit))]
+    compiling = time.perf_counter() - began
+    states += [started(batch, requests, trainers)[1] for _ in range(at_once - 1)]
+
+    def seconds_per_step(count: int) -> float:
+        def advanced(state: State) -> State:
+            return jax.block_until_ready(trainer.advance(state, 0, count))
+
+        began = time.perf_counter()
+        with ThreadPoolExecutor(at_once) as pool:
+            states[:] = pool.map(advanced, states)
+        return (time.perf_counter() - began) / count
+
+    count = unit * math.ceil(_SECONDS_TIMED / seconds_per_step(unit) / unit)
+    return _Timing(compiling, seconds_per_step(count) / (at_once * len(batch.runs)))
+
+
+def _seconds(batches: list[Batch], requests: Requests, at_once: int) -> float:
+    """Of many programs only a few are timed, and each other is scaled from the one nearest to it in size."""
+    by_task = {requests[batch.runs[0]].job.task(batch.gated): batch for batch in reversed(batches)}
+    size = {task: checked(requests[batch.runs[0]].job.gated).bytes_per_run for task, batch in by_task.items()}
+    ordered = sorted(size, key=size.__getitem__)
+    chosen = dict.fromkeys(ordered[round(place)] for place in np.linspace(0, len(ordered) - 1, _MOST_TIMED))
+    timings = {task: _timing(by_task[task], requests, at_once) for task in chosen}
+    shapes = Counter((requests[batch.runs[0]].job.task(batch.gated), len(batch.runs)) for batch in batches)
+    seconds = 0.0
+    for (task, runs), count in shapes.items():
+        nearest = task if task in timings else min(timings, key=lambda timed: abs(math.log(size[timed] / size[task])))
+        steps = count * runs * _steps_worth(requests[by_task[task].runs[0]].job)
+        seconds += timings[nearest].compiling + steps * timings[nearest].step * size[task] / size[nearest]
+    return seconds
+
+
+def _stored_bytes(job: Job) -> int:
+    weights = checked(job.gated).weight_bytes
+    return 2 * weights + _RECORD_BYTES + (4 * job.afterwards.stored(weights // 4) if job.afterwards else 0)
+
+
+def forecast(requests: Requests, execution: Execution) -> Forecast:
+    """For training all of `requests` from their start, in one process on this machine."""
+    for task in {job.gated for job, _ in requests.values()}:
+        checked(task).refuse_if_too_large()
+    batches, devices = divide(requests, execution, processes=1), machine().devices
+    at_once = min(len(batches), batches_at_once(batches, requests, execution))
+    shapes = {(requests[batch.runs[0]].job, math.ceil(len(batch.runs) / len(devices))) for batch in batches}
+    programs = {(job.gated, job.extra_bytes, runs) for job, runs in shapes}
+    largest = max(batch_bytes(task, runs) + runs * extra for task, extra, runs in programs)
+    checkpoint = max(len(batch.runs) * checked(requests[batch.runs[0]].job.gated).state_bytes for batch in batches)
+    resident = psutil.Process().memory_info().rss if on_cpu() else 0
+    return Forecast(
+        device=devices[0].device_kind if len(devices) == 1 else f"{len(devices)} x {devices[0].device_kind}",
+        batches=len(batches),
+        at_once=at_once,
+        memory_bytes=resident + data_bytes(requests) + at_once * largest,
+        # A new checkpoint is written before the last one is removed.
+        disk_bytes=sum(_stored_bytes(job) for job, _ in requests.values()) + 2 * at_once * checkpoint,
+        seconds=_seconds(batches, requests, at_once),
+    )

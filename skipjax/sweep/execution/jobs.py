@@ -1,0 +1,81 @@
+"""What a study hands to the runner."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import NonNegativeFloat, PositiveInt
+
+from skipjax._common.settings import Settings
+from skipjax.store.files import digest
+from skipjax.topology import Topology
+from skipjax.training.checks import checked
+from skipjax.training.loop import Progress
+from skipjax.training.steps import Task
+from skipjax.training.timeline import Rates
+from skipjax.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Afterwards:
+    """Work on a trained batch. For each run, `analyse` gives a record for its result and arrays to store.
+
+    Each run takes `steps` more, holds `held(weights)` float32 values meanwhile and stores `stored(weights)`, where
+    `weights` is its number of parameters.
+    """
+
+    analyse: Callable[[Trainer, Progress], list[tuple[dict[str, Any], dict[str, Any]]]]
+    steps: int
+    held: Callable[[int], int]
+    stored: Callable[[int], int]
+
+
+class Execution(Settings):
+    """How to compute. None of this is part of a run's identity. A setting left out is chosen for the machine."""
+
+    runs_per_batch: PositiveInt | None = None
+    workers: PositiveInt | None = None
+    graph: Literal["data", "static"] = "data"
+    scan: bool | None = None
+    checkpoint_seconds: NonNegativeFloat = 60.0
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """All that decides a run but its seed.
+
+    `static` has the job's own graph, and `gated` a larger one that computes the same when given `gates`. Jobs that hold
+    the same task can be trained in one batch, each at its own `rates`.
+    """
+
+    identity: dict[str, Any]
+    static: Task
+    gated: Task
+    gates: np.ndarray | None
+    rates: Rates
+    graph: Topology | None
+    afterwards: Afterwards | None = None
+
+    @functools.cached_property
+    def id(self) -> str:
+        return digest(self.identity)[:16]
+
+    @property
+    def extra_bytes(self) -> int:
+        """What a run holds besides its state."""
+        return 4 * self.afterwards.held(checked(self.gated).weight_bytes // 4) if self.afterwards else 0
+
+    def task(self, gated: bool) -> Task:
+        return self.gated if gated else self.static
+
+
+class Request(NamedTuple):
+    """One run to train."""
+
+    job: Job
+    seed: int
+
+
+Requests = dict[str, Request]

@@ -1,0 +1,89 @@
+"""What a report needs to know of a study, so that it can be drawn without the data or the models."""
+
+import functools
+import json
+from collections import Counter
+from typing import Any
+
+from skipjax import __version__
+from skipjax._common.live import Live
+from skipjax.data.dataset import describe_reading, describe_targets
+from skipjax.store.files import digest
+from skipjax.store.records import CellEntry, Drawing, Manifest
+from skipjax.sweep.execution.jobs import Job
+from skipjax.sweep.planning.grid import Grid
+from skipjax.sweep.planning.study import Cell, Study, crossed_keys
+from skipjax.topology import Topology
+
+_LONGEST_NAME = 32
+
+
+def _short_name(cell: Cell, drawing: Drawing | None) -> str:
+    """A long list of skips, as their number and the start of a digest."""
+    if drawing is None or len(cell.topology) <= _LONGEST_NAME or cell.topology != str(cell.graph):
+        return cell.topology
+    return f"{len(drawing.skips)} skips #{digest(cell.topology)[:6]}"
+
+
+def drawing_of(graph: Topology) -> Drawing:
+    return Drawing(states=graph.depth - 1, skips=list(graph.skips))
+
+
+def _as_written(study: Study) -> dict[str, Any]:
+    table = study.model_dump(exclude={"vary", "variants"}) | {"vary": study.vary, "variants": study.variants}
+    return json.loads(json.dumps(table, default=lambda value: str(value if isinstance(value, Live) else Live(value))))
+
+
+def manifest_of(grid: Grid, command: str) -> Manifest:
+    study, cells = grid.study, grid.cells
+    named = any(cell.variant for cell in cells)
+    several = len({cell.topology for cell in cells}) > 1
+    keys = [key for key in cells[0].settings if len({str(cell.settings[key]) for cell in cells}) > 1]
+    short, crossed = Counter(key.rpartition(".")[2] for key in keys), crossed_keys(study)
+    targets = functools.cache(describe_targets)
+    chance = functools.cache(lambda objective, data: objective.chance(data.train.y))
+
+    def setup_label(cell: Cell) -> str:
+        # A named variant stands for its own settings.
+        own = [key for key in keys if not cell.variant or key in crossed]
+        names = [key if short[last := key.rpartition(".")[2]] > 1 else last for key in own]
+        values = [(name, cell.settings[key]) for name, key in zip(names, own, strict=True)]
+        parts = [str(value) if name == "name" else f"{name}={value}" for name, value in values if value is not None]
+        return " ".join(filter(None, [cell.variant, *parts]))
+
+    def entry(cell: Cell, job: Job) -> CellEntry:
+        setup, data = setup_label(cell), job.static.data
+        drawing = drawing_of(cell.graph) if isinstance(cell.graph, Topology) else None
+        topology = _short_name(cell, drawing) if (several and cell.graph is not None) or not setup else ""
+        return CellEntry(
+            id=job.id,
+            label=f"{setup} {topology}".strip(),
+            setup=setup,
+            topology=cell.topology,
+            skips=None if drawing is None else len(drawing.skips),
+            graph=drawing,
+            settings=cell.settings | ({"variant": cell.variant} if named else {}),
+            data=data.description,
+            classes=data.classes,
+            class_counts=targets(data),
+            edges=str(cell.graph) if cell.graph is not None and cell.topology != str(cell.graph) else None,
+            chance=chance(job.static.objective, data),
+            named_baseline=cell.named_baseline,
+            reading=describe_reading(data),
+        )
+
+    objective = grid.jobs[0].static.objective
+    return Manifest(
+        name=study.name,
+        command=command,
+        skipjax=__version__,
+        study=_as_written(study),
+        seeds=study.seeds,
+        varied=["variant"] * named + list(cells[0].settings),
+        measures={measure.name: key for key, measure in grid.measuring.wanted.items()},
+        sees={measure.name: measure.sees for measure in grid.measuring.wanted.values()},
+        cells=list(map(entry, cells, grid.jobs)),
+        task=objective.task,
+        metric=objective.metric,
+        prefers_highest=grid.criterion.prefers_highest,
+    )

@@ -1,0 +1,195 @@
+"""A study's [posterior] table, and the analysis that it asks for."""
+
+import functools
+import itertools
+from dataclasses import asdict
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from skipjax._common.settings import Settings
+from skipjax.errors import SkipjaxError
+from skipjax.layers import stored_layers
+from skipjax.measures import chance_matrix, correlation_matrix
+from skipjax.models import FromNNX, mode_arguments
+from skipjax.posterior import (
+    FullCorrelation,
+    Moments,
+    Snapshots,
+    by_layer,
+    check_full,
+    check_storage,
+    gauss_newton,
+    gaussian_diagnostics,
+    kronecker_laplace,
+    snapshot_correlation,
+    to_correlation,
+    unit_pairs,
+)
+from skipjax.sweep.execution.jobs import Afterwards
+from skipjax.training.loop import Progress
+from skipjax.training.steps import State, Task
+from skipjax.training.trainer import Observer, Trainer
+
+SKETCH = 8192
+Record = dict[str, Any]
+
+
+class PosteriorSpec(Settings):
+    """What to find out about the posterior round each trained network. See `docs/guides/posteriors.md`."""
+
+    snapshots: int = Field(2400, ge=10, le=100_000)
+    every: PositiveInt = 1
+    window: int = Field(100, ge=2)
+    components: PositiveInt = 30
+    rank: NonNegativeInt = 0
+    full: bool = False
+    laplace: bool = False
+    prior_std: PositiveFloat = 1.0
+    laplace_examples: PositiveInt = 10_000
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.snapshots < self.window + 4:
+            raise SkipjaxError(
+                f"{self.snapshots} snapshots do not fill a window of {self.window}; take more, or shorten it"
+            )
+        if self.rank == 1:
+            raise SkipjaxError("a rank of 1 has no covariance; give 2 or more, or 0 to store no SWAG posterior")
+        if self.laplace and not self.full:
+            raise SkipjaxError(
+                "the Laplace posterior is compared with the snapshots' full matrix; also set full = true"
+            )
+        return self
+
+
+def _weights(task: Task) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(task.initial_variables, jnp.uint32(0))["params"]))
+
+
+def _values_held(spec: PosteriorSpec, weights: int) -> int:
+    return spec.snapshots * (weights if spec.full else min(weights, SKETCH)) + (spec.rank + 3) * weights
+
+
+def check(spec: PosteriorSpec, task: Task) -> None:
+    """Refuse, before any training, what cannot be done."""
+    weights = _weights(task)
+    if spec.laplace and (task.data.task != "classification" or task.recipe.loss or isinstance(task.model, FromNNX)):
+        raise SkipjaxError(
+            "the Laplace posterior needs a linen classifier and the built-in loss; remove posterior.laplace"
+        )
+    if spec.full:
+        check_full(weights)
+    check_storage(_values_held(spec, weights), f"one run's {spec.snapshots:,} snapshots and rank-{spec.rank} summary")
+
+
+@functools.cache
+def _recorder(every: int) -> Observer:
+    """One function for each spacing, since the trainer compiles once for each function."""
+
+    def record(carry: tuple[Snapshots, Moments], params: Any, step: jax.Array) -> tuple[Snapshots, Moments]:
+        due = step % every == 0
+        return carry[0].record(params, due), carry[1].record(params, due)
+
+    return record
+
+
+def _summary(full: FullCorrelation, params: Any) -> Record:
+    layers = stored_layers(params).layers
+    return by_layer(full, params, layers)._asdict() | {"unit_pairs": unit_pairs(full, params, layers)}
+
+
+def _laplace(spec: PosteriorSpec, task: Task, state: State, sampled: FullCorrelation) -> tuple[Record, np.ndarray]:
+    """The dense Laplace posterior's correlations, for the weights that moved between the snapshots."""
+    examples = len(task.data.train.y)
+    x = task.data.scale(task.data.train.x[np.random.default_rng(0).permutation(examples)[: spec.laplace_examples]])
+    curvature = gauss_newton(lambda w, x: task.outputs({"params": w, **state.stats}, x, state.gates), state.params, x)
+    # Rounding leaves eigenvalues a little below 0, which n times over could outweigh the prior.
+    values, vectors = np.linalg.eigh(curvature)
+    stiffness, vectors = examples * values.clip(0) + spec.prior_std**-2, vectors[sampled.kept]
+    dense = sampled._replace(matrix=to_correlation(vectors / stiffness @ vectors.T))
+    precision = to_correlation(vectors * stiffness @ vectors.T)
+    mode = mode_arguments(task.model, False, state.gates)
+    factored = kronecker_laplace(task.model, state.variables, x, prior_std=spec.prior_std, examples=examples, **mode)
+    upper = np.triu_indices(len(sampled.kept), 1)
+    return _summary(dense, state.params) | {
+        "against_snapshots": np.corrcoef(dense.matrix[upper], sampled.matrix[upper])[0, 1],
+        "precision_against_snapshots": np.corrcoef(precision[upper], sampled.matrix[upper])[0, 1],
+        "kronecker_log_volume": float(jax.jit(type(factored).log_volume)(factored)),
+    }, dense.matrix
+
+
+def _owners(params: Any, kept: np.ndarray) -> list[tuple[str, int]]:
+    """The modules in the order of a snapshot, each with how many of its weights are kept."""
+    named = [
+        (jax.tree_util.keystr(path[:-1], simple=True, separator="/"), leaf.size)
+        for path, leaf in jax.tree.leaves_with_path(params)
+    ]
+    owner = np.repeat([name for name, _ in named], [size for _, size in named])[kept]
+    return [(str(name), len(list(weights))) for name, weights in itertools.groupby(owner)]
+
+
+def _analyse_run(
+    spec: PosteriorSpec, task: Task, state: State, values: np.ndarray, moments: Moments
+) -> tuple[Record, Record]:
+    params, inventory = state.params, stored_layers(state.params)
+    pairings = ("inputs", "flow") if inventory.ordered else ("inputs",)
+    record: Record = {
+        "weights": sum(leaf.size for leaf in jax.tree.leaves(params)),
+        "sketched": values.shape[1] < sum(leaf.size for leaf in jax.tree.leaves(params)),
+        "layers": [layer.name for layer in inventory.layers],
+        "diagnostics": asdict(gaussian_diagnostics(values, window=spec.window, components=spec.components)),
+        "cosines": {pairing: np.asarray(correlation_matrix(params, pairing)) for pairing in pairings},
+        "chance": {pairing: chance_matrix(params, pairing) for pairing in pairings},
+        "streamed": np.asarray(jax.jit(Moments.layer_correlation)(moments)),
+    }
+    arrays: Record = {}
+    if spec.rank:
+        swag = jax.jit(Moments.swag)(moments)
+        arrays["swag"] = {"mean": swag.mean, "std": swag.std, "factors": swag.factors}
+    if spec.full:
+        sampled = snapshot_correlation(values, spec.window)
+        record |= {"constant": len(sampled.constant), "modules": _owners(params, sampled.kept)}
+        record["snapshots"] = _summary(sampled, params)
+        arrays |= {"kept": sampled.kept, "snapshots": sampled.matrix.astype(np.float32)}
+        if spec.laplace:
+            record["laplace"], matrix = _laplace(spec, task, state, sampled)
+            arrays["laplace"] = matrix.astype(np.float32)
+    return record, arrays
+
+
+def _analyse(spec: PosteriorSpec, trainer: Trainer, progress: Progress) -> list[tuple[Record, Record]]:
+    """For each run of a trained batch, a record and a dict of arrays. This uses up `progress.state`.
+
+    The tail goes on at its small rate while snapshots are taken. Cosines and curvature are those of the weights at
+    its usual end. A run that cannot be analysed gets a record with only a "note", so that its training is kept.
+    """
+
+    def start(_: None, params: Any) -> tuple[Snapshots, Moments]:
+        snapshots = Snapshots.start(params, spec.snapshots, None if spec.full else SKETCH)
+        return snapshots, Moments.start(params, max(2, spec.rank))
+
+    # A copy, because the steps that follow reuse the state's memory.
+    final, carry = jax.tree.map(np.array, progress.state), trainer.over_runs(start)(None, progress.state.params)
+    _, carry = trainer.observe(progress.state, progress.step, spec.snapshots * spec.every, _recorder(spec.every), carry)
+    carry, analyses = jax.device_get(carry), []
+    for row in range(len(final.seed)):
+        state, (snapshots, moments) = jax.tree.map(lambda array, row=row: array[row], (final, carry))
+        try:
+            analyses.append(_analyse_run(spec, trainer.task, state, snapshots.values, moments))
+        except SkipjaxError as error:
+            analyses.append(({"note": str(error)}, {}))
+    return analyses
+
+
+def afterwards(spec: PosteriorSpec) -> Afterwards:
+    def held(weights: int) -> int:
+        return _values_held(spec, weights)
+
+    def stored(weights: int) -> int:
+        return (spec.rank + 2 if spec.rank else 0) * weights + (spec.full + spec.laplace) * weights**2
+
+    return Afterwards(functools.partial(_analyse, spec), spec.snapshots * spec.every, held, stored)

@@ -1,0 +1,185 @@
+"""A study: what to train, as the user writes it."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from skipjax._common.defaults import defaults_of, filled
+from skipjax._common.live import Live
+from skipjax._common.settings import Settings
+from skipjax._common.user_code import Loader
+from skipjax.data.spec import DataSpec, Names
+from skipjax.errors import SkipjaxError
+from skipjax.models import Architecture, Graph, Labelled, ModelSpec, architecture_of
+from skipjax.studies.study_file import Data, Model, StudyFile, Topologies
+from skipjax.sweep.execution.jobs import Execution
+from skipjax.sweep.execution.slurm import Slurm
+from skipjax.sweep.planning.posterior import PosteriorSpec
+from skipjax.training.loop import MAX_SEED
+from skipjax.training.recipe import Recipe
+
+MAX_RUNS = 100_000
+_TABLES = ("data", "model", "training", "posterior")
+_OF_ARGUMENTS = ("args", "model.args", "optimizer_args", "training.optimizer_args")
+
+
+class Setup(Settings):
+    """The settings that a study can vary."""
+
+    topologies: Topologies | None = Field(None, min_length=1)
+    data: Data = DataSpec()
+    model: Model = ModelSpec()
+    training: Recipe = Recipe()
+    posterior: PosteriorSpec | None = None
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One topology under one setup. It is trained once for each seed. `settings` holds the values of what varies."""
+
+    setup: Setup
+    architecture: Architecture
+    topology: str
+    graph: Graph | None
+    variant: str | None
+    settings: dict[str, Any]
+    named_baseline: bool
+
+
+class SearchSpec(Settings):
+    """A study's [search] table. `docs/guides/search.md` explains every setting."""
+
+    budget: int = Field(60, ge=6, le=10_000)
+    short: float = Field(0.1, ge=0.001, lt=1)
+    fresh_seeds: int | None = Field(None, ge=2)
+    seed: NonNegativeInt = 0
+
+
+def _dotted(table: Mapping[str, Any]) -> dict[str, Any]:
+    """{"model": {"width": 8}} and {"model.width": 8} alike as the latter."""
+    flat = {}
+    for key, value in table.items():
+        if isinstance(value, Mapping) and key in (*_TABLES, *_OF_ARGUMENTS):
+            flat.update({f"{key}.{inner}": item for inner, item in _dotted(value).items()})
+        else:
+            flat[key] = value
+    return flat
+
+
+def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in flat.items():
+        *parents, last = key.split(".")
+        node = table
+        for parent in parents:
+            node = node.setdefault(parent, {})
+            if not isinstance(node, dict):
+                raise SkipjaxError(f"unknown key {key!r}; {parent} is a value and has no keys below it")
+        node[last] = value
+    return table
+
+
+class Study(Setup, StudyFile):
+    """Every variant, under every combination in `vary`, with every topology and seed. See `docs/guides/studies.md`."""
+
+    seeds: list[int] = Field([0, 1, 2, 3], min_length=1)
+    measures: Names = []
+    measure_examples: PositiveInt = 1024
+    pairing: Literal["inputs", "flow"] = "inputs"
+    filter_heatmaps: bool = False
+    vary: dict[str, Any] = {}
+    variants: list[dict[str, Any]] = []
+    execution: Execution = Execution()
+    slurm: Slurm = Slurm()
+    baseline: str | None = None
+    choose_by: str | None = None
+    prefer: Literal["lowest", "highest"] | None = None
+    search: SearchSpec = SearchSpec()
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _count_or_list(cls, value: Any) -> Any:
+        if type(value) is int and 1 <= value <= MAX_RUNS:
+            return list(range(value))
+        if not isinstance(value, list) or not all(type(seed) is int and 0 <= seed <= MAX_SEED for seed in value):
+            raise SkipjaxError(f"give a count from 1 to {MAX_RUNS:,}, or a list of whole numbers from 0 to {MAX_SEED}")
+        return list(dict.fromkeys(value))
+
+    @model_validator(mode="after")
+    def _check_vary(self) -> Self:
+        for key, values in _dotted(self.vary).items():
+            if not key.startswith(tuple(f"{table}." for table in _TABLES)):
+                raise SkipjaxError(f"cannot vary {key!r}; name a key of {', '.join(_TABLES)}, such as training.rate")
+            if not isinstance(values, list) or not values:
+                raise SkipjaxError(f"vary.{key} is {values!r}; give a list of the values to try")
+            if any(key in _dotted(variant) for variant in self.variants):
+                raise SkipjaxError(f"{key} is set both in [vary] and in a variant; keep one of them")
+        _refuse_too_many(self, math.prod(map(len, _dotted(self.vary).values())) * max(1, len(self.variants)))
+        return self
+
+    @classmethod
+    def quick(cls) -> Self:
+        """The study that `skipjax sweep` runs when it is given none.
+
+        Returns:
+            A small study that needs no download.
+        """
+        return cls.from_toml(Path(__file__).with_name("quick.toml"))
+
+
+def _refuse_too_many(study: Study, cells: int) -> None:
+    if cells * len(study.seeds) > MAX_RUNS:
+        raise SkipjaxError(f"the study has more than {MAX_RUNS:,} runs, which is the limit; split it up")
+
+
+def crossed_keys(study: Study) -> set[str]:
+    return set(_dotted(study.vary))
+
+
+def _changes(study: Study) -> Iterator[dict[str, Any]]:
+    vary = _dotted(study.vary)
+    for variant in study.variants or [{}]:
+        for values in itertools.product(*vary.values()):
+            yield _dotted(variant) | dict(zip(vary, values, strict=True))
+
+
+def _baseline(name: str, architecture: Architecture, listed: list[Labelled]) -> Labelled:
+    """The topology with this label or name, under the study's own label if it lists it."""
+    named = [one for one in listed if one.label == name] or architecture.topologies(name)
+    if len(named) > 1:
+        raise SkipjaxError(f"the baseline {name!r} names several topologies; name one")
+    return next((one for one in listed if one.graph == named[0].graph), named[0])
+
+
+def cells_of(study: Study, load: Loader) -> list[Cell]:
+    """Every topology under every setup, with the user's code read by `load`."""
+    base = _dotted(study.model_dump(include=set(Setup.model_fields), exclude_unset=True))
+    varied = dict.fromkeys(key for change in _changes(study) for key in change if key not in ("name", "topologies"))
+    cells: list[Cell] = []
+    numbers: dict[int, int] = {}
+
+    def shown(value: Any) -> Any:
+        """Two objects of one kind have one name, so each gets a number."""
+        return f"{value} {numbers.setdefault(id(value.value), len(numbers) + 1)}" if isinstance(value, Live) else value
+
+    for change in _changes(study):
+        name = change.pop("name", None)
+        try:
+            setup = filled(Setup.from_dict(_nested(base | change)), defaults_of(study.edition)["sweep"])
+        except SkipjaxError as error:
+            raise SkipjaxError(f"in [vary] or [[variants]], {error}") from None
+        architecture = architecture_of(setup.model, load, study.edition)
+        resolved = _dotted(setup.model_dump() | {"model": {"name": setup.model.name} | architecture.options})
+        graphs = architecture.topologies(setup.topologies)
+        baseline = _baseline(study.baseline, architecture, graphs) if study.baseline else None
+        if baseline and baseline not in graphs:
+            graphs.append(baseline)
+        _refuse_too_many(study, len(cells) + len(graphs))
+        settings, variant = {key: shown(resolved.get(key)) for key in varied}, None if name is None else str(name)
+        cells += [Cell(setup, architecture, one.label, one.graph, variant, settings, one == baseline) for one in graphs]
+    return cells

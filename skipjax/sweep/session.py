@@ -1,0 +1,174 @@
+"""One process's work on a study, from the study to the report."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from skipjax.analysis.choice import leading_cells
+from skipjax.analysis.findings import Findings
+from skipjax.errors import SkipjaxError
+from skipjax.report.contents import Report
+from skipjax.store.files import is_disk_full
+from skipjax.store.folder import Store
+from skipjax.store.records import SearchRecord
+from skipjax.store.results import Results, StoredStudy
+from skipjax.studies.study_file import for_folder
+from skipjax.sweep.execution.class_scores import CLASS_SCORES
+from skipjax.sweep.execution.jobs import Requests
+from skipjax.sweep.execution.runner import Runner
+from skipjax.sweep.planning import posterior
+from skipjax.sweep.planning.grid import Grid
+from skipjax.sweep.planning.manifest import manifest_of
+from skipjax.sweep.planning.study import Study
+from skipjax.training.checks import checked
+
+logger = logging.getLogger("skipjax")
+FROM_PYTHON = "skipjax.sweep.sweep(...), from Python"
+
+
+class Session:
+    """A study's folder and its runner. A sweep gives it one grid, and a search one after another.
+
+    `study` has the defaults that apply in this folder, and is what those grids are made from.
+    """
+
+    def __init__(self, study: Study, out: str | Path, command: str) -> None:
+        marker = Store.marker(out)
+        self.study = for_folder(study, "sweep", marker.edition if marker else None, out)
+        self._out, self._command = out, command
+
+    @functools.cached_property
+    def _runner(self) -> Runner:
+        return Runner(Store.for_writing(self._out, self.study.edition), self.study.execution)
+
+    @property
+    def _store(self) -> Store:
+        return self._runner.store
+
+    def inspect(self, grid: Grid, stage: str = "", search: SearchRecord | None = None) -> Requests:
+        """The runs that the folder lacks, once it is clear that they can be trained there. This writes nothing."""
+        existing = Store(self._out) if Store.marker(self._out) else None
+        self.grid = grid
+        self.manifest = manifest_of(grid, self._command).model_copy(update={"stage": stage, "search": search})
+        missing = {run: request for run, request in grid.runs.items() if not (existing and existing.has(run))}
+        lacking = {job for job, _ in missing.values()}
+        for cell, job in zip(grid.cells, grid.jobs, strict=True):
+            if job in lacking:
+                checked(job.gated)
+                if cell.setup.posterior is not None:
+                    posterior.check(cell.setup.posterior, job.gated)
+        if existing:
+            self._refuse_another_study(existing)
+        return missing
+
+    def begin(self, grid: Grid, stage: str = "", search: SearchRecord | None = None) -> None:
+        """Make this the folder's study. Nothing is written unless every run that is missing can be trained."""
+        self.inspect(grid, stage, search)
+        with self._store.lock():
+            # Another process may have begun here in the meantime.
+            self._refuse_another_study(self._store)
+            self._runner.set_damaged_aside(grid.runs)
+            self._keep_superseded_table()
+            for data in {job.static.data for job in grid.jobs if job.static.data.columns}:
+                self._store.write_columns(data.digest, [dataclasses.asdict(column) for column in data.columns])
+            self._store.write_manifest(self.manifest)
+
+    def _keep_superseded_table(self) -> None:
+        """An earlier release may have read or split the same data wrongly, and its runs then no longer count."""
+        try:
+            earlier = self._store.manifest()
+        except SkipjaxError:
+            return
+        stored = {cell.id for cell in earlier.cells}
+        is_superseded = not any(job.id in stored for job in self.grid.jobs) and not earlier.search
+        if earlier.skipjax != self.manifest.skipjax and is_superseded and (kept := self._store.keep_table()):
+            logger.warning(
+                f"the runs that skipjax {earlier.skipjax} stored had other examples or settings, so they are trained "
+                f"again; the old ones stay in {self._store.root / 'runs'}, and their table in {kept}"
+            )
+
+    def unfinished(self) -> list[str]:
+        return self._runner.unfinished(self.grid.runs)
+
+    def _refuse_another_study(self, store: Store) -> None:
+        try:
+            earlier = store.manifest()
+        except SkipjaxError:
+            return
+        related = {cell.id for cell in earlier.cells} & {job.id for job in self.grid.jobs}
+        if earlier.name != self.manifest.name and not related:
+            raise SkipjaxError(
+                f"{store.root} holds another study, {earlier.name!r}; choose another folder, or give this "
+                "study that name if it is a new version of it"
+            )
+
+    @contextlib.contextmanager
+    def _minding_the_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            raise SkipjaxError(
+                f"cannot write to {self._store.root} ({error.strerror}); free some space and run the same command "
+                "again, which resumes"
+            ) from None
+
+    def train(self, on_progress: Callable[[float], None], processes: int = 1) -> dict[str, dict[str, float | None]]:
+        """The scores of every run of the grid, which is not measured.
+
+        One of several processes does its share and then waits for the rest.
+        """
+        with_class_scores = self.grid.criterion.score in CLASS_SCORES
+        nothing = dataclasses.replace(self.grid.measuring, wanted={}, class_scores=with_class_scores)
+        with self._minding_the_disk():
+            if processes > 1:
+                self._runner.run(self.grid.runs, nothing, on_progress, processes)
+            results = self._runner.run(self.grid.runs, nothing, on_progress)
+        return {run: self._store.measures(run).scores | result.metrics for run, result in results.items()}
+
+    def complete(self, on_progress: Callable[[float], None], processes: int = 1) -> Report:
+        """Train and measure what is missing, and write the table and the report once no run is left."""
+        with self._minding_the_disk():
+            self._runner.run(self.grid.runs, self.grid.measuring, on_progress, processes)
+            with self._store.lock():
+                # Another version of the study may have run here in the meantime.
+                self._store.write_manifest(self.manifest)
+                findings = Findings(StoredStudy(self._store.root))
+                report = Report(findings)
+                if not self.unfinished():
+                    leading = leading_cells(findings.verdicts)
+                    self._runner.take_costs([job for job in self.grid.jobs if job.id in leading])
+                    report.write()
+            return report
+
+
+def sweep(study: Study | str | Path, out: str | Path, *, on_progress: Callable[[float], None] | None = None) -> Results:
+    """Train and measure whichever of a study's runs `out` lacks, and write results.csv and report.html there.
+
+    Warnings, such as of a damaged run, go to the logger "skipjax".
+
+    Args:
+        study: a `Study`, or the path of its TOML file.
+        out: the output folder. The same call resumes there.
+        on_progress: is called with the share of the work done.
+
+    Returns:
+        The runs: their `table`, with a row for each, and their `weights`.
+
+    Examples:
+        >>> import tempfile
+        >>> data = {"name": "fashion-mnist-sample", "train_size": 200, "test_size": 100}
+        >>> study = Study(topologies=["none", "1>3"], seeds=1, data=data, model={"width": 8}, training={"steps": 10})
+        >>> with tempfile.TemporaryDirectory() as out:
+        ...     sweep(study, out).table.status.tolist()
+        ['ok', 'ok']
+    """
+    study = study if isinstance(study, Study) else Study.from_toml(study)
+    session = Session(study, out, FROM_PYTHON)
+    session.begin(Grid(session.study))
+    session.complete(on_progress or (lambda _: None))
+    return Results(out)

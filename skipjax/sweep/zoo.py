@@ -1,0 +1,113 @@
+"""A zoo is a finished sweep on which measures are scored: one of the package's own, or a user's."""
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import pooch
+
+from skipjax._common.defaults import FIRST_EDITION, defaults_of, departures
+from skipjax._common.user_code import Loader
+from skipjax.errors import SkipjaxError, suggest
+from skipjax.measures import Measure
+from skipjax.store.folder import Store, run_name
+from skipjax.store.records import Manifest
+from skipjax.store.results import StoredStudy, run_states
+from skipjax.studies.study_file import for_folder, load_data, with_data_at
+from skipjax.sweep.execution.measuring import Measuring
+from skipjax.sweep.execution.runner import Runner
+from skipjax.sweep.planning.grid import Grid
+from skipjax.sweep.planning.measuring import measuring_of
+from skipjax.sweep.planning.study import Study
+from skipjax.sweep.planning.tasks import Tasks
+from skipjax.sweep.session import Session
+
+BUILT_IN = {
+    name: Path(__file__).with_name("zoos") / f"{name}.toml"
+    for name in ("topologies", "settings", "deep", "convolutional")
+}
+SLOW_EXAMPLES = 128
+_NAME_THE_FILE = "give the study's file with --study"
+
+
+def _refuse_code(name: str) -> NoReturn:
+    raise SkipjaxError(f"this sweep uses the code {name!r}, and no code is run on a folder's word; {_NAME_THE_FILE}")
+
+
+def _as_recorded(manifest: Manifest) -> Study:
+    """The record lists every training setting, but a recipe refuses some that cannot apply."""
+    edition = manifest.study.get("edition", FIRST_EDITION)
+    training = departures(manifest.study["training"], defaults_of(edition)["sweep"]["training"])
+    try:
+        return Study.from_dict(manifest.study | {"training": training, "edition": edition})
+    except SkipjaxError as error:
+        raise SkipjaxError(
+            f"the study {manifest.name!r} cannot be rebuilt from its folder ({error}); {_NAME_THE_FILE}"
+        ) from None
+
+
+class Zoo:
+    """Opening one writes nothing. `untrained` counts the runs that a built-in zoo still lacks."""
+
+    def __init__(self, folder: Path, study: Study, tasks: Tasks) -> None:
+        marker = Store.marker(folder)
+        study = for_folder(study, "sweep", marker.edition if marker else None, folder)
+        self.folder, self.grid = folder, Grid(study.model_copy(update={"measures": []}), tasks)
+        store = Store(folder) if marker else None
+        self.untrained = sum(not (store and store.has(run)) for run in self.grid.runs)
+
+    @classmethod
+    def built_in(cls, name: str) -> "Zoo":
+        study = Study.from_toml(BUILT_IN[name])
+        return cls(pooch.os_cache("skipjax") / "zoos" / name, study, Tasks.of(study))
+
+    @classmethod
+    def stored(cls, folder: Path, file: Path | None = None, data: Path | None = None) -> "Zoo":
+        """The sweep in `folder`. Its study is read from `file` or else from the folder, with its data at `data`."""
+        if not folder.exists():
+            raise SkipjaxError(f"there is no zoo or folder {folder}; {suggest(str(folder), BUILT_IN)}")
+        manifest = StoredStudy(folder).manifest
+        study = Study.from_toml(file) if file else _as_recorded(manifest)
+        study = with_data_at(study, data) if data else study
+        zoo = cls(folder, study, Tasks.of(study) if file else Tasks(_refuse_code, functools.partial(load_data, study)))
+        if set(zoo.grid.runs) != {run_name(cell.id, seed) for cell in manifest.cells for seed in manifest.seeds}:
+            raise SkipjaxError(
+                f"the runs in {folder} had other data, code or settings; give theirs with --data and --study. If an "
+                "earlier skipjax split or read that data wrongly, run the sweep again"
+            )
+        if missing := sum(run.state not in ("done", "diverged") for run in run_states(Store(folder))):
+            raise SkipjaxError(
+                f"{missing} of the runs in {folder} are unfinished or damaged; run its sweep again first"
+            )
+        return zoo
+
+    def train(self, on_progress: Callable[[float], None]) -> None:
+        """Make the folder hold this zoo, whole."""
+        session = Session(self.grid.study, self.folder, "skipjax score")
+        session.begin(self.grid)
+        session.train(on_progress)
+        self.untrained = 0
+
+    def measurings(self, names: Sequence[str], load: Loader) -> list[Measuring]:
+        """How to take these measures. A slow one gets few examples, unless the sweep itself took it."""
+        study, jobs = self.grid.study, self.grid.jobs
+        taken = Store(self.folder).manifest().measures if not self.untrained else {}
+        few = study.model_copy(update={"measure_examples": min(SLOW_EXAMPLES, study.measure_examples)})
+
+        def is_cut_short(measure: Measure) -> bool:
+            return measure.slow and measure.name not in taken
+
+        whole = measuring_of(study, jobs, names, load).only(lambda measure: not is_cut_short(measure))
+        return [whole, measuring_of(few, jobs, names, load).only(is_cut_short)]
+
+    def measure(self, measurings: Sequence[Measuring], on_progress: Callable[[float], None]) -> StoredStudy:
+        """The zoo's runs with these measures, beside any that it had. Only the folder's cache of measures changes."""
+        runner = Runner(Store(self.folder), self.grid.study.execution)
+        manifest = runner.store.manifest()
+        keys, sees = dict(manifest.measures), dict(manifest.sees)
+        for measuring in measurings:
+            runner.run(self.grid.runs, measuring, on_progress)
+            keys |= {measure.name: key for key, measure in measuring.wanted.items()}
+            sees |= {measure.name: measure.sees for measure in measuring.wanted.values()}
+        return StoredStudy(self.folder, manifest.model_copy(update={"measures": keys, "sees": sees}))
