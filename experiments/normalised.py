@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from skipjax.analysis.ranking import normalised
 from skipjax.report.figures import normalised_figure
 
 
 def main(folder, column):
     means = pd.read_csv(Path(folder, "results.csv")).groupby(column).mean(numeric_only=True)
-    figure = normalised_figure(means, {name: name for name in means.index})
+    figure = normalised_figure(normalised(means), {name: name for name in means.index})
     figure.savefig(Path(folder, "normalised.png"), dpi=90)
 
 

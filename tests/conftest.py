@@ -54,3 +54,16 @@ def cli(monkeypatch, capsys):
         return outcome
 
     return run
+
+
+@pytest.fixture
+def with_model():
+    """Gives a manifest in which every cell's [model] table has some other entries."""
+
+    def changed(manifest, entries):
+        stored = manifest.model_dump()
+        for cell in stored["cells"]:
+            cell["configuration"]["model"] |= entries
+        return type(manifest)(**stored)
+
+    return changed

@@ -69,13 +69,11 @@ FIRST: Table = {
     },
     "certificate": {
         **{"data": _DATA, "model": _MODEL, "training": _TRAINING},
-        **{"method": "stochastic", "topologies": None, "seed": 0, "delta": 0.05, "bound": "kl"},
-        "prior": {"share": 0.5, "std": None, "tune_std": None, "tried": 1},
+        **{"method": "stochastic", "topologies": None, "seed": 0, "delta": 0.05, "bound": "kl", "attempts": 1},
+        "prior": {"share": 0.5, "std": None, "tune_std": None},
         "posterior": {"families": ["diagonal"], "steps": 2000, "batch_size": 256, "rate": None},
         "monte_carlo": {"draws": 20_000, "batch_size": 128},
-        "compression": {
-            **{"steps": 8000, "batch_size": 64, "rate": 0.03, "pressure": 3.0, "decorrelation": 0.0, "tried": 1},
-        },
+        "compression": {"steps": 8000, "batch_size": 64, "rate": 0.03, "pressure": 3.0, "decorrelation": 0.0},
     },
 }
 
@@ -104,6 +102,13 @@ def defaults_of(edition: int) -> Table:
     for later in range(FIRST_EDITION + 1, edition + 1):
         table = overlaid(table, CHANGES[later])
     return table
+
+
+def with_network_defaults(model: Table, edition: int) -> dict[str, Any]:
+    """A [model] table with its network's defaults filled in. A topology may set the depth, so that is not filled."""
+    usual = defaults_of(edition)["networks"].get(str(model["name"]), {})
+    merged = {key: value for key, value in usual.items() if key != "depth"} | dict(model)
+    return {key: value for key, value in merged.items() if value is not None}
 
 
 def departures(values: Table, defaults: Table) -> dict[str, Any]:

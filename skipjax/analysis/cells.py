@@ -38,6 +38,10 @@ class CellRuns:
     def curve(self, name: str) -> np.ndarray:
         return np.mean([run.history(name) for run in self.runs], axis=0)
 
+    def mean_rho(self) -> np.ndarray:
+        """The weight correlation at each logged epoch, as a mean over the layers and the runs."""
+        return self.curve("rho").mean(axis=1)
+
     def correlation(self, pairing: str) -> tuple[np.ndarray, np.ndarray] | None:
         """The mean R and its chance level, which is NaN where two layers cannot be compared."""
         stored = [run.measured.correlation[pairing] for run in self.runs if pairing in run.measured.correlation]

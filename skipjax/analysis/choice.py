@@ -9,12 +9,10 @@ import numpy as np
 
 from skipjax.analysis.cells import CellRuns
 from skipjax.stats import Estimate, choose, gain_over
-from skipjax.store.records import CellEntry, Manifest
+from skipjax.store.records import Manifest
 from skipjax.store.results import StoredStudy
 from skipjax.training.timeline import RATE_KEYS
 
-WINNER = "winner"
-MOST_COSTED = 12
 _TUNED = {f"training.{key}" for key in RATE_KEYS}
 
 
@@ -64,21 +62,6 @@ class Verdict:
         return f"{self.split}_{self.score}"
 
 
-def deciding_score(choose_by: str | None, task: str, metric: str | None) -> str:
-    """The task's error or RMSE, unless the study says otherwise. Language models go by their loss."""
-    return choose_by or ("loss" if task == "language" or metric is None else metric)
-
-
-def score_of(manifest: Manifest) -> str:
-    return deciding_score(manifest.study.get("choose_by"), manifest.task, manifest.metric)
-
-
-def _is_baseline(entry: CellEntry, manifest: Manifest) -> bool:
-    if manifest.study.get("baseline"):
-        return entry.named_baseline
-    return entry.graph is not None and entry.graph.skips == [(k, k + 1) for k in range(1, entry.graph.states)]
-
-
 def _by_setting(cells: list[CellRuns]) -> dict[str, list[CellRuns]]:
     """Cells that differ only in topology and rates, under the settings that set them apart from the rest."""
     keys = [key for key in cells[0].entry.settings if key not in (*_TUNED, "variant")]
@@ -97,7 +80,8 @@ def _row(cell: CellRuns, metric: str, seeds: Iterable[int], manifest: Manifest) 
 
 
 def _compared(setting: str, cells: list[CellRuns], seeds: list[int], manifest: Manifest) -> Verdict | None:
-    score, rivals = score_of(manifest), dict[Any, list[CellRuns]]()
+    score = manifest.score
+    rivals: dict[Any, list[CellRuns]] = {}
     for cell in cells:
         rivals.setdefault(cell.entry.topology, []).append(cell)
     runs = [run for cell in cells for run in cell.runs if run.result.seed in seeds]
@@ -106,9 +90,10 @@ def _compared(setting: str, cells: list[CellRuns], seeds: list[int], manifest: M
     split = "validation" if "validation_loss" in runs[0].result.metrics else "test"
     if all(math.isnan(run.metric(f"{split}_{score}")) for run in runs):
         return None
-    baseline = next((name for name, own in rivals.items() if _is_baseline(own[0].entry, manifest)), None)
+    baseline = next((name for name, own in rivals.items() if own[0].entry.is_baseline), None)
     scores = {name: [_row(cell, f"{split}_{score}", seeds, manifest) for cell in own] for name, own in rivals.items()}
-    choice, chosen = choose(scores, baseline=baseline), split == "validation"
+    choice = choose(scores, baseline=baseline)
+    chosen = split == "validation"
     standings = {
         name: Standing(rivals[name][row], chosen and name in choice.tied, choice.more_seeds.get(name))
         for name, row in choice.rows.items()
@@ -137,7 +122,8 @@ def _confirmed(cells: list[CellRuns], seeds: list[int], manifest: Manifest) -> V
     """A search's winner takes the baseline's place only if it diverges less often, or its gain is clear."""
     if len(cells) < 2 or not seeds:
         return None
-    (base, winner), score = cells, score_of(manifest)
+    base, winner = cells
+    score = manifest.score
     gain = gain_over(_row(base, f"test_{score}", seeds, manifest)[None], _row(winner, f"test_{score}", seeds, manifest))
     alike = base.diverged == winner.diverged
     wins = gain.low > 0 if alike else winner.diverged < base.diverged
@@ -149,18 +135,14 @@ def _confirmed(cells: list[CellRuns], seeds: list[int], manifest: Manifest) -> V
 
 def verdicts_in(study: StoredStudy, cells: list[CellRuns]) -> list[Verdict]:
     """One for each setting with several topologies, from the seeds that all of them have finished."""
+    if not cells:
+        return []
     finished = {(run.cell.id, run.result.seed) for run in study.runs}
     verdicts = []
-    for setting, group in _by_setting(cells).items() if cells else ():
+    for setting, group in _by_setting(cells).items():
         seeds = [seed for seed in study.manifest.seeds if all((cell.entry.id, seed) in finished for cell in group)]
         if study.manifest.search:
             verdicts.append(_confirmed(group, seeds, study.manifest))
         else:
             verdicts.append(_compared(setting, group, seeds, study.manifest))
     return [verdict for verdict in verdicts if verdict]
-
-
-def leading_cells(verdicts: list[Verdict]) -> set[str]:
-    """Those whose cost is worth a compilation: the first few and the baseline, wherever there is a choice."""
-    shown = [[*verdict.standings[:MOST_COSTED], verdict.baseline] for verdict in verdicts if verdict.chosen]
-    return {standing.cell.entry.id for standings in shown for standing in standings if standing}

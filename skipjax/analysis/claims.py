@@ -42,7 +42,7 @@ class AtEqualLoss:
 
 def networks_like_the_papers(manifest: Manifest) -> int:
     """How many different classifiers of the papers' kinds a study compares: 0 if it has any of another kind."""
-    models = [(manifest.setting(cell, "model.name"), manifest.setting(cell, "model.block")) for cell in manifest.cells]
+    models = [(cell.configuration.model["name"], cell.configuration.model.get("block")) for cell in manifest.cells]
     theirs = all(str(name).startswith(_PAPERS_NETWORKS) and not is_own(name) and not block for name, block in models)
     if manifest.search or manifest.task != "classification" or not theirs:
         return 0

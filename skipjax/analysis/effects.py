@@ -34,6 +34,7 @@ class Effects:
     skips: dict[Skip, Estimate]
     kinds: dict[str, dict[int, Estimate]]
     gates: dict[Skip, Estimate]
+    prefers_highest: bool
 
 
 def _estimated(
@@ -54,9 +55,10 @@ def _estimated(
 def _gates(study: StoredStudy, cells: list[CellRuns]) -> dict[Skip, Estimate]:
     values = defaultdict(list)
     for cell in cells:
-        is_learnt = study.manifest.setting(cell.entry, "model.gates") == "learnt"
-        skips = cell.entry.graph.skips if is_learnt and cell.entry.graph else []
-        for run in cell.runs if skips else ():
+        skips = cell.entry.graph.skips if cell.entry.graph else []
+        if not skips or cell.entry.configuration.model.get("gates") != "learnt":
+            continue
+        for run in cell.runs:
             for skip, gate in zip(skips, study.weights(run.name)["params"]["wiring"]["gates"], strict=True):
                 values[skip].append(gate)
     return {skip: summary(values[skip]) for skip in sorted(values)}
@@ -75,7 +77,10 @@ def effects_in(study: StoredStudy, cells: list[CellRuns], verdict: Verdict | Non
     finite = [value for row in rows for value in row if math.isfinite(value)]
     if not finite:
         return None
-    worst = min(finite) if verdict and manifest.prefers_highest else max(finite)
+    prefers_highest = verdict is not None and verdict.prefers_highest
+    worst = min(finite) if prefers_highest else max(finite)
     skips, kinds = _estimated(graphs, np.array([np.nan_to_num(row, nan=worst).mean() for row in rows]))
     gates = _gates(study, cells)
-    return Effects(setting, metric, graphs[0].states, len(graphs), skips, kinds, gates) if skips or gates else None
+    if not skips and not gates:
+        return None
+    return Effects(setting, metric, graphs[0].states, len(graphs), skips, kinds, gates, prefers_highest)

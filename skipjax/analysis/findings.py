@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from skipjax import measures
 from skipjax.analysis.calibration import Calibration, calibration_in
 from skipjax.analysis.cells import by_cell
@@ -11,13 +13,16 @@ from skipjax.analysis.choice import Verdict, verdicts_in
 from skipjax.analysis.claims import AtEqualLoss, Claims, at_equal_loss, claims_in, networks_like_the_papers
 from skipjax.analysis.descent import Descent, descent_in
 from skipjax.analysis.effects import Effects, effects_in
-from skipjax.analysis.ranking import FEWEST_CELLS, Ranking, gaps_in, ok_runs, predictors
+from skipjax.analysis.filters import filter_maps
+from skipjax.analysis.posterior import Posteriors, posteriors_in
+from skipjax.analysis.ranking import FEWEST_CELLS, Ranking, cell_means, gaps_in, ok_runs, predictors, without_twins
 from skipjax.analysis.recovery import Recovery, recovery_in
 from skipjax.analysis.trust import Trust, trust_in
 from skipjax.store.folder import revision_in
 from skipjax.store.results import Run, StoredStudy
 
 _MOST_SETUPS_RANKED_APART = 6
+_MOST_FILTER_MAPS = 8
 _NEAR_CHANCE = 0.02
 
 
@@ -45,12 +50,13 @@ class Findings:
     """`cells` are those with a finished run, and `trained` those in which one did not diverge."""
 
     def __init__(self, study: StoredStudy) -> None:
-        self.study, self.manifest = study, study.manifest
+        self.study = study
+        self.manifest = study.manifest
         self.cells = by_cell(study.runs)
         self.trained = [cell for cell in self.cells if cell.runs]
         self.labels = {cell.entry.id: cell.label for cell in self.trained}
         self._runs = ok_runs(study)
-        self._sees = predictors(study.manifest)
+        self._sees = without_twins(predictors(study.manifest), study.runs)
         self._names = list(self._sees)
 
     @cached_property
@@ -100,7 +106,11 @@ class Findings:
     def claims(self) -> Claims | None:
         """None, unless the study ranks networks as the papers do."""
         is_relevant = networks_like_the_papers(self.manifest) >= FEWEST_CELLS
-        return claims_in(self.ranking.means) if is_relevant and self.ranking and self.ranking.measures else None
+        return (
+            claims_in(cell_means(self._runs, list(predictors(self.manifest))))
+            if is_relevant and self.ranking and self.ranking.measures
+            else None
+        )
 
     @cached_property
     def at_equal_loss(self) -> AtEqualLoss | None:
@@ -115,8 +125,20 @@ class Findings:
         return descent_in(self.cells, self.manifest.metric or "loss")
 
     @cached_property
+    def posteriors(self) -> Posteriors:
+        return posteriors_in(self.study.runs, f"test_{self.manifest.metric or 'loss'}")
+
+    @cached_property
+    def filter_maps(self) -> dict[str, dict[str, np.ndarray]]:
+        """By their label, for the first few cells that have convolutions."""
+        maps = {cell.label: filter_maps(self.study, cell) for cell in self.trained[:_MOST_FILTER_MAPS]}
+        return {label: layers for label, layers in maps.items() if layers}
+
+    @cached_property
     def cautions(self) -> Cautions:
-        built_in, keys, runs = measures.available(), self.manifest.measures, self.study.runs
+        built_in = measures.available()
+        keys = self.manifest.measures
+        runs = self.study.runs
         return Cautions(
             len(self.manifest.cells) * len(self.manifest.seeds),
             [run for run in runs if not run.ok],

@@ -11,10 +11,11 @@ from skipjax.errors import SkipjaxError
 from skipjax.measures import CATALOGUE, HELD_OUT, TRAINING, Measure
 from skipjax.stats import Association, Estimate, Units, associate, is_clear, split_half
 from skipjax.store.records import Manifest
-from skipjax.store.results import StoredStudy
+from skipjax.store.results import Run, StoredStudy
 
 GAP_NAMES = {"gap": "loss gap", "error_gap": "error gap", "rmse_gap": "RMSE gap"}
 _SCORE_OF = {"gap": "loss", "error_gap": "error", "rmse_gap": "rmse"}
+_TOTALS = ("pbc_total", "pbgc_total")
 FEWEST_CELLS = 4
 SKIP_COUNT, TRAINING_LOSS, VALIDATION_SET = "skip count", "minus the training loss", "validation set"
 OTHER_SEEDS, YARDSTICK = "other seeds", "yardstick"
@@ -34,6 +35,13 @@ def predictors(manifest: Manifest) -> dict[str, str]:
     known = {name: measure.sees for name, measure in CATALOGUE.items()} | manifest.sees
     sees = {name: known.get(name, TRAINING) for name in manifest.measures}
     return {name: group for name, group in sees.items() if _is_predictor(name, group)}
+
+
+def without_twins(sees: dict[str, str], runs: list[Run]) -> dict[str, str]:
+    """pbc and pbgc are each their total over a number of layers. If all networks have as many, they rank alike."""
+    if len({len(run.measured.layers) for run in runs if run.measured.layers}) > 1:
+        return sees
+    return {name: group for name, group in sees.items() if name not in _TOTALS}
 
 
 def ok_runs(study: StoredStudy) -> pd.DataFrame:
@@ -78,6 +86,12 @@ def resampled(cells: pd.DataFrame) -> str:
     if units.crossed:
         return "topologies and settings"
     return "topologies" if units.factors and units.freedom == topologies.max() else "settings"
+
+
+def normalised(means: pd.DataFrame) -> pd.DataFrame:
+    """(x - min) / (max - min) for each column of numbers, with the cells in order of their gap."""
+    numbers = means.select_dtypes("number")
+    return ((numbers - numbers.min()) / (numbers.max() - numbers.min())).sort_values("gap")
 
 
 def cell_means(runs: pd.DataFrame, names: list[str]) -> pd.DataFrame:

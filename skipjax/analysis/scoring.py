@@ -30,6 +30,12 @@ class Scoreboard:
     cells: int
     by_gap: dict[str, dict[str, Entry]]
 
+    def place(self, gap: str) -> tuple[int, int]:
+        """The scored measure's place by tau, from 1, and how many measures have a tau."""
+        entries = self.by_gap[gap]
+        taus = [entry.tau.value for entry in entries.values() if entry.sees != ranking.YARDSTICK]
+        return 1 + sum(tau > entries[self.measure].tau.value for tau in taus), sum(map(math.isfinite, taus))
+
 
 def _entries(runs: pd.DataFrame, sees: dict[str, str], design: Design, measure: str, gap: str) -> dict[str, Entry]:
     means = ranking.cell_means(runs, list(sees))

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from skipjax._common.progress import OnProgress
 from skipjax.bounds.counting import counted_examples, counting_clause
 from skipjax.bounds.inequalities import FORMS, check_terms, monte_carlo_bound, pac_bayes_bound, round_up
 from skipjax.bounds.risk import (
@@ -17,7 +18,6 @@ from skipjax.bounds.risk import (
     TEST,
     Apply,
     Examples,
-    Progress,
     checked_examples,
     draw_error_rates,
     refuse_mixing,
@@ -127,7 +127,7 @@ def certify(
     attempts: int = 1,
     seed: int = 0,
     test: Examples | None = None,
-    progress: Progress | None = None,
+    on_progress: OnProgress | None = None,
     prior_is_independent: bool = False,
     groups: Any = None,
     repeats: Repeats | None = None,
@@ -150,7 +150,7 @@ def certify(
         attempts: the number of calls of which you will report the best.
         seed: for the draws.
         test: other inputs and labels, for an estimate of the error that is no part of the bound.
-        progress: is called with a stage's name, its steps done and its steps in all.
+        on_progress: is called with the share of the work done.
         prior_is_independent: your word that the prior never saw the examples. Without it there is no certificate.
         groups: as in `certify_held_out`.
         repeats: likewise.
@@ -177,8 +177,8 @@ def certify(
     refuse_mixing(apply, [posterior.mean, jax.jit(type(posterior).sample)(posterior, stream(seed, CHECK))], x)
 
     def report(done: int) -> None:
-        if progress:
-            progress("drawing weights", done, draws)
+        if on_progress:
+            on_progress(done / draws)
 
     rates = draw_error_rates(apply, posterior, (x, y), stream(seed, ESTIMATE), draws, batch_size, report)
     risk = monte_carlo_bound(rates, for_draws / attempts)

@@ -12,8 +12,9 @@ import optax
 from jax import Array, lax
 
 from skipjax import codec
+from skipjax._common.progress import OnProgress
 from skipjax.bounds.fitting import kl_weight, soft_error
-from skipjax.bounds.risk import FITTING, Apply, Examples, Progress, checked_examples, refuse_mixing
+from skipjax.bounds.risk import FITTING, Apply, Examples, checked_examples, refuse_mixing
 from skipjax.errors import SkipjaxError
 from skipjax.objectives import mistakes
 from skipjax.posterior import Tree
@@ -109,7 +110,7 @@ def compress(
     pressure: float = 3.0,
     penalty: Callable[[Tree], Array] | None = None,
     seed: int = 0,
-    progress: Progress | None = None,
+    on_progress: OnProgress | None = None,
 ) -> bytes:
     """Train the classifier `apply(weights, x)` from `params` for few errors and few bits, and return its codeword.
 
@@ -126,7 +127,7 @@ def compress(
         pressure: the charge for a bit, as a multiple of what it costs in the bound. More gives a shorter codeword.
         penalty: a function of the weights to add to the loss.
         seed: for the order of the examples, and that in which weights are fixed.
-        progress: is called with a stage's name, its steps done and its steps in all.
+        on_progress: is called with the share of the work done.
 
     Returns:
         The codeword: the trained weights as a short string of bytes, for `decompress` and `certify_compressed`.
@@ -201,7 +202,7 @@ def compress(
         if not math.isfinite(bits) or not np.isfinite(state.free.counts).all():
             raise SkipjaxError(f"training diverged within {step + 1:,} steps; lower its rate, or scale the inputs")
         charge = pressure * math.log(2) * kl_weight("kl", risk, min(bits * math.log(2), _MOST_NATS * len(y)), len(y))
-        if progress:
-            progress("training and compressing", step + 1, steps)
+        if on_progress:
+            on_progress((step + 1) / steps)
     grid = [codec.nearest_step(step) for step in np.exp(state.free.log_steps).tolist()]
     return codec.encode(list(map(codec.Quantised, centres, grid, arrays(np.rint(state.free.counts).astype(np.int8)))))

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from skipjax._common.progress import OnProgress
 from skipjax.bounds.certificate import MONTE_CARLO_SHARE, Prior
 from skipjax.bounds.families import FAMILIES, Free, build, start
 from skipjax.bounds.inequalities import FORMS, check_terms, kl_inverse
-from skipjax.bounds.risk import FITTING, Apply, Examples, Progress, checked_examples, refuse_mixing, stream
+from skipjax.bounds.risk import FITTING, Apply, Examples, checked_examples, refuse_mixing, stream
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.layers import stored_layers
 from skipjax.objectives import cross_entropy, mistakes
@@ -61,7 +62,7 @@ def fit_posterior(
     delta: float = 0.05,
     form: str = "kl",
     seed: int = 0,
-    progress: Progress | None = None,
+    on_progress: OnProgress | None = None,
 ) -> Fit:
     """Find a Gaussian over the weights that makes the PAC-Bayes bound small, by Adam with one weight draw a step.
 
@@ -79,7 +80,7 @@ def fit_posterior(
         delta: the allowed chance that the bound is false.
         form: the inequality to use; see `pac_bayes_bound`.
         seed: for the draws and the order of the examples.
-        progress: is called with a stage's name, its steps done and its steps in all.
+        on_progress: is called with the share of the work done.
 
     Returns:
         The posterior, and the prior to pass to `certify` with it.
@@ -131,7 +132,7 @@ def fit_posterior(
         if not math.isfinite(kl):
             raise SkipjaxError(f"the posterior diverged within {step + 1:,} steps; lower its learning_rate")
         weight = kl_weight(form, risk, max(kl, 0) + overhead, len(y))
-        if progress:
-            progress("fitting the posterior", step + 1, steps)
+        if on_progress:
+            on_progress((step + 1) / steps)
     posterior, tuned = jax.jit(lambda free, given: build(family, chosen(free, False), given, layers))(free, given)
     return Fit(posterior, Prior(prior.mean, tuned.std if tune_std else prior.std, choices))

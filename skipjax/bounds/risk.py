@@ -13,7 +13,6 @@ from skipjax.posterior import Posterior, Tree
 
 Apply = Callable[[Tree, jax.Array], jax.Array]
 Examples = tuple[ArrayLike, ArrayLike]
-Progress = Callable[[str, int, int], None]
 # Each purpose has its own stream, so that the draws which are counted never steered the training.
 FITTING, ESTIMATE, TEST, CHECK = 0x5F17, 0x5E57, 0x57E5, 0x5C4E
 _DRAWS_PER_REPORT = 100

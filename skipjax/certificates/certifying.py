@@ -1,38 +1,46 @@
 """Running a certificate study, by either method."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
 from skipjax._common.defaults import FIRST, departures
+from skipjax._common.progress import OnProgress, unwatched
 from skipjax._common.user_code import Loader
-from skipjax.bounds.risk import Progress
-from skipjax.certificates.basis import basis_of, spelt_out
-from skipjax.certificates.compression import certify_codewords, networks_to_compress
-from skipjax.certificates.folder import claimed, edition_of
+from skipjax.certificates.basis import Basis, basis_of, spelt_out
+from skipjax.certificates.compression import CompressionMethod
+from skipjax.certificates.folder import Folder, Issued, edition_of
 from skipjax.certificates.network import model_table
-from skipjax.certificates.priors import divide
-from skipjax.certificates.stochastic import certify_posteriors
+from skipjax.certificates.record import About
+from skipjax.certificates.stochastic import StochasticMethod
 from skipjax.certificates.study import MAX_CERTIFICATES, CertificateStudy
 from skipjax.data.dataset import Dataset
 from skipjax.errors import SkipjaxError
 from skipjax.models import Architecture, architecture_of
 from skipjax.store.files import digest
 from skipjax.studies.identities import recipe_sources
-from skipjax.studies.study_file import for_folder, load_data, loader_for, located
-from skipjax.sweep.planning.tasks import inputs_of
-from skipjax.training.checks import checked
-from skipjax.training.steps import Task
+from skipjax.studies.study_file import for_folder, inputs_of, loader_for, located
 
 
-def _identity(study: CertificateStudy, data: Dataset, architecture: Architecture, load: Loader) -> dict[str, Any]:
+def _identity(
+    study: CertificateStudy, data: Dataset, basis: Basis, architecture: Architecture, load: Loader
+) -> dict[str, Any]:
     """All that decides the certificates. What equals the first edition's default is left out."""
     values = study.model_dump(mode="json", exclude={"name", "data", "edition"})
     values["model"] = model_table(study.model, architecture)
-    settings, code = departures(values, FIRST["certificate"]), architecture.identity(None)
-    identity = {"settings": settings, "examples": data.digest, "augment": data.augment, "source": code.get("source")}
-    return (
-        identity | ({"revision": code["revision"]} if "revision" in code else {}) | recipe_sources(study.training, load)
-    )
+    code = architecture.identity(None)
+    identity = {
+        "settings": departures(values, FIRST["certificate"]),
+        "examples": data.digest,
+        "augment": data.augment,
+        "source": code.get("source"),
+    }
+    if "revision" in code:
+        identity["revision"] = code["revision"]
+    if study.method == "stochastic" and (basis.set_aside or basis.extra_bits):
+        # A codeword can be certified again, but a posterior was fitted to certain examples and at a certain charge.
+        identity |= {"counted": digest(basis.counted.tobytes()), "extra_bits": basis.extra_bits}
+    return identity | recipe_sources(study.training, load)
 
 
 def _unstratified(study: CertificateStudy) -> CertificateStudy:
@@ -40,43 +48,40 @@ def _unstratified(study: CertificateStudy) -> CertificateStudy:
     return study.model_copy(update={"data": study.data.model_copy(update={"stratify": "none"})})
 
 
+def issue_study(study: CertificateStudy, out: Path, on_progress: OnProgress, command: str = "") -> Issued:
+    """`command` is shown on the page."""
+    study = _unstratified(for_folder(study, "certificate", edition_of(out), out))
+    load = loader_for(study)
+    architecture = architecture_of(study.model, load, study.edition)
+    count = len(architecture.topologies(study.topologies)) * len(study.posterior.families)
+    if count > MAX_CERTIFICATES:
+        raise SkipjaxError(f"the study has {count:,} certificates, over the limit of {MAX_CERTIFICATES:,}; split it up")
+    source = located(study, study.data)
+    data = spelt_out(source.load())
+    architecture.refuse_inputs(inputs_of(data), is_language=False)
+    basis = basis_of(architecture.name, source, data, "train")
+    kind = CompressionMethod if study.method == "compression" else StochasticMethod
+    method = kind(study, data, basis, architecture, load)
+    # A compression certificate has its data's settings in its claim, with paths that hold wherever the folder goes.
+    hidden = {"data"} if study.method == "compression" else set()
+    written = study.model_dump(mode="json", exclude_unset=True, exclude=hidden)
+    about = dataclasses.replace(About.of(study.name, data), study=written)
+    folder = Folder(out, count, _identity(study, data, basis, architecture, load), study.edition, source, command)
+    return folder.fill(lambda stored: method.issue(stored, about, on_progress))
+
+
 def certify_study(
-    study: CertificateStudy | str | Path, out: str | Path, *, progress: Progress | None = None
+    study: CertificateStudy | str | Path, out: str | Path, *, on_progress: OnProgress | None = None
 ) -> dict[str, Any]:
     """Make whichever of a study's certificates `out` lacks, and write certificate.json and report.html there.
 
     Args:
         study: a `CertificateStudy`, or the path of its TOML file.
         out: the output folder.
-        progress: is called with a stage's name, its steps done and its steps in all.
+        on_progress: is called with the share of the work done.
 
     Returns:
         What certificate.json holds: the tightest certificate's fields, and all of them under "certificates".
     """
-    study, out = study if isinstance(study, CertificateStudy) else CertificateStudy.from_toml(study), Path(out)
-    study = _unstratified(for_folder(study, "certificate", edition_of(out), out))
-    load = loader_for(study)
-    architecture = architecture_of(study.model, load, study.edition)
-    graphs, families = architecture.topologies(study.topologies), study.posterior.families
-    count = len(graphs) * len(families)
-    if count > MAX_CERTIFICATES:
-        raise SkipjaxError(f"the study has {count:,} certificates, over the limit of {MAX_CERTIFICATES:,}; split it up")
-    data = spelt_out(load_data(study, study.data))
-    architecture.refuse_inputs(inputs_of(data), is_language=False)
-    identity, progress = _identity(study, data, architecture, load), progress or (lambda *_: None)
-    basis = basis_of(architecture.name, located(study, study.data), data, "train")
-    if study.method == "compression":
-        networks = networks_to_compress(study, data, architecture, load)
-        with claimed(out, identity, study.edition):
-            return certify_codewords(study, data, basis, networks, out, progress)
-    own, unseen = divide(data, study.prior.share, study.seed)
-    if basis.set_aside or basis.extra_bits:
-        # A stored posterior was certified on certain examples and at a certain charge.
-        identity |= {"counted": digest(basis.counted.tobytes()), "extra_bits": basis.extra_bits}
-    tasks = {
-        label: Task(architecture.build(data.classes, graph, inputs_of(data)), own, study.training, load)
-        for label, graph in graphs
-    }
-    checked(tasks[graphs[0].label])
-    with claimed(out, identity, study.edition):
-        return certify_posteriors(study, data, basis, unseen, tasks, out, progress)
+    study = study if isinstance(study, CertificateStudy) else CertificateStudy.from_toml(study)
+    return issue_study(study, Path(out), on_progress or unwatched).written

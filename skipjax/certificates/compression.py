@@ -1,8 +1,7 @@
 """A compression study: for each topology, train for a short codeword and certify what it decodes to."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +10,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from skipjax._common.progress import OnProgress, part
 from skipjax._common.user_code import Loader
-from skipjax.bounds import compress
-from skipjax.bounds.risk import Apply, Progress
+from skipjax.bounds import NetworkCertificate, compress
+from skipjax.bounds.risk import Apply
 from skipjax.certificates.basis import Basis
-from skipjax.certificates.folder import FORMAT, RECORD
-from skipjax.certificates.issuing import portable, publish, record_of
-from skipjax.certificates.network import Built, blueprint_of
+from skipjax.certificates.claim import Claim, examples_digest, portable
+from skipjax.certificates.fixed import terms_of
+from skipjax.certificates.network import BlueprintNetwork, blueprint_of
+from skipjax.certificates.record import FORMAT, About, Record
 from skipjax.certificates.study import CertificateStudy
-from skipjax.certificates.verifying import WEIGHTS, Claim, examples_digest
-from skipjax.data.dataset import Dataset
+from skipjax.data.dataset import Dataset, Split
 from skipjax.data.features import moments
 from skipjax.errors import SkipjaxError
 from skipjax.models import Architecture, BatchNorm, CompactCNN, fixed_features
 from skipjax.regularizers import decorrelation_penalty
-from skipjax.store.files import DamagedError, checked_bytes, digest, read_record, write_bytes
 from skipjax.studies.study_file import located
 from skipjax.training.checks import checked
+from skipjax.training.recipe import Recipe
+from skipjax.training.steps import Task
 
-_CODEWORD = WEIGHTS["compression"]
-_MOST_SCALED_APART, _IMAGES_PER_PASS = 256, 100
-_SUMMARY = ("topology", "bound", "vacuous", "errors", "examples", "bits", "test_error")
+_MOST_SCALED_APART = 256
+_IMAGES_PER_PASS = 100
 
 
 def coarsely_scaled(data: Dataset) -> Dataset:
@@ -52,116 +52,97 @@ def coarsely_scaled(data: Dataset) -> Dataset:
     return dataclasses.replace(data, mean=np.rint(2 * mean / std) * std / 2 + 0.0, std=std)
 
 
-def networks_to_compress(
-    study: CertificateStudy, data: Dataset, architecture: Architecture, load: Loader
-) -> dict[str, Built]:
-    """Each topology's network by its label. One that cannot be compressed is refused here, before any is trained."""
-    scaled, networks = coarsely_scaled(data), {}
-    for topology in architecture.topologies(study.topologies):
-        networks[topology.label] = built = Built(blueprint_of(study.model, architecture, topology, scaled), load)
-        built.refuse_too_large()
-    checked(dataclasses.replace(next(iter(networks.values())).task, data=data))
-    return networks
-
-
 def _frozen_statistics(call: Callable[..., Any], arguments: tuple[Any, ...], keywords: Any, context: Any) -> Any:
     """Batch norm stays in evaluation mode, in which the certified network runs."""
     is_norm = isinstance(context.module, BatchNorm) and context.method_name == "__call__"
     return call(arguments[0], False) if is_norm else call(*arguments, **keywords)
 
 
-def _for_training(built: Built, x: np.ndarray) -> tuple[Apply, np.ndarray]:
+def _for_training(network: BlueprintNetwork, x: np.ndarray) -> tuple[Apply, np.ndarray]:
     """The same classifier and inputs, in the form that is quickest to train."""
-    model = built.task.model
+    model = network.model
     if isinstance(model, CompactCNN):
-        features = jax.jit(lambda x: fixed_features(built.scaled(x, jnp.float32)))
+        features = jax.jit(lambda x: fixed_features(network.scaled(x, jnp.float32)))
         parts = [features(x[start : start + _IMAGES_PER_PASS]) for start in range(0, len(x), _IMAGES_PER_PASS)]
-        rest, state = model.clone(prepared=True), built.untrained_state
+        rest = model.clone(prepared=True)
+        state = network.untrained_state
         return lambda params, x: jnp.asarray(rest.apply({"params": params, **state}, x)), np.concatenate(parts)
-    if built.task.is_own or getattr(model, "dropout", False):
-        return built.from_params, x
+    if network.is_own or getattr(model, "dropout", False):
+        return network.from_params, x
 
     def with_fast_gradients(params: Any, x: jax.Array) -> jax.Array:
         with nn.intercept_methods(_frozen_statistics):
-            variables = {"params": params, **built.untrained_state}
-            return jnp.asarray(model.apply(variables, built.scaled(x, jnp.float32), train=True))
+            variables = {"params": params, **network.untrained_state}
+            return jnp.asarray(model.apply(variables, network.scaled(x, jnp.float32), train=True))
 
     return with_fast_gradients, x
 
 
-def codeword_of(study: CertificateStudy, built: Built, data: Dataset, progress: Progress | None = None) -> bytes:
-    spec, (apply, x) = study.compression, _for_training(built, data.train.x)
+def codeword_of(
+    study: CertificateStudy, network: BlueprintNetwork, examples: Split, on_progress: OnProgress | None = None
+) -> bytes:
+    spec = study.compression
+    apply, x = _for_training(network, examples.x)
 
     def penalty(params: Any) -> jax.Array:
-        variables = {"params": params, **built.untrained_state}
-        return spec.decorrelation * decorrelation_penalty(variables, layout=built.task.layers)
+        variables = {"params": params, **network.untrained_state}
+        return spec.decorrelation * decorrelation_penalty(variables, layout=network.layers)
 
     return compress(
         apply,
-        jax.jit(built.task.initial_variables)(jnp.uint32(study.seed))["params"],
-        (x, data.train.y),
+        jax.jit(network.initial_variables)(jnp.uint32(study.seed))["params"],
+        (x, examples.y),
         steps=spec.steps,
         batch_size=spec.batch_size,
         learning_rate=spec.rate,
         pressure=spec.pressure,
         penalty=penalty if spec.decorrelation else None,
         seed=study.seed,
-        progress=progress,
+        on_progress=on_progress,
     )
 
 
-def _stored(folder: Path) -> tuple[dict[str, Any], bytes] | None:
-    """A finished certificate's record and codeword, unless either is missing or damaged."""
-    try:
-        record = read_record(folder / RECORD)
-        return record, checked_bytes(folder / _CODEWORD, record["weights_sha256"])
-    except DamagedError:
-        return None
-
-
-def _is_current(record: dict[str, Any], basis: Basis) -> bool:
+def _is_current(record: Record, basis: Basis) -> bool:
     """Whether it counts and charges as today's rules do. If not, its codeword is certified again."""
-    terms = {"format": FORMAT, "set_aside": basis.set_aside, "grouped": basis.grouped, "design_bits": basis.design_bits}
-    return all(record.get(name) == value for name, value in terms.items())
+    found = record.terms.certificate
+    assert isinstance(found, NetworkCertificate)
+    stated = (record.format, found.set_aside, found.grouped, found.design_bits)
+    return stated == (FORMAT, basis.set_aside, basis.grouped, basis.design_bits)
 
 
-def certify_codewords(
-    study: CertificateStudy, data: Dataset, basis: Basis, networks: dict[str, Built], out: Path, progress: Progress
-) -> dict[str, Any]:
-    """`out` gets the tightest certificate. With several topologies, each also has a folder of its own inside it."""
-    source, records = located(study, study.data), {}
-    counted = dataclasses.replace(data, train=data.train.take(basis.counted))
-    written = study.model_dump(mode="json", exclude_unset=True, exclude={"data"})
+class CompressionMethod:
+    """Making one refuses a network that cannot be compressed, before any is trained."""
 
-    def staged(number: int, stage: str, done: int, steps: int) -> None:
-        progress(f"{number + 1}/{len(networks)} {stage}" if len(networks) > 1 else stage, done, steps)
+    def __init__(
+        self, study: CertificateStudy, data: Dataset, basis: Basis, architecture: Architecture, load: Loader
+    ) -> None:
+        self._study = study
+        self._data = data
+        self._basis = basis
+        scaled = coarsely_scaled(data)
+        self._networks = {
+            topology.label: BlueprintNetwork(blueprint_of(study.model, architecture, topology, scaled), load)
+            for topology in architecture.topologies(study.topologies)
+        }
+        for network in self._networks.values():
+            network.refuse_too_large()
+        checked(Task(next(iter(self._networks.values())).model, data, Recipe(), load))
 
-    for number, (label, built) in enumerate(networks.items()):
-        folder = out / "topologies" / str(number) if len(networks) > 1 else out
-        record, codeword = _stored(folder) or ({}, b"")
-        if not _is_current(record, basis):
-            codeword = codeword or codeword_of(study, built, counted, functools.partial(staged, number))
-            folder.mkdir(parents=True, exist_ok=True)
-            write_bytes(folder / _CODEWORD, codeword)
-            staged(number, "counting errors", 0, 1)
+    def issue(self, stored: list[Record | None], about: About, on_progress: OnProgress) -> Iterator[Record]:
+        """A certificate for each topology."""
+        study, data, basis = self._study, self._data, self._basis
+        for index, ((label, network), record) in enumerate(zip(self._networks.items(), stored, strict=True)):
+            if record and _is_current(record, basis):
+                yield dataclasses.replace(record, about=about)
+                continue
+            show = part(on_progress, index, len(stored))
+            codeword = record.weights if record else codeword_of(study, network, data.train.take(basis.counted), show)
             claim = Claim(
                 method="compression",
                 delta=study.delta,
-                attempts=study.compression.tried,
-                network=built.blueprint,
-                data_settings=portable(source, folder),
+                attempts=study.attempts,
+                network=network.blueprint,
+                data_settings=portable(located(study, study.data), Path.cwd()),
                 examples_sha256=examples_digest(data),
-                weights_sha256=digest(codeword),
             )
-            record = record_of(
-                claim, built, folder, data, basis, {"name": study.name, "topology": label, "study": written}
-            )
-            publish(record, folder)
-        records[folder] = record
-    tightest = min(records, key=lambda folder: records[folder]["bound"])
-    write_bytes(out / _CODEWORD, (tightest / _CODEWORD).read_bytes())
-    rows = [
-        {key: record[key] for key in _SUMMARY} | {"folder": folder.relative_to(out).as_posix()}
-        for folder, record in records.items()
-    ]
-    return publish(records[tightest] | {"data_settings": portable(source, out), "certificates": rows}, out)
+            yield Record(about, label, terms_of(claim, network, codeword, data, basis), codeword)

@@ -1,20 +1,25 @@
 """The held-out certificate of a run that a sweep has stored."""
 
+import dataclasses
 import math
+import re
 from pathlib import Path
 from typing import Any
 
+from skipjax._common import user_code
 from skipjax.certificates.basis import basis_of, spelt_out
-from skipjax.certificates.folder import claimed
-from skipjax.certificates.issuing import portable, publish, record_of
-from skipjax.certificates.network import Built, blueprint_of
-from skipjax.certificates.verifying import WEIGHTS, Claim, examples_digest
+from skipjax.certificates.claim import Claim, examples_digest, portable
+from skipjax.certificates.fixed import terms_of
+from skipjax.certificates.folder import Folder, Issued
+from skipjax.certificates.network import BlueprintNetwork, blueprint_of
+from skipjax.certificates.record import About, Record
+from skipjax.data import DataSpec
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.models import Labelled
-from skipjax.store.files import contents, write_arrays
-from skipjax.store.results import Run, StoredStudy
-from skipjax.studies.study_file import located
-from skipjax.sweep.zoo import Zoo
+from skipjax.models import ModelSpec, architecture_of
+from skipjax.store.files import as_safetensors, contents, digest
+from skipjax.store.results import Run, StoredStudy, refuse_unfinished
+from skipjax.studies.identities import data_identity
+from skipjax.studies.study_file import NAME_THE_FILE, refuse_code, under
 
 
 def _chosen(stored: StoredStudy, name: str | None) -> tuple[Run, str]:
@@ -31,6 +36,82 @@ def _chosen(stored: StoredStudy, name: str | None) -> tuple[Run, str]:
     validated = not any(math.isnan(run.metric("validation_error")) for run in runs.values())
     split = "validation" if validated else "test"
     return min(runs.values(), key=lambda run: run.metric(f"{split}_error")), f"for the lowest {split} error"
+
+
+def _code_named_in(study: Path | None) -> user_code.Loader:
+    """A folder may come from anyone, so only code that the user's own study file names is run."""
+    if study is None:
+        return refuse_code
+    text = study.read_text(encoding="utf-8", errors="replace")
+    load = user_code.loader(study.absolute().parent)
+
+    def load_if_named(name: str) -> user_code.Loaded:
+        if not re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", text):
+            raise SkipjaxError(f"this sweep uses the code {name!r}, which {study} does not name; {NAME_THE_FILE}")
+        return load(name)
+
+    return load_if_named
+
+
+def _settings_of(run: Run, study: Path | None, data: Path | None) -> tuple[DataSpec, ModelSpec]:
+    """Where the run's examples lie now, and its [model] table."""
+    tables = run.cell.configuration
+    try:
+        source = DataSpec.from_dict(tables.data | ({"path": str(data.absolute())} if data else {}))
+        model = ModelSpec.from_dict(tables.model)
+    except SkipjaxError as error:
+        raise SkipjaxError(f"run {run.name} cannot be rebuilt from its folder ({error}); use skipjax.bounds") from None
+    return under(study.absolute().parent if study else Path.cwd(), source), model
+
+
+def issue_run(
+    folder: Path,
+    out: Path,
+    run: str | None = None,
+    delta: float = 0.05,
+    attempts: int = 1,
+    study: Path | None = None,
+    data: Path | None = None,
+    command: str = "",
+) -> Issued:
+    """As `certify_run`. `command` is shown on the page."""
+    if not 0 < delta < 1 or attempts < 1:
+        raise SkipjaxError(f"delta is {delta} and attempts {attempts}; give 0 < delta < 1, and 1 or more attempts")
+    if study and not study.is_file():
+        raise SkipjaxError(f"there is no file {study}; {NAME_THE_FILE}")
+    stored = StoredStudy(folder)
+    manifest = stored.manifest
+    if manifest.task != "classification":
+        raise SkipjaxError(f"a certificate bounds a classifier's error, and the task is {manifest.task}")
+    refuse_unfinished(stored.store)
+    found, reason = _chosen(stored, run)
+    source, model = _settings_of(found, study, data)
+    load = _code_named_in(study)
+    architecture = architecture_of(model, load, manifest.edition)
+    (topology,) = architecture.topologies(found.cell.edges or found.cell.topology)
+    examples = source.load()
+    now = {"data": data_identity(examples), "model": architecture.identity(topology.graph)}
+    if digest(now) != digest({key: found.result.identity[key] for key in now}):
+        raise SkipjaxError(
+            f"the runs in {folder} had other data or code; give theirs with --data and --study. If an earlier skipjax "
+            "split or read that data wrongly, run the sweep again"
+        )
+    examples = spelt_out(examples)
+    basis = basis_of(architecture.name, source, examples, "test")
+    blueprint = blueprint_of(model, architecture, topology._replace(label=found.cell.topology), examples)
+    claim = Claim(
+        method="held-out",
+        delta=delta,
+        attempts=attempts * len(contents(folder / "runs")),
+        network=blueprint,
+        data_settings=portable(source, out),
+        examples_sha256=examples_digest(examples),
+    )
+    weights = as_safetensors(stored.weights(found.name))
+    terms = terms_of(claim, BlueprintNetwork(blueprint, load), weights, examples, basis)
+    about = dataclasses.replace(About.of(manifest.name, examples), run=found.name, chosen=reason)
+    place = Folder(out, 1, {"run": found.name, "delta": delta}, manifest.edition, source, command)
+    return place.fill(lambda _: [Record(about, found.cell.label, terms, weights)])
 
 
 def certify_run(
@@ -59,29 +140,6 @@ def certify_run(
     Returns:
         What certificate.json holds, with the `bound` and its `statement`.
     """
-    if not 0 < delta < 1 or attempts < 1:
-        raise SkipjaxError(f"delta is {delta} and attempts {attempts}; give 0 < delta < 1, and 1 or more attempts")
-    folder, out = Path(folder), Path(out)
-    stored = StoredStudy(folder)
-    if stored.manifest.task != "classification":
-        raise SkipjaxError(f"a certificate bounds a classifier's error, and the task is {stored.manifest.task}")
-    grid = Zoo.stored(folder, Path(study) if study else None, Path(data) if data else None).grid
-    found, reason = _chosen(stored, run)
-    job = grid.runs[found.name].job
-    cell, examples = grid.cells[grid.jobs.index(job)], spelt_out(job.static.data)
-    source = located(grid.study, cell.setup.data)
-    basis = basis_of(cell.architecture.name, source, examples, "test")
-    blueprint = blueprint_of(cell.setup.model, cell.architecture, Labelled(cell.topology, cell.graph), examples)
-    built, variables = Built(blueprint, job.static.load), stored.weights(found.name)
-    with claimed(out, {"run": found.name, "delta": delta}, grid.study.edition):
-        claim = Claim(
-            method="held-out",
-            delta=delta,
-            attempts=attempts * len(contents(folder / "runs")),
-            network=blueprint,
-            data_settings=portable(source, out),
-            examples_sha256=examples_digest(examples),
-            weights_sha256=write_arrays(out / WEIGHTS["held-out"], variables),
-        )
-        about = {"name": stored.manifest.name, "topology": found.cell.label, "run": found.name, "chosen": reason}
-        return publish(record_of(claim, built, out, examples, basis, about), out)
+    file = Path(study) if study else None
+    moved = Path(data) if data else None
+    return issue_run(Path(folder), Path(out), run, delta, attempts, file, moved).written

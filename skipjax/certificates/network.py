@@ -12,12 +12,10 @@ from skipjax import codec
 from skipjax._common.defaults import FIRST, FIRST_EDITION, departures
 from skipjax._common.settings import Settings
 from skipjax._common.user_code import Loader
-from skipjax.data.dataset import Dataset, Split
+from skipjax.data.dataset import Dataset
 from skipjax.errors import SkipjaxError, first_line
-from skipjax.models import Architecture, Labelled, ModelSpec, architecture_of
-from skipjax.sweep.planning.tasks import inputs_of
-from skipjax.training.recipe import Recipe
-from skipjax.training.steps import Task
+from skipjax.models import Architecture, Inputs, Labelled, ModelSpec, architecture_of
+from skipjax.training.shaped_model import ShapedModel
 
 
 class Blueprint(Settings):
@@ -74,8 +72,8 @@ def blueprint_of(model: ModelSpec, architecture: Architecture, topology: Labelle
     )
 
 
-class Built:
-    """The network of a blueprint. `shapes` is the tree of its variables' shapes."""
+class BlueprintNetwork(ShapedModel):
+    """The network that a blueprint describes. `shapes` is the tree of its variables' shapes."""
 
     def __init__(self, blueprint: Blueprint, load: Loader) -> None:
         self.blueprint = blueprint
@@ -89,19 +87,19 @@ class Built:
         (_, graph), *others = architecture.topologies(blueprint.topology)
         if others:
             raise SkipjaxError(f"{blueprint.topology!r} names several topologies; get a good copy of the certificate")
-        # One blank example tells the model its input's shape.
-        blank = Split(np.broadcast_to(np.uint8(0), (1, *blueprint.input_shape)), np.zeros(1, np.int32))
-        mean, std = np.array(blueprint.mean), np.array(blueprint.std)
-        data = Dataset(blank, blank, None, blueprint.classes, mean, std, False, "", vocabulary=blueprint.vocabulary)
-        architecture.refuse_inputs(inputs_of(data), is_language=False)
-        self.task = Task(architecture.build(blueprint.classes, graph, inputs_of(data)), data, Recipe(), load)
+        architecture.refuse_inputs(self.inputs, is_language=False)
+        self.model = architecture.build(blueprint.classes, graph, self.inputs)
         try:
-            self.shapes = jax.eval_shape(self.task.initial_variables, jnp.uint32(0))
+            self.shapes = jax.eval_shape(self.initial_variables, jnp.uint32(0))
         except Exception as error:
             # The user's model can raise anything.
             raise SkipjaxError(
-                f"the model cannot take examples of shape {blank.x.shape[1:]} ({first_line(error)}); use one that can"
+                f"the model cannot take examples of shape {self.inputs.shape} ({first_line(error)}); use one that can"
             ) from error
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(tuple(self.blueprint.input_shape), self.blueprint.vocabulary)
 
     def refuse_too_large(self) -> None:
         codec.refuse_too_large([leaf.shape for leaf in jax.tree.leaves(self.shapes["params"])])
@@ -113,16 +111,17 @@ class Built:
             return {}
         # It may first be asked for while a program is traced, or in float64.
         with jax.ensure_compile_time_eval(), jax.enable_x64(False):
-            variables = jax.jit(self.task.initial_variables)(jnp.uint32(0))
+            variables = jax.jit(self.initial_variables)(jnp.uint32(0))
         return {name: collection for name, collection in variables.items() if name != "params"}
 
     def scaled(self, x: jax.Array, dtype: Any) -> jax.Array:
-        data = self.task.data
-        return x if data.vocabulary else (x.astype(dtype) - data.mean.astype(dtype)) / data.std.astype(dtype)
+        if self.blueprint.vocabulary:
+            return x
+        return (x.astype(dtype) - np.array(self.blueprint.mean, dtype)) / np.array(self.blueprint.std, dtype)
 
     def logits(self, variables: Any, x: jax.Array) -> jax.Array:
         """For inputs as the data holds them, in the precision of the weights."""
-        return self.task.outputs(variables, self.scaled(x, jax.tree.leaves(variables["params"])[0].dtype))
+        return self.outputs(variables, self.scaled(x, jax.tree.leaves(variables["params"])[0].dtype))
 
     def from_params(self, params: Any, x: jax.Array) -> jax.Array:
         return self.logits({"params": params, **self.untrained_state}, x)

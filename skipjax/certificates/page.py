@@ -1,65 +1,75 @@
-"""The words, tables and page of a certificate of any kind, from what certificate.json holds."""
+"""The words, tables and page of a certificate."""
 
+from typing import NamedTuple
+
+from skipjax import __version__
 from skipjax._common.wording import settings
 from skipjax.bounds.certificate import percent_up
-from skipjax.certificates import fixed_wording as network_certificates
-from skipjax.certificates import stochastic_wording as stochastic_certificates
-from skipjax.certificates.stochastic_wording import Record
-from skipjax.report.page import Answer, Block, Command, Section, render
+from skipjax.certificates import fixed_wording, stochastic_wording
+from skipjax.certificates.record import FixedTerms, Record
+from skipjax.report.page import Answer, Command, Section, render
 from skipjax.report.tables import Table, facts
+from skipjax.store.files import digest
 
 
-def is_fixed(result: Record) -> bool:
-    """Whether the certificate is about one fixed network, and so can be verified."""
-    return "method" in result
+class Account(NamedTuple):
+    """All that is said of a certificate. `comparison` lists the study's certificates, if it has several."""
+
+    answers: list[Answer]
+    warnings: list[str]
+    terms: Table
+    comparison: Table | None
 
 
-def warnings(result: Record) -> list[str]:
-    """What a reader must know before relying on the bound."""
-    return (network_certificates if is_fixed(result) else stochastic_certificates).warnings(result)
-
-
-def _network(result: Record) -> str:
-    model = dict(result["network"]["model"] if is_fixed(result) else result["study"].get("model", {}))
+def _network(record: Record) -> str:
+    terms = record.terms
+    model = dict(terms.claim.network.model if isinstance(terms, FixedTerms) else record.about.study.get("model", {}))
     name = model.pop("name", "mlp")
-    return name + f" ({settings(model)})" * bool(model) + f", with the topology {result['topology']}"
+    described = f"{name} ({settings(model)})" if model else name
+    return f"{described}, with the topology {record.topology}"
 
 
-def answers(result: Record) -> list[Answer]:
-    kind = network_certificates if is_fixed(result) else stochastic_certificates
-    about = f"{_network(result)}. Its weights are in the file {result['weights']}. {kind.origin(result)}"
-    return [
-        Answer("What is certified?", kind.statements(result)),
-        Answer("Which network?", [about]),
-        Answer("How tight is it?", [f"The bound is {percent_up(result['bound'])}. {kind.tightness(result)}"]),
+def account_of(record: Record, records: list[Record]) -> Account:
+    """`records` are all of the study's certificates."""
+    terms = record.terms
+    if isinstance(terms, FixedTerms):
+        said = fixed_wording.wording(terms, record.about)
+        comparison = fixed_wording.comparison
+    else:
+        said = stochastic_wording.wording(terms)
+        comparison = stochastic_wording.comparison
+    where = f"{_network(record)}. Its weights are in the file {record.weights_file}."
+    answers = [
+        Answer("What is certified?", said.statements),
+        Answer("Which network?", [f"{where} The data is {record.about.data}. {said.origin}"]),
+        Answer("How tight is it?", [f"The bound is {percent_up(record.bound)}. {said.tightness}"]),
     ]
+    table = Table("certificate-terms", ("term", "value"), said.terms)
+    return Account(answers, said.warnings, table, comparison(records) if len(records) > 1 else None)
 
 
-def tables(result: Record) -> list[Table]:
-    """The terms of the bound, and the study's other certificates if it has any."""
-    kind = network_certificates if is_fixed(result) else stochastic_certificates
-    return [kind.terms(result), *([kind.comparison(result)] if len(result.get("certificates", ())) > 1 else [])]
-
-
-def page(result: Record, command: str = "") -> str:
+def page(record: Record, records: list[Record], command: str) -> str:
     """`command` is the one that made the certificate, if a command did."""
+    about = record.about
+    account = account_of(record, records)
     described = {
         "command": [command],
-        "network": [_network(result)],
-        "run": [result.get("run", "")],
-        "weights": [f"{result['weights']}, beside this page"],
-        "their SHA-256": [result["weights_sha256"]],
-        "data": [result["data"]],
-        "reading": result.get("reading", []),
-        "classes": [result.get("class_counts", "")],
-        "skipjax": [result["skipjax"]],
+        "network": [_network(record)],
+        "run": [about.run],
+        "weights": [f"{record.weights_file}, beside this page"],
+        "their SHA-256": [digest(record.weights)],
+        "data": [about.data],
+        "reading": about.reading,
+        "classes": [about.class_counts],
+        "skipjax": [__version__],
     }
-    terms, *others = tables(result)
-    sections = [Section("What was run", [facts("provenance", described)]), Section("The terms of the bound", [terms])]
-    sections += [Section("Every certificate of the study", others)] if others else []
-    if is_fixed(result):
-        check: list[Block] = [
-            "To compute every term again from the weights and the data, run this in the page's folder:"
-        ]
-        sections.append(Section("Check it yourself", [*check, Command("skipjax verify .")]))
-    return render(f"Certificate: {result['name']}", answers(result), sections, warnings(result))
+    sections = [
+        Section("What was run", [facts("provenance", described)]),
+        Section("The terms of the bound", [account.terms]),
+    ]
+    if account.comparison:
+        sections.append(Section("Every certificate of the study", [account.comparison]))
+    if isinstance(record.terms, FixedTerms):
+        how = "To compute every term again from the weights and the data, run this in the page's folder:"
+        sections.append(Section("Check it yourself", [how, Command("skipjax verify .")]))
+    return render(f"Certificate: {about.name}", account.answers, sections, account.warnings)

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from skipjax._common.progress import OnProgress
 from skipjax.bounds import Prior
 from skipjax.bounds.inequalities import FEWEST_EXAMPLES
-from skipjax.bounds.risk import Progress
 from skipjax.certificates.study import CertificateStudy
 from skipjax.data.dataset import Dataset, Split
 from skipjax.data.features import moments
@@ -27,7 +27,8 @@ def divide(data: Dataset, share: float, seed: int) -> tuple[Dataset, Split]:
     total = len(data.train.y)
     order = np.random.default_rng([seed, _SPLIT]).permutation(total)
     assert data.sampling is not None
-    counted, sets = data.sampling.counted["train"][order], data.sampling.sets["train"][order]
+    counted = data.sampling.counted["train"][order]
+    sets = data.sampling.sets["train"][order]
     # Related examples follow the one of them that counts.
     is_own = np.isin(sets, sets[counted & (np.arange(total) < round(share * total))])
     own, left = order[is_own], order[counted & ~is_own]
@@ -72,19 +73,19 @@ def _deviations(params: Any, scale: float) -> Any:
     )
 
 
-def _trained(task: Task, seed: int, progress: Progress) -> dict[str, Any]:
-    (outcome,) = train_task(task, [seed], lambda step: progress("training the prior", step, task.timeline.total))
+def _trained(task: Task, seed: int, on_progress: OnProgress) -> dict[str, Any]:
+    (outcome,) = train_task(task, [seed], lambda step: on_progress(step / task.timeline.total))
     if outcome.status != "ok":
         raise SkipjaxError("the prior's training diverged; lower training.rate")
     return outcome.final
 
 
 def make_prior(
-    study: CertificateStudy, task: Task, choices: int, progress: Progress, centre: dict[str, Any] | None = None
+    study: CertificateStudy, task: Task, choices: int, on_progress: OnProgress, centre: dict[str, Any] | None = None
 ) -> tuple[Classifier, Prior]:
     """Centre a prior on stored variables, the last ones of training on the task's data, or the initial ones."""
     if centre is None and study.prior.share:
-        centre = _trained(task, study.seed, progress)
+        centre = _trained(task, study.seed, on_progress)
     stats = dict(centre or jax.jit(task.initial_variables)(jnp.uint32(study.seed)))
     params = stats.pop("params")
     return Classifier(task, stats), Prior(params, _deviations(params, study.prior.scale), choices)

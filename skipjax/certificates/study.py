@@ -26,19 +26,17 @@ from skipjax.training.loop import MAX_SEED
 from skipjax.training.recipe import Recipe
 
 MAX_CERTIFICATES = 1000
-_KEYS_OF = {"stochastic": {"bound", "prior", "training", "posterior", "monte_carlo"}, "compression": {"compression"}}
 
 
 class PriorSpec(Settings):
     """The prior's mean is trained on a `share` of the training examples, or at 0 is the initial weights.
 
-    `std` is in units of 1 / sqrt(fan-in). `tried` counts the studies that you compare on these same examples.
+    `std` is in units of 1 / sqrt(fan-in).
     """
 
     share: float = Field(0.5, ge=0, lt=1)
     std: PositiveFloat | None = None
     tune_std: bool | None = None
-    tried: PositiveInt = 1
 
     @property
     def scale(self) -> float:
@@ -75,38 +73,67 @@ class MonteCarloSpec(Settings):
 
 
 class CompressionSpec(Settings):
-    """How to train for a short codeword. `tried` counts the versions of code or data that you compare."""
+    """How to train for a short codeword."""
 
     steps: PositiveInt = 8000
     batch_size: int = Field(64, ge=1, le=100_000)
     rate: PositiveFloat = 0.03
     pressure: NonNegativeFloat = 3.0
     decorrelation: NonNegativeFloat = 0.0
-    tried: PositiveInt = 1
 
 
-class CertificateStudy(StudyFile):
-    """A certificate for each topology and any posterior. They all hold together. See `docs/guides/certificates.md`."""
+class StochasticKeys(Settings):
+    """The keys of method = "stochastic"."""
 
-    name: str = "certificate"
-    topologies: Topologies | None = Field(None, min_length=1)
-    seed: int = Field(0, ge=0, le=MAX_SEED)
-    delta: float = Field(0.05, gt=0, lt=1)
     bound: str = "kl"
-    data: Data = DataSpec()
-    model: Model = ModelSpec()
     prior: PriorSpec = PriorSpec()
     training: Recipe = Recipe()
     posterior: FitSpec = FitSpec()
     monte_carlo: MonteCarloSpec = MonteCarloSpec()
-    method: Literal["stochastic", "compression"] = "stochastic"
+
+    @model_validator(mode="after")
+    def _check_stochastic(self) -> Self:
+        if self.bound not in FORMS:
+            raise SkipjaxError(f"unknown bound {self.bound!r}; {suggest(self.bound, FORMS)}")
+        if not self.prior.share and "training" in self.model_fields_set:
+            raise SkipjaxError("[training] trains the prior, but prior.share is 0; remove the table or raise the share")
+        return self
+
+    @property
+    def rate(self) -> float:
+        """Adam's rate for the posterior. A learnt prior is already close, and every move from it costs KL."""
+        return self.posterior.rate or (1e-4 if self.prior.share else 0.02)
+
+
+class CompressionKeys(Settings):
+    """The keys of method = "compression"."""
+
     compression: CompressionSpec = CompressionSpec()
+
+
+_METHODS: dict[str, type[Settings]] = {"stochastic": StochasticKeys, "compression": CompressionKeys}
+
+
+class CertificateStudy(StochasticKeys, CompressionKeys, StudyFile):
+    """A certificate for each topology and any posterior. They all hold together. See `docs/guides/certificates.md`.
+
+    `attempts` counts the studies, or versions of your code or data, that you compare on these same examples.
+    """
+
+    name: str = "certificate"
+    method: Literal["stochastic", "compression"] = "stochastic"
+    topologies: Topologies | None = Field(None, min_length=1)
+    seed: int = Field(0, ge=0, le=MAX_SEED)
+    delta: float = Field(0.05, gt=0, lt=1)
+    attempts: PositiveInt = 1
+    data: Data = DataSpec()
+    model: Model = ModelSpec()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for method, keys in _KEYS_OF.items():
-            for key in sorted(keys) if method != self.method else ():
-                if getattr(self, key) != type(self).model_fields[key].default:
+        for method, keys in _METHODS.items():
+            for key, field in keys.model_fields.items():
+                if method != self.method and getattr(self, key) != field.default:
                     raise SkipjaxError(f'{key} belongs to method = "{method}"; remove it, or set that method')
         if self.method == "compression" and (self.data.augment or self.data.label_noise or self.data.arrays):
             raise SkipjaxError(
@@ -117,22 +144,13 @@ class CertificateStudy(StudyFile):
             raise SkipjaxError(
                 "the training examples carry the bound, so they must be drawn freely; remove data.stratify"
             )
-        if self.bound not in FORMS:
-            raise SkipjaxError(f"unknown bound {self.bound!r}; {suggest(self.bound, FORMS)}")
         if self.data.task != "classification":
             raise SkipjaxError(
                 f"a certificate bounds a classifier's error, and the task is {self.data.task}; use a sweep"
             )
         if holds_live_code(self.model, self.training):
             raise SkipjaxError('a certificate study takes code as "module:name"; for an object, use skipjax.bounds')
-        if not self.prior.share and "training" in self.model_fields_set:
-            raise SkipjaxError("[training] trains the prior, but prior.share is 0; remove the table or raise the share")
         return self
-
-    @property
-    def rate(self) -> float:
-        """Adam's rate for the posterior. A learnt prior is already close, and every move from it costs KL."""
-        return self.posterior.rate or (1e-4 if self.prior.share else 0.02)
 
     @classmethod
     def quick(cls) -> Self:

@@ -2,20 +2,22 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from skipjax.cli.output import err, print_answers, print_json, print_table, say, say_next, warn
-from skipjax.cli.studies import command_as_typed, showing_warnings, use_compilation_cache
+from skipjax.cli.output import print_answers, print_json, print_table, say, say_next, warn
+from skipjax.cli.studies import command_as_typed, resumable, showing_warnings, use_compilation_cache
 from skipjax.errors import SkipjaxError
+
+if TYPE_CHECKING:
+    from skipjax.certificates.folder import Issued
 
 _Data = Annotated[Path | None, typer.Option(help="Read the data from this file or folder.")]
 
 
-def _certify_study(file: Path | None, folder: Path | None, data: Path | None) -> tuple[dict[str, Any], Path]:
-    from skipjax.certificates.certifying import certify_study
+def _certify_study(file: Path | None, folder: Path | None, data: Path | None) -> tuple["Issued", Path]:
+    from skipjax.certificates.certifying import issue_study
     from skipjax.certificates.study import CertificateStudy
     from skipjax.studies.study_file import with_data_at
 
@@ -23,44 +25,33 @@ def _certify_study(file: Path | None, folder: Path | None, data: Path | None) ->
     if data:
         spec = with_data_at(spec, data)
     folder = folder or Path("certificates", file.stem if file else spec.name)
-    columns = TextColumn("{task.description}"), BarColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
-        task, stages = bar.add_task("loading", total=None), [""]
-
-        def show(stage: str, done: int, steps: int) -> None:
-            if stage != stages[-1]:
-                stages.append(stage)
-                bar.reset(task, description=stage, total=steps)
-                if not err.is_terminal:
-                    warn(stage)
-            bar.update(task, completed=done)
-
-        return certify_study(spec, folder, progress=show), folder
+    with resumable() as show:
+        return issue_study(spec, folder, show, command_as_typed()), folder
 
 
-def _conclude(result: dict[str, Any], folder: Path, as_json: bool) -> None:
-    from skipjax.certificates import page as certificates
+def _conclude(issued: "Issued", folder: Path, as_json: bool) -> None:
     from skipjax.certificates.folder import PAGE, RECORD
-    from skipjax.store.files import write_bytes
+    from skipjax.certificates.page import account_of
 
-    # The command goes on the page alone, so that the record stays the same wherever it is made.
-    write_bytes(folder / PAGE, certificates.page(result, command_as_typed()).encode())
-    for warning in certificates.warnings(result):
+    record = issued.tightest
+    account = account_of(record, issued.records)
+    for warning in account.warnings:
         warn(f"warning: {warning}")
     if as_json:
-        print_json(result)
+        print_json(issued.written)
         return
-    print_answers(certificates.answers(result))
-    for table in certificates.tables(result):
-        print_table(table)
+    print_answers(account.answers)
+    print_table(account.terms)
+    if account.comparison:
+        print_table(account.comparison)
     say()
-    for line in (*result["reading"], result["class_counts"]):
+    for line in (*record.about.reading, record.about.class_counts):
         say(line)
     say(f"Wrote {folder / RECORD} and {folder / PAGE}")
-    if certificates.is_fixed(result):
-        say_next("To check the bound from those files", "verify", folder)
-    else:
+    if record.terms.method == "stochastic":
         say_next("For a bound on one network that you can ship, start from", "init", "certify")
+    else:
+        say_next("To check the bound from those files", "verify", folder)
 
 
 def certify(
@@ -80,7 +71,7 @@ def certify(
     file: Annotated[Path | None, typer.Option("--study", help="Of a sweep: its file, if it has code of yours.")] = None,
 ) -> None:
     """Bound a classifier's error on new inputs: a sweep's run, a compressed network or a stochastic one."""
-    from skipjax.certificates.held_out import certify_run
+    from skipjax.certificates.held_out import issue_run
 
     of_a_sweep: dict[str, Any] = {"run": run, "delta": delta, "attempts": attempts, "study": file}
     given = {name: value for name, value in of_a_sweep.items() if value is not None}
@@ -88,14 +79,14 @@ def certify(
     with showing_warnings():
         if study and study.is_dir():
             folder = out or Path("certificates", "-".join(filter(None, [study.resolve().name, run])))
-            result = certify_run(study, folder, data=data, **given)
+            issued = issue_run(study, folder, data=data, command=command_as_typed(), **given)
         elif given:
             raise SkipjaxError(
                 f"--{next(iter(given))} is for a sweep's folder; name one, or set it in the study's file"
             )
         else:
-            result, folder = _certify_study(study, out, data)
-    _conclude(result, folder, as_json)
+            issued, folder = _certify_study(study, out, data)
+    _conclude(issued, folder, as_json)
 
 
 def verify(

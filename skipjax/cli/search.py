@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from skipjax._common.progress import unwatched
 from skipjax.cli import studies
 from skipjax.cli.output import say
 
@@ -13,10 +14,13 @@ if TYPE_CHECKING:
 
 
 def _on_a_node(study: "Study", out: Path, command: str) -> None:
+    from skipjax.sweep.running import write_report
     from skipjax.sweep.searching import Search
 
     studies.use_compilation_cache()
-    Search(study, out, command).complete(lambda _: None, processes=study.slurm.jobs)
+    searching = Search(study, out, command)
+    searching.complete(unwatched, processes=study.slurm.jobs)
+    write_report(searching.session)
 
 
 def search(
@@ -30,6 +34,7 @@ def search(
     from skipjax.data.dataset import describe_reading, describe_targets
     from skipjax.store.folder import Store
     from skipjax.sweep.planning.study import SearchSpec, Study
+    from skipjax.sweep.running import write_report
     from skipjax.sweep.searching import Search
 
     settings, command = studies.prepared(Study.from_toml(study), data, slurm)
@@ -52,5 +57,8 @@ def search(
             # The jobs' logs would otherwise make the folder look like someone else's.
             Store.for_writing(out, searching.session.study.edition)
             studies.hand_to_slurm(_on_a_node, settings, out, command)
-        else:
-            studies.conclude(studies.carry_out(searching.complete), out)
+            return
+        with studies.resumable() as show:
+            searching.complete(show)
+            report = write_report(searching.session)
+    studies.conclude(report, out)

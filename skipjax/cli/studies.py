@@ -122,11 +122,6 @@ def resumable() -> Iterator[Callable[[float], None]]:
         signal.signal(signal.SIGTERM, earlier)
 
 
-def carry_out(complete: Callable[[Callable[[float], None]], "Report"]) -> "Report":
-    with resumable() as show:
-        return complete(show)
-
-
 def conclude(report: "Report", out: Path, folder: Path | None = None) -> None:
     """Print the answers, the figures behind them, and what to do next. `folder` has the runs, if `out` does not."""
     print_answers(report.answers)

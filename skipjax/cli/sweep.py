@@ -5,9 +5,11 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import humanize
 import typer
 from rich import filesize
 
+from skipjax._common.progress import unwatched
 from skipjax.cli import studies
 from skipjax.cli.output import say
 from skipjax.errors import SkipjaxError
@@ -17,17 +19,17 @@ if TYPE_CHECKING:
     from skipjax.sweep.planning.study import Study
     from skipjax.sweep.session import Session
 
-_UNITS = {"days": 86_400, "hours": 3600, "minutes": 60}
-
 
 def _on_a_node(study: "Study", out: Path, command: str) -> None:
     from skipjax.sweep.planning.grid import Grid
+    from skipjax.sweep.running import write_report
     from skipjax.sweep.session import Session
 
     studies.use_compilation_cache()
     session = Session(study, out, command)
     session.begin(Grid(session.study))
-    session.complete(lambda _: None, processes=study.slurm.jobs)
+    session.complete(unwatched, processes=study.slurm.jobs)
+    write_report(session)
 
 
 def _say_data(session: "Session") -> None:
@@ -38,12 +40,6 @@ def _say_data(session: "Session") -> None:
 def _counts(session: "Session", missing: int) -> str:
     runs = len(session.grid.runs)
     return f"{runs} runs: {runs - missing} stored, {missing} to train"
-
-
-def _duration(seconds: float) -> str:
-    """To two significant digits, which is more than an estimate has."""
-    unit, length = next((unit for unit in _UNITS.items() if seconds >= 2 * unit[1]), ("seconds", 1))
-    return f"{float(f'{seconds / length:.2g}'):,g} {unit}"
 
 
 def _say_forecast(session: "Session", missing: "Requests", out: Path) -> None:
@@ -59,7 +55,7 @@ def _say_forecast(session: "Session", missing: "Requests", out: Path) -> None:
     say(f"Batches: {found.batches}, {found.at_once} at a time, on {found.device}")
     say(f"Memory: about {filesize.decimal(found.memory_bytes)}")
     say(f"Disk: about {filesize.decimal(found.disk_bytes)}, with {filesize.decimal(free)} free")
-    say(f"Time: about {_duration(found.seconds)} to train. Measures and the report come on top.")
+    say(f"Time: about {humanize.naturaldelta(max(1, found.seconds))} to train. Measures and the report come on top.")
 
 
 def _dry_run(study: "Study", out: Path, command: str) -> None:
@@ -97,6 +93,7 @@ def sweep(
 ) -> None:
     """Train every topology over several seeds. Say which is best, and which measure predicts the generalisation gap."""
     from skipjax.sweep.planning.study import Study
+    from skipjax.sweep.running import write_report
 
     if dry_run and slurm:
         raise SkipjaxError("--dry-run times the machine that it runs on; leave out --slurm, and start it with srun")
@@ -110,5 +107,7 @@ def sweep(
         if slurm:
             studies.hand_to_slurm(_on_a_node, settings, out, command)
             return
-        report = studies.carry_out(session.complete)
+        with studies.resumable() as show:
+            session.complete(show)
+            report = write_report(session)
     studies.conclude(report, out)

@@ -6,19 +6,19 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skipjax._common import npz
 from skipjax.data.identifiers import is_counter, tells_the_target
 from skipjax.data.images import refuse_if_huge, resize
+from skipjax.data.keys import (
+    ArrayKeys,
+)
 from skipjax.data.labels import class_numbers, one_per_example, real_targets
 from skipjax.data.source import TEST, TRAIN, VALIDATION, Source, joined
 from skipjax.errors import SkipjaxError
-
-if TYPE_CHECKING:
-    from skipjax.data.spec import DataSpec
 
 logger = logging.getLogger("skipjax")
 MAX_VOCABULARY = 1_000_000
@@ -37,7 +37,7 @@ class Array(NamedTuple):
 Parts = dict[str, dict[str, Array]]
 
 
-def _layout(held: Collection[str], spec: "DataSpec", origin: str, alone: bool = False) -> dict[str, dict[str, str]]:
+def _layout(held: Collection[str], spec: ArrayKeys, origin: str, alone: bool = False) -> dict[str, dict[str, str]]:
     """The name of each array that is needed, laid out as in `Parts`. A part that is `alone` may have any suffix."""
     inputs = ("x", "X", "tokens") if spec.task == "language" else ("x", "X")
     found = {}
@@ -73,7 +73,7 @@ def _parts(layout: Mapping[str, Mapping[str, str]], read: Callable[[str], np.nda
     }
 
 
-def given_arrays(given: Any, spec: "DataSpec", origin: str) -> Parts:
+def given_arrays(given: Any, spec: ArrayKeys, origin: str) -> Parts:
     """Arrays from Python: a dict named as an npz file is, a pair (x, y), or one array of tokens."""
     if isinstance(given, tuple) and len(given) == 2:
         given = dict(zip("xy", given, strict=True))
@@ -99,7 +99,7 @@ def _reading(file: Path, kind: str, saver: str) -> Iterator[None]:
         raise SkipjaxError(f"{file} is damaged or not an {kind} file ({error}); save it with numpy.{saver}") from None
 
 
-def stored_arrays(file: Path, spec: "DataSpec", alone: bool = False) -> Parts:
+def stored_arrays(file: Path, spec: ArrayKeys, alone: bool = False) -> Parts:
     """The arrays of an npz file that a task needs, or the one array of tokens in an npy file.
 
     A file that holds one part `alone` gives it under `TRAIN`.
@@ -179,7 +179,7 @@ def _alike(parts: Parts, role: str, checked: dict[str, np.ndarray]) -> np.ndarra
     return joined(checked)
 
 
-def _without_counters(x: np.ndarray, y: np.ndarray, rows: int, spec: "DataSpec", origin: str) -> np.ndarray:
+def _without_counters(x: np.ndarray, y: np.ndarray, rows: int, spec: ArrayKeys, origin: str) -> np.ndarray:
     """Arrays have no names, so a feature that counts the examples is left out only if it gives the target away."""
     target, kept = y.reshape(len(y), -1)[:rows, 0], spec.numbers or []
     # A look at the first rows rules out nearly every feature.
@@ -201,7 +201,7 @@ def _without_counters(x: np.ndarray, y: np.ndarray, rows: int, spec: "DataSpec",
     return np.delete(x, counters, axis=1)
 
 
-def read_arrays(parts: Parts, spec: "DataSpec", origin: str) -> Source:
+def read_arrays(parts: Parts, spec: ArrayKeys, origin: str) -> Source:
     """Examples with their targets. Inputs are feature vectors, images with any channels last, or rows of tokens."""
     check_y = one_per_example if spec.task == "classification" else _quantities
     inputs, targets = {}, {}

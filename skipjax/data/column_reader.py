@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +9,9 @@ from skipjax._common.defaults import FIRST_EDITION
 from skipjax._common.tables import DECIMAL_MARKS, MISSING, Cells, Table, decimal_mark
 from skipjax.data import identifiers
 from skipjax.data.columns import Column, Input
+from skipjax.data.keys import (
+    TableKeys,
+)
 from skipjax.data.labels import class_numbers
 from skipjax.data.quantities import as_times, without_unit
 from skipjax.data.values import (
@@ -22,9 +24,6 @@ from skipjax.data.values import (
 )
 from skipjax.errors import SkipjaxError
 
-if TYPE_CHECKING:
-    from skipjax.data.spec import DataSpec
-
 logger = logging.getLogger("skipjax")
 _FEW_VALUES = 20
 _CODE = r"0\d+"
@@ -33,7 +32,7 @@ _CODE = r"0\d+"
 class ColumnReader:
     """Reads the columns of one table as a study says, or else as their values suggest."""
 
-    def __init__(self, table: Table, spec: "DataSpec", names: list[str]) -> None:
+    def __init__(self, table: Table, spec: TableKeys, names: list[str]) -> None:
         self._spec, self.mark = spec, DECIMAL_MARKS.get(spec.decimal or "", ".")
         self._units: dict[str, str] = {}
         self.cells = {name: self._bare(without_markers(table[name], self._markers(name), self.mark)) for name in names}

@@ -4,12 +4,24 @@ import dataclasses
 import logging
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from skipjax._common.tables import SUFFIXES, MissingColumnError, Table, from_frame, read_table
 from skipjax.data.archives import ARCHIVES, cache_folder, download, verify
 from skipjax.data.arrays import Parts, given_arrays, read_arrays, stored_arrays
 from skipjax.data.folders import holds_classes, read_folder
+from skipjax.data.keys import (
+    SAMPLE,
+    SHAKESPEARE,
+    AllKeys,
+    ArrayKeys,
+    CommonKeys,
+    FolderKeys,
+    TableKeys,
+    TextKeys,
+    TokenKeys,
+    refuse_other_keys,
+)
 from skipjax.data.official import CLASS_NAMES, local_file, read_official
 from skipjax.data.source import TEST, TRAIN, VALIDATION, Source
 from skipjax.data.tabular import MAX_ROWS, read_tabular
@@ -17,31 +29,10 @@ from skipjax.data.text import read_text, read_tokens
 from skipjax.data.tfds import read_tfds
 from skipjax.errors import SkipjaxError
 
-if TYPE_CHECKING:
-    from skipjax.data.spec import DataSpec
-
 logger = logging.getLogger("skipjax")
-SAMPLE, SHAKESPEARE = "fashion-mnist-sample", "tiny-shakespeare"
 _ARRAY_SUFFIXES = (".npz", ".npy")
 _TRAINING = re.compile(r"(?<![a-z])train(?:ing)?(?![a-z])", re.I)
 _HELD_OUT = {TEST: "test(ing)?", VALIDATION: "val(id(ation)?)?|dev|eval(uation)?"}
-_OF_OWN_DATA = {"test_share", "test_path", "validation_path"}
-# The keys that only some kinds of data take.
-_KEYS_OF = {
-    "a public set of images": set[str](),
-    "a folder of images": {"group", *_OF_OWN_DATA},
-    "a table": {"target", "ignore", "categories", "numbers", "missing", "decimal", "dates", "sheet", "group", "time"}
-    | _OF_OWN_DATA,
-    "a text": {"context", "unit", *_OF_OWN_DATA},
-    "a set of token arrays": {"context", "pad", "pad_ends", "tokens", "group", "time", *_OF_OWN_DATA},
-    "a set of arrays": {"tokens", "numbers", "group", "time", *_OF_OWN_DATA},
-}
-
-
-def _refuse_keys(spec: "DataSpec", kind: str, origin: str) -> None:
-    for key in sorted(set.union(*_KEYS_OF.values()) - _KEYS_OF[kind]):
-        if (value := getattr(spec, key)) is not None and value is not False:
-            raise SkipjaxError(f"data.{key} does not apply to {origin}, which is read as {kind}; remove it")
 
 
 def _beside(path: Path, part: str) -> Path | None:
@@ -55,7 +46,7 @@ def _beside(path: Path, part: str) -> Path | None:
     return found[0] if found and (found[0].is_file() or holds_classes(found[0])) else None
 
 
-def _files(path: Path, spec: "DataSpec") -> dict[str, Path]:
+def _files(path: Path, spec: AllKeys) -> dict[str, Path]:
     """The file or folder of each part: the one that the study names, or else the one beside the training set."""
     files = {TRAIN: path}
     for part, named in ((TEST, spec.test_path), (VALIDATION, spec.validation_path)):
@@ -68,7 +59,7 @@ def _files(path: Path, spec: "DataSpec") -> dict[str, Path]:
     return files
 
 
-def _with_roles(parts: dict[str, Any], spec: "DataSpec") -> dict[str, Any]:
+def _with_roles(parts: dict[str, Any], spec: AllKeys) -> dict[str, Any]:
     """A lone held-out file is the test set whatever its name, unless the study says how to get one."""
     if VALIDATION in parts and TEST not in parts and not spec.validation_path and not spec.test_share:
         return {TRAIN: parts[TRAIN], TEST: parts[VALIDATION]}
@@ -80,15 +71,15 @@ def _origin(origin: str, files: dict[str, Path]) -> str:
     return f"{origin}, with {' and '.join(others)}" if others else origin
 
 
-def _from_arrays(parts: Parts, spec: "DataSpec", origin: str) -> Source:
+def _from_arrays(parts: Parts, spec: AllKeys, origin: str) -> Source:
     if spec.task == "language":
-        _refuse_keys(spec, "a set of token arrays", origin)
+        refuse_other_keys(spec, TokenKeys, origin)
         return read_tokens(parts, spec, origin)
-    _refuse_keys(spec, "a set of arrays", origin)
+    refuse_other_keys(spec, ArrayKeys, origin)
     return read_arrays(parts, spec, origin)
 
 
-def _from_array_files(files: dict[str, Path], spec: "DataSpec", origin: str) -> Source:
+def _from_array_files(files: dict[str, Path], spec: AllKeys, origin: str) -> Source:
     parts = stored_arrays(files[TRAIN], spec)
     if TEST in parts and spec.test_path:
         raise SkipjaxError(f"{origin} has test examples of its own; remove data.test_path")
@@ -100,9 +91,9 @@ def _from_array_files(files: dict[str, Path], spec: "DataSpec", origin: str) -> 
     return _from_arrays(parts, spec, _origin(origin, files))
 
 
-def _from_table_files(files: dict[str, Path], spec: "DataSpec", origin: str) -> Source:
+def _from_table_files(files: dict[str, Path], spec: AllKeys, origin: str) -> Source:
     assert spec.target
-    _refuse_keys(spec, "a table", origin)
+    refuse_other_keys(spec, TableKeys, origin)
     tables: dict[str, Table] = {}
     for part, file in files.items():
         try:
@@ -118,7 +109,7 @@ def _from_table_files(files: dict[str, Path], spec: "DataSpec", origin: str) -> 
     return read_tabular({part: (str(file), table) for part, (file, table) in named.items()}, spec, origin)
 
 
-def _from_files(path: Path, spec: "DataSpec", origin: str) -> Source:
+def _from_files(path: Path, spec: AllKeys, origin: str) -> Source:
     files, name = _files(path, spec), path.name.lower()
     if name.endswith(_ARRAY_SUFFIXES):
         return _from_array_files(files, spec, origin)
@@ -128,7 +119,7 @@ def _from_files(path: Path, spec: "DataSpec", origin: str) -> Source:
                 f"{path} does not say what type its tokens have; save them as an npy or npz file, as with "
                 "numpy.save('train.npy', numpy.fromfile('train.bin', 'uint16'))"
             )
-        _refuse_keys(spec, "a text", origin)
+        refuse_other_keys(spec, TextKeys, origin)
         files = _with_roles(files, spec)
         return read_text(files, spec, _origin(origin, files))
     if spec.target:
@@ -140,7 +131,7 @@ def _from_files(path: Path, spec: "DataSpec", origin: str) -> Source:
     return _from_array_files(files, spec, origin)
 
 
-def _from_python(given: Any, spec: "DataSpec") -> Source:
+def _from_python(given: Any, spec: AllKeys) -> Source:
     origin = spec.name or "the given data"
     if spec.test_path or spec.validation_path:
         raise SkipjaxError("data.test_path and data.validation_path go with data.path; put all the arrays in one dict")
@@ -148,33 +139,33 @@ def _from_python(given: Any, spec: "DataSpec") -> Source:
         return _from_arrays(given_arrays(given, spec, origin), spec, origin)
     if not spec.target:
         raise SkipjaxError(f"{origin} is a table; name the column to predict in data.target")
-    _refuse_keys(spec, "a table", origin)
+    refuse_other_keys(spec, TableKeys, origin)
     return read_tabular({TRAIN: (origin, from_frame(given))}, spec, origin)
 
 
-def _shakespeare(path: Path | None, spec: "DataSpec") -> Source:
+def _shakespeare(path: Path | None, spec: AllKeys) -> Source:
     (archive,), folder = ARCHIVES[SHAKESPEARE], cache_folder(SHAKESPEARE)
     file = path / archive.name if path and path.is_dir() else path
     file = file or local_file(archive, folder) or download(archive, folder)
     verify(archive, file)
-    _refuse_keys(spec, "a text", SHAKESPEARE)
+    refuse_other_keys(spec, TextKeys, SHAKESPEARE)
     return read_text({TRAIN: file}, spec, f"{SHAKESPEARE} (official file)")
 
 
-def _is_official(path: Path, spec: "DataSpec", name: str) -> bool:
+def _is_official(path: Path, spec: AllKeys, name: str) -> bool:
     has_archive = any(local_file(archive, path) for archive in ARCHIVES.get(name, ()))
     return has_archive or (spec.name in ARCHIVES and not any(path.glob("*[Tt]rain*/*/")))
 
 
-def _images(path: Path | None, spec: "DataSpec", origin: str) -> Source:
+def _images(path: Path | None, spec: AllKeys, origin: str) -> Source:
     name = spec.name or "fashion-mnist"
     if spec.task not in ("classification", "custom"):
         raise SkipjaxError(f"{origin} holds classes of images, which {spec.task} cannot use; set data.path to a file")
     if path and not name.startswith("tfds:") and not _is_official(path, spec, name):
-        _refuse_keys(spec, "a folder of images", origin)
+        refuse_other_keys(spec, FolderKeys, origin)
         folders = _with_roles(_files(path, spec), spec)
         return read_folder(folders, spec, _origin(origin, folders))
-    _refuse_keys(spec, "a public set of images", origin)
+    refuse_other_keys(spec, CommonKeys, origin)
     if name == SAMPLE:
         labelled = spec.model_copy(update={"task": "classification"})
         parts = stored_arrays(Path(__file__).with_name(f"{SAMPLE}.npz"), labelled)
@@ -186,7 +177,7 @@ def _images(path: Path | None, spec: "DataSpec", origin: str) -> Source:
     return read_official(name, path, spec.resize)
 
 
-def _training_file(folder: Path, spec: "DataSpec") -> Path | None:
+def _training_file(folder: Path, spec: AllKeys) -> Path | None:
     """The one file such as train.csv in a folder that holds a data set's files, and not its images."""
     suffixes = SUFFIXES if spec.target else (*_ARRAY_SUFFIXES, ".txt") if spec.task == "language" else (".npz",)
     files = [file for file in folder.iterdir() if file.is_file() and file.name.lower().endswith(suffixes)]
@@ -196,7 +187,7 @@ def _training_file(folder: Path, spec: "DataSpec") -> Path | None:
     return found[0] if found else None
 
 
-def read(spec: "DataSpec") -> Source:
+def read(spec: AllKeys) -> Source:
     """The examples that a [data] table names."""
     path, name = Path(spec.path).expanduser() if spec.path else None, spec.name or "fashion-mnist"
     if spec.arrays:

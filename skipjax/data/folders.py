@@ -5,18 +5,17 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
 from skipjax._common.defaults import FIRST_EDITION
 from skipjax.data.images import decode, refuse_if_huge, stack
+from skipjax.data.keys import (
+    FolderKeys,
+)
 from skipjax.data.source import TEST, TRAIN, VALIDATION, Source
 from skipjax.errors import SkipjaxError
-
-if TYPE_CHECKING:
-    from skipjax.data.spec import DataSpec
 
 logger = logging.getLogger("skipjax")
 _NOTES = {".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".html", ".db", ".ini"}
@@ -137,7 +136,7 @@ def _groups(files: list[Path], root: Path, pattern: str) -> np.ndarray:
     return np.unique(found, return_inverse=True)[1]
 
 
-def read_folder(folders: Mapping[str, Path], spec: "DataSpec", origin: str) -> Source:
+def read_folder(folders: Mapping[str, Path], spec: FolderKeys, origin: str) -> Source:
     """Images in a folder for each class. Classes are numbered by sorted name.
 
     `folders` has each part's. The training folder may instead hold train/, test/ and val/.

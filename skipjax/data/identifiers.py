@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from skipjax._common.defaults import FIRST_EDITION
 from skipjax._common.tables import UNNAMED
 from skipjax.data.columns import Column, Input
+from skipjax.data.keys import (
+    TableKeys,
+)
 from skipjax.errors import SkipjaxError
-
-if TYPE_CHECKING:
-    from skipjax.data.spec import DataSpec
 
 _OF_AN_ID = {"id", "uuid", "guid", "mrn", "serial"}
 _OF_A_GROUP = {
@@ -122,7 +121,7 @@ def _looks_like_groups(
 
 
 def _names_rows(
-    column: Column, values: np.ndarray, others: list[np.ndarray], target: np.ndarray, spec: "DataSpec"
+    column: Column, values: np.ndarray, others: list[np.ndarray], target: np.ndarray, spec: TableKeys
 ) -> bool:
     """Whether a column is an identifier: one that differs in every row, but for rows that are copied whole."""
     if not is_whole(values):
@@ -146,7 +145,7 @@ def _names_rows(
     return spec.edition != FIRST_EDITION or tells_the_target(values, target)
 
 
-def judged_inputs(inputs: list[Input], target: np.ndarray, spec: "DataSpec", rows: int) -> list[Column]:
+def judged_inputs(inputs: list[Input], target: np.ndarray, spec: TableKeys, rows: int) -> list[Column]:
     """The columns, with identifiers left out. One that may name groups is refused. Only the first `rows` rows count."""
     columns, target = [], target[:rows].astype(float)
     for column, whole in inputs:

@@ -1,80 +1,35 @@
 """A study's [data] table, and the data set that it describes."""
 
-import itertools
 import logging
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import model_validator
 
-from skipjax._common.defaults import LATEST_EDITION, Edition, defaults_of, filled
-from skipjax._common.live import Held, Live
-from skipjax._common.settings import Settings, listed
+from skipjax._common.defaults import defaults_of, filled
 from skipjax.data.archives import ARCHIVES
 from skipjax.data.dataset import Dataset, Split
 from skipjax.data.features import moments, narrowed, table_features
-from skipjax.data.finding import SAMPLE, SHAKESPEARE, read
+from skipjax.data.finding import read
 from skipjax.data.images import resize
+from skipjax.data.keys import SAMPLE, SHAKESPEARE, AllKeys
 from skipjax.data.one_hot import OneHot
-from skipjax.data.quantities import DateOrder
-from skipjax.data.repeats import Repeats
 from skipjax.data.source import TEST, TRAIN, VALIDATION, Source
 from skipjax.data.splitting import divide
 from skipjax.errors import SkipjaxError, suggest
 
 logger = logging.getLogger("skipjax")
-Names = Annotated[list[str], BeforeValidator(listed)]
-Markers = list[str | int | float]
 _LABEL_NOISE_STREAM = 2
 
 
-class DataSpec(Settings):
+class DataSpec(AllKeys):
     """Which examples to use, and for what task. `docs/reference/data.md` explains every setting.
 
     `seed` fixes the split, the subsets and the label noise, which all runs of a study share. From Python, `arrays`
     stands in for a file: a dict named as an npz file is, a pair (x, y), an array of tokens or a pandas table.
     """
-
-    name: str | None = None
-    path: str | None = None
-    train_size: PositiveInt | None = None
-    test_size: PositiveInt | None = None
-    validation_size: NonNegativeInt | None = None
-    resize: PositiveInt | None = None
-    label_noise: float = Field(0.0, ge=0, le=1)
-    augment: bool = False
-    seed: NonNegativeInt = 0
-    task: Literal["classification", "regression", "language", "custom"] = "classification"
-    test_share: float | None = Field(None, gt=0, lt=1)
-    target: Names | None = Field(None, min_length=1)
-    ignore: Names | None = None
-    categories: Names | None = None
-    decimal: Literal["point", "comma"] | None = None
-    context: PositiveInt | None = None
-    unit: Literal["characters", "bytes"] | None = None
-    pad: int | None = None
-    tokens: bool | None = None
-    outputs: PositiveInt | None = None
-    arrays: Held | None = None
-    validation_path: str | Literal[False] | None = None
-    test_path: str | Literal[False] | None = None
-    stratify: Literal["none", "validation", "all"] = "validation"
-    group: str | None = None
-    time: str | None = None
-    repeats: Repeats | None = None
-    numbers: Names | None = None
-    missing: Markers | dict[str, Markers] | None = None
-    dates: DateOrder | None = None
-    sheet: str | None = None
-    pad_ends: bool | None = None
-    edition: Edition = LATEST_EDITION
-
-    @field_validator("arrays", mode="before")
-    @classmethod
-    def _hold(cls, value: Any) -> Any:
-        return value if isinstance(value, Live | str | None) else Live(value)
 
     @model_validator(mode="before")
     @classmethod
@@ -84,8 +39,8 @@ class DataSpec(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        known, own = [SAMPLE, *ARCHIVES], self.path or self.arrays
-        if self.name is not None and self.name not in known and not self.name.startswith("tfds:") and not own:
+        if self.name is not None and not self.is_public and not self.path and not self.arrays:
+            known = [SAMPLE, *ARCHIVES]
             raise SkipjaxError(f"unknown data set {self.name!r}; {suggest(self.name, known)} (your own needs `path`)")
         if self.name == SAMPLE and self.path:
             raise SkipjaxError(f"{SAMPLE} is inside the package and takes no path; remove `name` or `path`")
@@ -97,47 +52,7 @@ class DataSpec(Settings):
             raise SkipjaxError(f"label_noise swaps classes, and the task is {self.task}; remove it")
         if self.outputs and self.task != "custom":
             raise SkipjaxError(f'{self.task} decides the number of outputs; remove `outputs`, or set task = "custom"')
-        if self.target and len(set(self.target)) < len(self.target):
-            raise SkipjaxError("`target` names a column twice; name each once")
-        if self.task == "classification" and len(self.target or ()) > 1:
-            raise SkipjaxError('classification takes one target; name one, or set task = "regression"')
-        if self.group and self.time:
-            raise SkipjaxError("a split holds out either whole groups or the latest rows; remove `group` or `time`")
-        if self.pad_ends is not None and self.pad is None:
-            raise SkipjaxError("pad_ends is about the token `pad`; name that token, or remove pad_ends")
-        roles = {"target": self.target, "ignore": self.ignore, "group": [self.group], "time": [self.time]}
-        pairs = [*itertools.combinations(roles, 2), ("numbers", "categories")]
-        roles |= {"numbers": self.numbers, "categories": self.categories}
-        for first, second in pairs:
-            if both := set(roles[first] or ()) & set(roles[second] or ()) - {None}:
-                raise SkipjaxError(f"the column {both.pop()!r} is in both `{first}` and `{second}`; keep one")
         return self
-
-    @property
-    def is_public(self) -> bool:
-        """Whether it names one of the data sets that skipjax knows, and not the user's own."""
-        if self.name is None:
-            return not self.path and not self.arrays
-        return self.name in (SAMPLE, *ARCHIVES) or self.name.startswith("tfds:")
-
-    @property
-    def paths(self) -> dict[str, str]:
-        """The files or folders that it names, by their keys."""
-        named = {"path": self.path, "validation_path": self.validation_path, "test_path": self.test_path}
-        return {key: path for key, path in named.items() if path}
-
-    def takes_validation(self, name: str) -> bool:
-        """Say whether to use the validation examples that the data comes with.
-
-        Args:
-            name: what to call them in a warning.
-
-        Returns:
-            True, unless the study wants none or has them drawn from the training examples.
-        """
-        if self.validation_path is False and self.validation_size:
-            logger.warning(f"{name} is not used; the validation examples are drawn from the training examples")
-        return self.validation_path is not False and self.validation_size != 0
 
     def load(self) -> Dataset:
         """Read the data, then divide it, resize it, add label noise and find the scaling, from training data alone.
@@ -223,15 +138,18 @@ def _with_noise(labels: np.ndarray, classes: int, spec: DataSpec) -> np.ndarray:
 
 
 def _description(origin: str, splits: Mapping[str, Split], features: int, spec: DataSpec) -> str:
-    facts = [
-        *(f"{len(splits[part].y):,} {part}" for part in (TRAIN, VALIDATION, TEST) if part in splits),
-        spec.task == "language" and f"in rows of {splits[TRAIN].x.shape[1]:,} tokens",
-        features and f"{features:,} features",
-        spec.resize and f"resized to {spec.resize}x{spec.resize}",
-        spec.label_noise and f"label noise {spec.label_noise:g}",
-        spec.augment and "cropped and flipped",
-    ]
-    return f"{origin}: {', '.join(str(fact) for fact in facts if fact)}"
+    facts = [f"{len(splits[part].y):,} {part}" for part in (TRAIN, VALIDATION, TEST) if part in splits]
+    if spec.task == "language":
+        facts.append(f"in rows of {splits[TRAIN].x.shape[1]:,} tokens")
+    if features:
+        facts.append(f"{features:,} features")
+    if spec.resize:
+        facts.append(f"resized to {spec.resize}x{spec.resize}")
+    if spec.label_noise:
+        facts.append(f"label noise {spec.label_noise:g}")
+    if spec.augment:
+        facts.append("cropped and flipped")
+    return f"{origin}: {', '.join(facts)}"
 
 
 def _warn_of_absent_classes(labels: np.ndarray, names: tuple[str, ...], origin: str) -> None:

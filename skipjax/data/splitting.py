@@ -1,7 +1,6 @@
 """Dividing examples into training, validation and test sets, so that nothing related ends up on two sides."""
 
 import logging
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,12 +8,12 @@ from skipjax._common.defaults import FIRST_EDITION
 from skipjax._common.wording import counted
 from skipjax.data import overlaps
 from skipjax.data.dataset import Sampling
+from skipjax.data.keys import (
+    SplitKeys,
+)
 from skipjax.data.repeats import copy_sets, fingerprints, one_of_each, outsized_share, related_sets
 from skipjax.data.source import TEST, TRAIN, VALIDATION, Source
 from skipjax.errors import SkipjaxError
-
-if TYPE_CHECKING:
-    from skipjax.data.spec import DataSpec
 
 logger = logging.getLogger("skipjax")
 Rows = dict[str, np.ndarray]
@@ -46,7 +45,7 @@ class _Divider:
     rows are held out, and each row lasts for `span`.
     """
 
-    def __init__(self, source: Source, spec: "DataSpec", sets: np.ndarray, listing: np.ndarray) -> None:
+    def __init__(self, source: Source, spec: SplitKeys, sets: np.ndarray, listing: np.ndarray) -> None:
         self.source, self.spec, self.sets, self.listing = source, spec, sets, listing
         self.times, self.span = source.times, 0
 
@@ -136,7 +135,7 @@ def _crossing(parts: Rows, sets: np.ndarray) -> dict[str, np.ndarray]:
     return {part: np.isin(sets[rows], sets[parts[TRAIN]]) for part, rows in parts.items() if part != TRAIN}
 
 
-def _listing(source: Source, spec: "DataSpec", prints: np.ndarray) -> np.ndarray:
+def _listing(source: Source, spec: SplitKeys, prints: np.ndarray) -> np.ndarray:
     """A user's labelled examples are put in an order of their own, so that a certificate survives sorting the file."""
     if spec.task != "classification" or spec.is_public or spec.edition == FIRST_EDITION:
         return np.arange(len(prints))
@@ -144,7 +143,7 @@ def _listing(source: Source, spec: "DataSpec", prints: np.ndarray) -> np.ndarray
     return np.argsort(prints + fingerprints(np.stack(facts, axis=1, dtype=float)))
 
 
-def _without_repeated_passages(source: Source, spec: "DataSpec", parts: Rows) -> tuple[Rows, list[str]]:
+def _without_repeated_passages(source: Source, spec: SplitKeys, parts: Rows) -> tuple[Rows, list[str]]:
     train, held = source.x[parts[TRAIN]], np.concatenate([rows for part, rows in parts.items() if part != TRAIN])
     repeating = overlaps.rows_repeating(train, source.x[held])
     if not repeating.any() or (spec.edition == FIRST_EDITION and repeating.sum() <= _SLIGHT_LEAK * len(held)):
@@ -160,7 +159,7 @@ def _without_repeated_passages(source: Source, spec: "DataSpec", parts: Rows) ->
     return parts | {TRAIN: parts[TRAIN][~repeating]}, [note]
 
 
-def _window_starts(source: Source, spec: "DataSpec") -> tuple[np.ndarray | None, bool]:
+def _window_starts(source: Source, spec: SplitKeys) -> tuple[np.ndarray | None, bool]:
     """Where each example starts if they are windows in order, and whether they are windows at all."""
     if spec.is_public or spec.repeats == "independent" or source.is_stream:
         return None, False
@@ -212,7 +211,7 @@ def _notes_on_sets(source: Source, prints: np.ndarray, copies: np.ndarray, sets:
     return notes
 
 
-def divide(source: Source, spec: "DataSpec") -> tuple[Rows, Sampling]:
+def divide(source: Source, spec: SplitKeys) -> tuple[Rows, Sampling]:
     """The rows of each split, and what a certificate must know of how they were drawn."""
     prints, apart = fingerprints(source.x), np.arange(len(source.x))
     in_sequence = source.is_stream or source.times is not None

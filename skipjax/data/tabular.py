@@ -4,7 +4,6 @@ import dataclasses
 import logging
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,13 +13,13 @@ from skipjax._common.wording import counted, some
 from skipjax.data.column_reader import ColumnReader
 from skipjax.data.columns import Column
 from skipjax.data.identifiers import judged_inputs
+from skipjax.data.keys import (
+    TableKeys,
+)
 from skipjax.data.labels import real_targets
 from skipjax.data.source import TRAIN, Source
 from skipjax.data.values import categories
 from skipjax.errors import SkipjaxError
-
-if TYPE_CHECKING:
-    from skipjax.data.spec import DataSpec
 
 logger = logging.getLogger("skipjax")
 MAX_ROWS, MAX_CATEGORIES = 1_000_000, 10_000
@@ -34,7 +33,7 @@ def _refuse_unnamed_total(table: Table, name: str, values: np.ndarray) -> None:
         raise SkipjaxError(f"{table.place(len(table) - 1)} holds the sum of the column {name!r}; remove that row")
 
 
-def _unread(table: Table, spec: "DataSpec") -> dict[str, Column]:
+def _unread(table: Table, spec: TableKeys) -> dict[str, Column]:
     """The columns that are no inputs whatever they hold."""
     unread = {name: Column(name, "left out", "the index of a pandas table") for name in table.index}
     if spec.edition == FIRST_EDITION:
@@ -48,14 +47,14 @@ def _unread(table: Table, spec: "DataSpec") -> dict[str, Column]:
     return unread | ({spec.time: Column(spec.time, "time")} if spec.time else {})
 
 
-def _one_table(tables: Mapping[str, tuple[str, Table]], spec: "DataSpec", needed: list[str]) -> Table:
+def _one_table(tables: Mapping[str, tuple[str, Table]], spec: TableKeys, needed: list[str]) -> Table:
     (_, first), *others = tables.values()
     for _, table in tables.values():
         refuse_summaries(table, of_examples=True)
     return stacked(dict(tables.values()), needed) if others else first
 
 
-def _warn_of_losses(columns: list[Column], unlabelled: int, spec: "DataSpec", origin: str) -> None:
+def _warn_of_losses(columns: list[Column], unlabelled: int, spec: TableKeys, origin: str) -> None:
     if unlabelled:
         logger.warning(f"left out {counted(unlabelled, 'row')} of {origin} without a target")
     lost = [column for column in columns if column.kind == "left out" and column.name not in (spec.ignore or ())]
@@ -66,7 +65,7 @@ def _warn_of_losses(columns: list[Column], unlabelled: int, spec: "DataSpec", or
         )
 
 
-def read_tabular(tables: Mapping[str, tuple[str, Table]], spec: "DataSpec", origin: str) -> Source:
+def read_tabular(tables: Mapping[str, tuple[str, Table]], spec: TableKeys, origin: str) -> Source:
     """`tables` has each part's file name and table."""
     first, targets = tables[TRAIN][1], spec.target or []
     per_column = spec.missing if isinstance(spec.missing, dict) else {}

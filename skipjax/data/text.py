@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from skipjax.data.arrays import Array, Parts, checked_tokens, ranks_of
 from skipjax.data.dataset import Split
 from skipjax.data.images import refuse_if_huge
+from skipjax.data.keys import (
+    StreamKeys,
+    TextKeys,
+    TokenKeys,
+)
 from skipjax.data.source import TEST, TRAIN, Source, pooled
 from skipjax.errors import SkipjaxError
 from skipjax.objectives import PADDING
-
-if TYPE_CHECKING:
-    from skipjax.data.spec import DataSpec
 
 USUAL_CONTEXT, USUAL_SHARE = 64, 0.1
 _BYTES_PER_TOKEN = 16
@@ -36,7 +37,7 @@ def _windows(tokens: np.ndarray, context: int, name: str) -> Split:
     return Split(x.reshape(-1, context), y.reshape(-1, context))
 
 
-def _streams(streams: dict[str, Array], spec: "DataSpec") -> dict[str, Split]:
+def _streams(streams: dict[str, Array], spec: StreamKeys) -> dict[str, Split]:
     """Each part's rows. Without a test part, the end is one: random rows would put their neighbours in training."""
     context = spec.context or USUAL_CONTEXT
     if TEST not in streams:
@@ -66,7 +67,7 @@ def _real(rows: np.ndarray, pad: int | None, pad_ends: bool) -> np.ndarray:
     return other | ((rows == pad) & np.pad(other[:, :-1], ((0, 0), (1, 0)))) if pad_ends else other
 
 
-def _sequences(rows: np.ndarray, real: np.ndarray, spec: "DataSpec", name: str) -> Split:
+def _sequences(rows: np.ndarray, real: np.ndarray, spec: TokenKeys, name: str) -> Split:
     """Each row with its padding moved to its end, where a causal network never sees it."""
     if (real.sum(axis=1) < 2).any():
         raise SkipjaxError(f"row {real.sum(axis=1).argmin()} of {name} has no token to predict; remove that row")
@@ -86,7 +87,7 @@ def _given_targets(x: np.ndarray, y: np.ndarray, pad: int | None, pad_ends: bool
     return Split(np.maximum(x, 0), np.where(counted, y, PADDING))
 
 
-def _rows(parts: Parts, tokens: dict[str, np.ndarray], spec: "DataSpec") -> dict[str, Split]:
+def _rows(parts: Parts, tokens: dict[str, np.ndarray], spec: TokenKeys) -> dict[str, Split]:
     pad_ends = spec.pad_ends
     if pad_ends is None:
         pad_ends = any(_inside(rows, spec.pad).any() for rows in tokens.values())
@@ -101,7 +102,7 @@ def _rows(parts: Parts, tokens: dict[str, np.ndarray], spec: "DataSpec") -> dict
     return splits
 
 
-def read_tokens(parts: Parts, spec: "DataSpec", origin: str) -> Source:
+def read_tokens(parts: Parts, spec: TokenKeys, origin: str) -> Source:
     """Streams of tokens, or rows of them. In rows, negative tokens and `pad` are padding."""
     tokens = {
         part: checked_tokens(*arrays["x"], (1, 2), arrays["x"].values.ndim == 2) for part, arrays in parts.items()
@@ -150,7 +151,7 @@ def _code_points(file: Path) -> np.ndarray:
     return np.frombuffer(text.encode("utf-32-le"), "<u4")
 
 
-def read_text(files: Mapping[str, Path], spec: "DataSpec", origin: str) -> Source:
+def read_text(files: Mapping[str, Path], spec: TextKeys, origin: str) -> Source:
     """Each part's bytes, or its characters, which are numbered in the order of their code points."""
     refuse_if_huge(sum(file.stat().st_size for file in files.values()), _BYTES_PER_TOKEN)
     if spec.unit == "bytes":

@@ -9,13 +9,13 @@ from matplotlib.ticker import PercentFormatter
 
 from skipjax._common.strict_json import plain
 from skipjax._common.wording import number, significant, some, with_interval
-from skipjax.analysis.choice import WINNER, Standing, Verdict
+from skipjax.analysis.choice import Standing, Verdict
 from skipjax.plots import COLOURS, literal
 from skipjax.report.page import Block, Command, Plot, Section
 from skipjax.report.scores import format_of, spoken
 from skipjax.report.tables import Table
 from skipjax.stats import MOST_SEEDS, Estimate
-from skipjax.store.records import Cost, SearchRecord
+from skipjax.store.records import WINNER, Cost, SearchRecord
 
 _MOST_NAMED, _MOST_DRAWN = 6, 40
 
@@ -147,7 +147,9 @@ def brief_table(verdict: Verdict, costs: dict[str, Cost], most: int) -> Table:
     shown = [one for rank, one in enumerate(verdict.standings) if rank < most or one is verdict.baseline]
     rows = [_row(standing, verdict, costs.get(standing.cell.entry.id)) for standing in shown]
     header = [name for name in rows[0] if name not in ("more seeds", "parameters", "operations")]
-    caption = f"With {verdict.setting}. " * bool(verdict.setting) + "Means over seeds, with 95% intervals."
+    caption = "Means over seeds, with 95% intervals."
+    if verdict.setting:
+        caption = f"With {verdict.setting}. {caption}"
     return Table("choice", header, [[row[name] for name in header] for row in rows], caption)
 
 

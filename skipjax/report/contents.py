@@ -4,7 +4,6 @@ from functools import cached_property
 from pathlib import Path
 
 from skipjax._common.wording import with_interval
-from skipjax.analysis.choice import MOST_COSTED
 from skipjax.analysis.findings import Findings
 from skipjax.analysis.ranking import FEWEST_CELLS, GAP_NAMES
 from skipjax.errors import SkipjaxError
@@ -26,6 +25,7 @@ from skipjax.report.export import export
 from skipjax.report.page import Answer, Block, Command, Plot, Section, render
 from skipjax.report.tables import Table, frame_to_csv
 from skipjax.store.files import is_read_only, write_bytes
+from skipjax.store.records import MOST_COSTED
 
 _MOST_VERDICTS, _MOST_SCORES_IN_THE_TERMINAL = 6, 16
 _EXPORTING = Section(
@@ -43,12 +43,14 @@ class Report:
     """A study's findings, as sentences, tables and figures."""
 
     def __init__(self, findings: Findings) -> None:
-        self.findings, self._study, self._manifest = findings, findings.study, findings.manifest
+        self.findings = findings
+        self._study = findings.study
+        self._manifest = findings.manifest
         self._chosen = [verdict for verdict in findings.verdicts if verdict.chosen]
 
     @cached_property
     def warnings(self) -> list[str]:
-        return overview.warnings(self.findings)
+        return list(overview.warnings(self.findings))
 
     @property
     def to_paste(self) -> list[str]:
@@ -58,7 +60,9 @@ class Report:
         """Under each of the first few settings. Or why none is chosen."""
         shown = self._chosen[:_MOST_VERDICTS] or self.findings.verdicts[:1]
         said = [choice.finding(verdict, self._manifest.search) for verdict in shown]
-        return said + [f"The report has all {len(self._chosen)} settings."] * (len(self._chosen) > _MOST_VERDICTS)
+        if len(self._chosen) > _MOST_VERDICTS:
+            said.append(f"The report has all {len(self._chosen)} settings.")
+        return said
 
     def _score_answer(self) -> list[str]:
         """Empty if the answer on topologies has said it."""
@@ -149,30 +153,33 @@ class Report:
             calibration.section(findings.calibration, findings.labels) if findings.calibration else None,
             training.section(findings) if findings.trained else None,
             *papers.sections(findings),
-            *posterior.sections(self._study.runs, self._study.store, scores.scores_of(self._manifest)[-1]),
+            *posterior.sections(findings.posteriors, self._study.store),
             _EXPORTING,
         ]
         return [section for section in sections if section]
 
-    def write(self, export_to: Path | None = None) -> list[Path]:
+    def write(self, export_to: Path | None = None, page: bool = True) -> list[Path]:
         """Write results.csv, report.html and any choice.json in the study's folder, and return the folders written to.
 
-        `export_to` gets them too, with each table and figure. The study's folder may then be read-only.
+        `export_to` gets them too, with each table and figure. The study's folder may then be read-only. Without
+        `page`, no figure is drawn and an earlier report.html, which would now be out of date, is removed.
         """
-        answers = [Answer("What was run?", [overview.what_was_run(self.findings)]), *self.answers]
-        page = render(f"skipjax: {self._manifest.name}", answers, self.sections, self.warnings)
-        files = {"results.csv": frame_to_csv(self._study.table), "report.html": page}
+        files = {"results.csv": frame_to_csv(self._study.table)}
+        if page:
+            answers = [Answer("What was run?", [overview.what_was_run(self.findings)]), *self.answers]
+            files["report.html"] = render(f"skipjax: {self._manifest.name}", answers, self.sections, self.warnings)
         if self._chosen:
             files["choice.json"] = choice.as_json(self._chosen, self._study.store.costs())
 
         def write_to(folder: Path) -> Path:
             for name, text in files.items():
                 write_bytes(folder / name, text.encode())
-            if not self._chosen:
-                (folder / "choice.json").unlink(missing_ok=True)
+            for name in {"report.html", "choice.json"} - files.keys():
+                (folder / name).unlink(missing_ok=True)
             return folder
 
-        written, root = [], self._study.store.root
+        root = self._study.store.root
+        written = []
         if export_to:
             export(self.sections, export_to)
             for name, text in explorer.data_files(self.findings).items():

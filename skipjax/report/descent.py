@@ -36,7 +36,7 @@ def section(descent: Descent) -> Section:
                 one.label,
                 with_interval(one.validation, format_of(descent.score)),
                 str(one.diverged),
-                "chosen" * one.chosen,
+                "chosen" if one.chosen else "",
             ]
             for one in descent.strengths
         ]

@@ -52,7 +52,8 @@ def _kinds_figure(effects: Effects, columns: int) -> Figure:
     figure, panels = grid(len(effects.kinds), columns, 3.3, 2.6)
     for axes, (kind, estimates) in zip(panels, effects.kinds.items(), strict=True):
         for value, estimate in estimates.items():
-            colour = COLOURS[0 if estimate.high < 0 else 1 if estimate.low > 0 else 7]
+            helps = (estimate.value > 0) == effects.prefers_highest
+            colour = COLOURS[0 if helps else 1] if _differs(estimate) else COLOURS[7]
             axes.plot([value] * 3, [estimate.low, estimate.value, estimate.high], "o-", markevery=[1], color=colour)
         axes.axhline(0, color="0.6", linewidth=0.8)
         axes.set_xlabel(f"the skip's {kind}")

@@ -37,7 +37,7 @@ def _heatmap(excess: np.ndarray, reach: float) -> str:
 
 def _curves(cell: CellRuns, scores: list[str]) -> dict[str, np.ndarray]:
     names = ["epoch", *(f"{split}_{score}" for score in scores for split in ("train", "test"))]
-    return {name: cell.curve(name) for name in names} | {"rho": cell.curve("rho").mean(axis=1)}
+    return {name: cell.curve(name) for name in names} | {"rho": cell.mean_rho()}
 
 
 def _details(cell: CellRuns, matrices: Matrices, scores: list[str]) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def _columns(cell: CellRuns, findings: Findings) -> dict[str, tuple[float, str]]
     for name in _MEASURES:
         value = cell.measure(manifest.measures[name])
         columns[name] = value, significant(value, 4) if np.isfinite(value) else "n/a"
-    seeds = f"{len(cell.runs)}" + f" (+{cell.diverged} diverged)" * bool(cell.diverged)
+    seeds = f"{len(cell.runs)} (+{cell.diverged} diverged)" if cell.diverged else str(len(cell.runs))
     return columns | {"seeds": (len(cell.runs), seeds)}
 
 

@@ -70,11 +70,9 @@ def scatter_figure(ranking: Ranking) -> Figure:
     return figure
 
 
-def normalised_figure(means: pd.DataFrame, labels: dict[str, str]) -> Figure:
-    """(x - min) / (max - min) for the loss gap and each paper's measures, over the cells in order of their gap."""
+def normalised_figure(scaled: pd.DataFrame, labels: dict[str, str]) -> Figure:
+    """The loss gap and each paper's measures, from `normalised`."""
     figure, panels = grid(len(_PAPERS_MEASURES), 1, 7.5, 3.3)
-    means = means.select_dtypes("number")
-    scaled = ((means - means.min()) / (means.max() - means.min())).sort_values("gap")
     every = dict.fromkeys(name for names in _PAPERS_MEASURES.values() for name in names)
     # Black is the gap's.
     styles = dict(zip(every, zip((*COLOURS[:6], COLOURS[7], COLOURS[0]), "osv^DPX*", strict=True), strict=True))
@@ -83,7 +81,14 @@ def normalised_figure(means: pd.DataFrame, labels: dict[str, str]) -> Figure:
         axes.plot(scaled["gap"].to_numpy(), color="black", linewidth=2.2, label="loss gap", zorder=3)
         for name in (name for name in names if scaled[name].notna().any()):
             colour, marker = styles[name]
-            axes.plot(scaled[name].to_numpy(), label=name, color=colour, marker=marker, ms=3 + few, lw=0.8 * few)
+            axes.plot(
+                scaled[name].to_numpy(),
+                label=name,
+                color=colour,
+                marker=marker,
+                ms=4 if few else 3,
+                lw=0.8 if few else 0,
+            )
         axes.set_title(title, fontsize=10)
         axes.set_xticks([])
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8, frameon=False)
@@ -116,13 +121,15 @@ def curves_figure(cells: list[CellRuns], scores: list[str], columns: int) -> Fig
     figure, (*panels, correlation) = grid(len(scores) + 1, columns, 3.5, 3)
     few = len(cells) <= len(COLOURS)
     for index, cell in enumerate(cells):
-        epochs, width = cell.curve("epoch")[1:], 1.4 if few else 0.6
+        epochs = cell.curve("epoch")[1:]
+        width = 1.4 if few else 0.6
+        colour = COLOURS[index if few else 0]
         for axes, name in zip(panels, scores, strict=True):
-            axes.plot(epochs, cell.curve(f"test_{name}")[1:], color=COLOURS[index * few], linewidth=width)
+            axes.plot(epochs, cell.curve(f"test_{name}")[1:], color=colour, linewidth=width)
             axes.plot(
                 epochs, cell.curve(f"train_{name}")[1:], "--", color=COLOURS[index if few else 1], linewidth=width
             )
-        correlation.plot(epochs, cell.curve("rho")[1:].mean(axis=1), color=COLOURS[index * few], linewidth=width)
+        correlation.plot(epochs, cell.mean_rho()[1:], color=colour, linewidth=width)
     for axes, title in zip([*panels, correlation], [*map(spoken, scores), "mean weight correlation"], strict=True):
         axes.set_title(title, fontsize=10)
         _epoch_axis(axes, max(cell.curve("epoch")[-1] for cell in cells))

@@ -1,6 +1,7 @@
 """What a sweep ran, and what to know before trusting its findings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from skipjax._common.wording import counted, settings, some
 from skipjax.analysis.findings import Findings
@@ -20,12 +21,14 @@ _KINDS = {
 
 def _range(values: Iterable[float | None], unit: str) -> str:
     known = sorted({round(value) for value in values if value})
-    return "" if not known else f"{known[0]:,} to " * (len(known) > 1) + counted(known[-1], unit)
+    if len(known) > 1:
+        return f"{known[0]:,} to {counted(known[-1], unit)}"
+    return counted(known[0], unit) if known else ""
 
 
 def _network(findings: Findings) -> str:
     manifest, runs = findings.manifest, findings.study.runs
-    names = list(dict.fromkeys(str(manifest.setting(cell, "model.name")) for cell in manifest.cells))
+    names = list(dict.fromkeys(cell.configuration.model["name"] for cell in manifest.cells))
     layers = _range((len(run.measured.layers or ()) for run in runs), "layer")
     parameters = _range((run.measured.values.get(manifest.measures["parameters"]) for run in runs), "parameter")
     size = " and ".join(filter(None, [layers, parameters]))
@@ -35,7 +38,8 @@ def _network(findings: Findings) -> str:
 
 def what_was_run(findings: Findings) -> str:
     manifest, cells = findings.manifest, findings.manifest.cells
-    topologies, network = len({cell.topology for cell in cells}), _network(findings)
+    topologies = len({cell.topology for cell in cells})
+    network = _network(findings)
     training = f"from {counted(len(manifest.seeds), 'random seed')}"
     data = f"The data is {some(dict.fromkeys(cell.data for cell in cells), 2, '; ')}."
     if manifest.search:
@@ -51,7 +55,9 @@ def what_was_run(findings: Findings) -> str:
             f"{data}"
         )
     varied = [key for key in manifest.varied if len({str(cell.settings.get(key)) for cell in cells}) > 1]
-    differences = ["topology"] * (topologies > 1) + [key for key in varied if key != "variant"]
+    differences = [key for key in varied if key != "variant"]
+    if topologies > 1:
+        differences.insert(0, "topology")
     return (
         f"{len(cells)} configurations of {network} were each trained {training}. They differ in "
         f"{some(differences or varied)}. {data}"
@@ -62,44 +68,54 @@ def _named(runs: list[Run]) -> str:
     return some((f"{run.cell.label} seed {run.result.seed}" for run in runs), _MOST_NAMED, "; ")
 
 
-def warnings(findings: Findings) -> list[str]:
-    cautions, finished = findings.cautions, len(findings.study.runs)
-    diverged, guessing, shrinkages = cautions.diverged, cautions.guessing, cautions.shrinkages
-    undefined = ", ".join(f"{name} ({count})" for name, count in cautions.undefined.items())
-    found = [
-        cautions.outdated
-        and f"Corrected since they were stored: {', '.join(cautions.outdated)}. Sweep again to retake them.",
-        finished < cautions.planned
-        and f"Only {finished} of {cautions.planned} runs are finished; run the sweep again for the rest.",
-        *(f"Run {name} is damaged ({why}) and is left out." for name, why in findings.study.damaged.items()),
-        diverged
-        and f"{len(diverged)} of {finished} runs diverged and are left out: {_named(diverged)}. "
-        "A lower training.rate usually cures that.",
-        guessing
-        and f"{len(guessing)} runs stayed at chance: they learnt nothing, so their small gaps mean little: "
-        f"{_named(guessing)}.",
-        shrinkages
-        and f"In {len(shrinkages)} runs the layers are more alike than the skip paper's formula allows. There, "
-        f"gwc_term, cross_term and pbgc count as little as {min(shrinkages):.1%} of the likeness between layers, so "
-        "read those three as rough. Nothing else is affected.",
-        undefined and f"These measures have no value in some runs (how many, in brackets): {undefined}.",
-    ]
-    return [warning for warning in found if warning and isinstance(warning, str)]
+def warnings(findings: Findings) -> Iterator[str]:
+    cautions = findings.cautions
+    finished = len(findings.study.runs)
+    if cautions.outdated:
+        yield f"Corrected since they were stored: {', '.join(cautions.outdated)}. Sweep again to retake them."
+    if finished < cautions.planned:
+        yield f"Only {finished} of {cautions.planned} runs are finished; run the sweep again for the rest."
+    for name, why in findings.study.damaged.items():
+        yield f"Run {name} is damaged ({why}) and is left out."
+    if diverged := cautions.diverged:
+        yield (
+            f"{len(diverged)} of {finished} runs diverged and are left out: {_named(diverged)}. "
+            "A lower training.rate usually cures that."
+        )
+    if guessing := cautions.guessing:
+        yield (
+            f"{len(guessing)} runs stayed at chance: they learnt nothing, so their small gaps mean little: "
+            f"{_named(guessing)}."
+        )
+    if shrinkages := cautions.shrinkages:
+        yield (
+            f"In {len(shrinkages)} runs the layers are more alike than the skip paper's formula allows. There, "
+            f"gwc_term, cross_term and pbgc count as little as {min(shrinkages):.1%} of the likeness between layers, "
+            "so read those three as rough. Nothing else is affected."
+        )
+    if cautions.undefined:
+        undefined = ", ".join(f"{name} ({count})" for name, count in cautions.undefined.items())
+        yield f"These measures have no value in some runs (how many, in brackets): {undefined}."
+
+
+def _shared(tables: list[dict[str, Any]]) -> str:
+    """The settings on which all cells agree."""
+    return settings({key: value for key, value in tables[0].items() if all(one.get(key) == value for one in tables)})
 
 
 def section(findings: Findings) -> Section:
     manifest = findings.manifest
     segments = [segment for run in findings.study.runs for segment in run.result.execution]
-    described = {
+    described: dict[str, list[str]] = {
         "command": [manifest.command],
         "data": [cell.data for cell in manifest.cells],
         "targets": [cell.class_counts for cell in manifest.cells],
         "reading": [line for cell in manifest.cells for line in cell.reading],
-        "model": [settings(manifest.study["model"])],
-        "training": [settings(manifest.study["training"])],
+        "model": [_shared([cell.configuration.model for cell in manifest.cells])],
+        "training": [_shared([cell.configuration.training for cell in manifest.cells])],
         "varied": [", ".join(manifest.varied) or "nothing but the topology"],
         "seeds": [", ".join(map(str, manifest.seeds))],
-        "pairing": [manifest.study["pairing"]],
+        "pairing": [manifest.pairing],
         "device": [f"{one.devices} x {one.device}, {one.runs_per_batch} runs in a batch" for one in segments],
         "versions": [", ".join(f"{name} {version}" for name, version in one.versions.items()) for one in segments],
     }

@@ -3,7 +3,7 @@
 from skipjax._common.wording import p_value, with_interval
 from skipjax.analysis.claims import Claims
 from skipjax.analysis.findings import Findings
-from skipjax.analysis.ranking import GAP_NAMES
+from skipjax.analysis.ranking import GAP_NAMES, normalised
 from skipjax.analysis.recovery import Recovery
 from skipjax.report import figures
 from skipjax.report.page import Block, Plot, Section
@@ -53,7 +53,7 @@ def sections(findings: Findings) -> list[Section]:
             "The skip paper claims that pbgc_total orders networks by their gap better than simpler measures do. "
             "The weight-correlation paper claims the same of pbc against pb."
         )
-        figure = figures.normalised_figure(findings.ranking.means, findings.labels)
+        figure = figures.normalised_figure(normalised(findings.ranking.means), findings.labels)
         caption = "Means over seeds, each scaled to run from 0 to 1. A perfect measure would rise with the black line."
         drawn = Section("The papers' own kind of figure", [Plot("normalised", figure, caption)], folded=True)
         blocks += [text, _claims_table(findings.claims), drawn]

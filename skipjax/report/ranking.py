@@ -47,7 +47,9 @@ def rows_of(ranking: Ranking) -> list[Row]:
     rows = [row(name, ranking.sees[name], entry) for name, entry in ranking.measures.items()]
     rows.sort(key=lambda row: PREDICTING.index(row.sees))
     rows += [row(RIVALS[name], RIVAL, entry) for name, entry in ranking.yardsticks.items()]
-    return rows + [Row(RIVALS[OTHER_SEEDS], RIVAL, ranking.halves, None)] * math.isfinite(ranking.halves.value)
+    if math.isfinite(ranking.halves.value):
+        rows.append(Row(RIVALS[OTHER_SEEDS], RIVAL, ranking.halves, None))
+    return rows
 
 
 def ranking_table(ranking: Ranking, name: str) -> Table:

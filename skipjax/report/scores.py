@@ -1,10 +1,9 @@
 """How a task's scores are named and printed."""
 
 from skipjax._common.wording import number, with_interval
-from skipjax.analysis.choice import deciding_score
 from skipjax.analysis.findings import Findings
 from skipjax.report.tables import Table
-from skipjax.store.records import Manifest
+from skipjax.store.records import Manifest, usual_score
 
 _NAMES = {"rmse": "RMSE", "rho": "correlation", "auc": "AUC"}
 _FORMATS = {"error": ".2%", "rmse": ".4g", "auc": ".4f"}
@@ -27,7 +26,7 @@ def scores_of(manifest: Manifest) -> list[str]:
 
 def headline(manifest: Manifest) -> str:
     """The one column that says how well the task is done."""
-    return f"test_{deciding_score(None, manifest.task, manifest.metric)}"
+    return f"test_{usual_score(manifest.task, manifest.metric)}"
 
 
 def span(findings: Findings, name: str) -> str:
@@ -45,5 +44,7 @@ def held_out_scores(findings: Findings) -> Table:
     ]
     chance = findings.trained[0].entry.chance if len({cell.entry.data for cell in findings.trained}) == 1 else None
     guess = ", ".join(f"{spoken(name)} {number(level, format_of(name))}" for name, level in (chance or {}).items())
-    caption = "Means over seeds, with 95% intervals." + f" Ignoring the input would give {guess}." * bool(guess)
+    caption = "Means over seeds, with 95% intervals."
+    if guess:
+        caption += f" Ignoring the input would give {guess}."
     return Table("scores", ["configuration", *map(spoken, columns), "seeds"], rows, caption)

@@ -67,9 +67,8 @@ def summary(boards: dict[str, Scoreboard]) -> Table:
     rows = []
     for zoo, board in boards.items():
         for gap, entries in board.by_gap.items():
-            taus = [entry.tau.value for entry in entries.values() if entry.sees != YARDSTICK]
-            own, ranked = entries[board.measure].tau, [tau for tau in taus if math.isfinite(tau)]
-            place = f"{1 + sum(tau > own.value for tau in ranked)} of {len(ranked)}"
+            own = entries[board.measure].tau
+            place = "{} of {}".format(*board.place(gap))
             scored = [with_interval(own), place, _against_yardsticks(entries)]
             rows.append([f"{zoo}, {GAP_NAMES[gap]}", *(scored if math.isfinite(own.value) else [own.note, "", ""])])
     return Table("summary", ["zoo and gap", "tau", "place", "against the better simple rival"], rows)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from skipjax.store import files
+from skipjax.store import files, upgrades
 from skipjax.store.batches import Batch
 from skipjax.store.files import DamagedError
 from skipjax.store.folder import Store
@@ -20,10 +20,7 @@ def named_leaves(tree: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The arrays that training changes, with a row for each run, and how they were computed so far.
-
-    Format 1 has no names but "0", "1", ...: the weights, the statistics, the optimiser's state, the seed and any gates.
-    """
+    """The arrays that training changes, with a row for each run, and how they were computed so far."""
 
     step: int
     leaves: dict[str, np.ndarray]
@@ -36,9 +33,11 @@ class Checkpoint:
 
     def restore(self, fresh: Any) -> Any:
         """A tree like `fresh`, with the saved arrays. Raises `DamagedError` if they are not that tree's."""
-        wanted, leaves = named_leaves(fresh), []
-        for position, (name, like) in enumerate(wanted.items()):
-            leaf = self.leaves.get(str(position) if "0" in self.leaves else name)
+        wanted = named_leaves(fresh)
+        saved = upgrades.checkpoint_leaves(self.leaves, list(wanted))
+        leaves = []
+        for name, like in wanted.items():
+            leaf = saved.get(name)
             if leaf is None or leaf.shape[1:] != like.shape[1:]:
                 raise DamagedError(f"it has no array that fits {name}")
             leaves.append(leaf)

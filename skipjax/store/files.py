@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from skipjax._common.strict_json import plain
 
@@ -74,20 +75,20 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def _flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, np.ndarray]:
-    flat = {}
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            flat.update(_flatten(value, f"{prefix}{key}/"))
-        else:
-            # safetensors writes the buffer as it lies in memory, whatever its strides.
-            flat[prefix + key] = np.asarray(value, order="C")
-    return flat
+def as_safetensors(tree: Mapping[str, Any]) -> bytes:
+    """Nested dicts of arrays, with their names joined by "/"."""
+    # safetensors writes a buffer as it lies in memory, whatever its strides.
+    arrays = {name: np.asarray(array, order="C") for name, array in flatten_dict(dict(tree), sep="/").items()}
+    return safetensors.numpy.save(arrays)
+
+
+def arrays_in(content: bytes) -> dict[str, Any]:
+    return unflatten_dict(safetensors.numpy.load(content), sep="/")
 
 
 def write_arrays(path: Path, tree: Mapping[str, Any]) -> str:
-    """Save nested dicts of arrays as safetensors, with names joined by "/". Returns the file's checksum."""
-    content = safetensors.numpy.save(_flatten(tree))
+    """Returns the file's checksum."""
+    content = as_safetensors(tree)
     write_bytes(path, content)
     return digest(content)
 
@@ -103,11 +104,4 @@ def checked_bytes(path: Path, checksum: str) -> bytes:
 
 
 def read_arrays(path: Path, checksum: str) -> dict[str, Any]:
-    tree: dict[str, Any] = {}
-    for name, array in safetensors.numpy.load(checked_bytes(path, checksum)).items():
-        *parents, last = name.split("/")
-        node = tree
-        for parent in parents:
-            node = node.setdefault(parent, {})
-        node[last] = array
-    return tree
+    return arrays_in(checked_bytes(path, checksum))

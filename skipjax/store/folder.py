@@ -10,7 +10,7 @@ from filelock import BaseFileLock, FileLock
 
 from skipjax._common.defaults import FIRST_EDITION, LATEST_EDITION
 from skipjax.errors import SkipjaxError
-from skipjax.store import files
+from skipjax.store import files, upgrades
 from skipjax.store.files import DamagedError
 from skipjax.store.records import Cost, Manifest, Measured, RunResult
 
@@ -74,8 +74,8 @@ class Store:
                 raise SkipjaxError(f"{root} holds something else ({others[0]}); choose a new or empty folder")
             return None
         try:
-            stored = json.loads((root / _MARKER).read_bytes())
-            version, edition = int(stored["format"]), int(stored.get("edition", FIRST_EDITION))
+            stored = upgrades.marker(json.loads((root / _MARKER).read_bytes()))
+            version, edition = int(stored["format"]), int(stored["edition"])
         except (ValueError, KeyError, TypeError, RecursionError):
             mended = json.dumps(Marker(FORMAT, LATEST_EDITION)._asdict())
             raise SkipjaxError(
@@ -100,7 +100,7 @@ class Store:
     def manifest(self) -> Manifest:
         """The study last run here: its cells, seeds and measures."""
         try:
-            return Manifest(**files.read_record(self.root / "study.json"))
+            return Manifest(**upgrades.manifest(files.read_record(self.root / "study.json")))
         except DamagedError as error:
             raise SkipjaxError(f"in {self.root}, {error}; run the sweep again, which keeps the finished runs") from None
 
@@ -146,9 +146,10 @@ class Store:
 
     def result(self, run: str, verify: bool = False) -> RunResult:
         """A finished run's record. Raises `DamagedError`; with `verify`, also if any of its arrays is damaged."""
-        record = RunResult(**files.read_record(self.run_folder(run) / "result.json"))
-        for name, checksum in record.files.items() if verify else ():
-            files.checked_bytes(self.run_folder(run) / f"{name}.safetensors", checksum)
+        record = RunResult(**upgrades.run_result(files.read_record(self.run_folder(run) / "result.json")))
+        if verify:
+            for name, checksum in record.files.items():
+                files.checked_bytes(self.run_folder(run) / f"{name}.safetensors", checksum)
         return record
 
     def arrays(self, run: str, name: str) -> dict[str, Any]:

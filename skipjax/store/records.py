@@ -4,6 +4,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+# The label of the topology that a search found.
+WINNER = "winner"
+# How many of a comparison's best networks have a `Cost` taken, besides the baseline.
+MOST_COSTED = 12
+Number = float | None
+Matrix = list[list[Number]]
+
 
 class Record(BaseModel):
     """In a stored record, None stands for a number that is not finite."""
@@ -17,12 +24,26 @@ class Drawing(Record):
     states: int
     skips: list[tuple[int, int]]
 
+    @property
+    def is_residual(self) -> bool:
+        """Whether each state has one skip, to the next."""
+        return self.skips == [(state, state + 1) for state in range(1, self.states)]
+
+
+class Configuration(Record):
+    """A study's tables as they apply to one cell, with the defaults filled in. A key without a value is left out."""
+
+    data: dict[str, Any]
+    model: dict[str, Any]
+    training: dict[str, Any]
+    posterior: dict[str, Any] | None
+
 
 class CellEntry(Record):
     """One topology under one setup. `setup` names its settings, and `label` both.
 
-    `edges` spells out a graph that `topology` only names. `chance` has the scores of ignoring the input.
-    `named_baseline` is true if the study names this topology as its baseline. `reading` says what was made of the data.
+    `settings` has the keys of its `configuration` that the study varies. `edges` spells out a graph that `topology`
+    only names. `chance` has the scores of ignoring the input, and `reading` says what was made of the data.
     """
 
     id: str
@@ -31,13 +52,14 @@ class CellEntry(Record):
     topology: str
     skips: int | None
     graph: Drawing | None
+    configuration: Configuration
     settings: dict[str, Any]
+    is_baseline: bool
     data: str
     classes: int
     class_counts: str = ""
     edges: str | None = None
     chance: dict[str, float] | None = None
-    named_baseline: bool = False
     reading: list[str] = []
 
 
@@ -65,29 +87,34 @@ class SearchRecord(Record):
 class Manifest(Record):
     """study.json: all that a report needs to know of the study. `measures` has each one's key in `Measured.values`.
 
-    `sees` has each measure's group, and `prefers_highest` is true if a higher `choose_by` is better. While a search is
-    under way, `stage` says where it is and the cells are that stage's. At its end it leaves `search`.
+    `sees` has each measure's group. The study chooses by `score`, of which more is better if `prefers_highest`. While a
+    search is under way, `stage` says where it is and the cells are that stage's. At its end it leaves `search`.
     """
 
     name: str
     command: str
     skipjax: str
-    study: dict[str, Any]
+    edition: int
     seeds: list[int]
     varied: list[str]
     measures: dict[str, str]
     cells: list[CellEntry]
-    task: str = "classification"
-    metric: str | None = "error"
+    task: str
+    metric: str | None
+    score: str
+    pairing: Literal["inputs", "flow"]
+    measure_examples: int
+    filter_heatmaps: bool
+    execution: dict[str, Any]
     sees: dict[str, str] = {}
     prefers_highest: bool = False
     stage: str = ""
     search: SearchRecord | None = None
 
-    def setting(self, cell: CellEntry, key: str) -> Any:
-        """A setting such as "model.width" in one cell, whether the study varies it or not. None for a default."""
-        table, _, name = key.partition(".")
-        return cell.settings.get(key, self.study[table].get(name))
+
+def usual_score(task: str, metric: str | None) -> str:
+    """What a study chooses by, unless it says otherwise: its error or RMSE, or for a language model its loss."""
+    return "loss" if task == "language" or metric is None else metric
 
 
 class Cost(Record):
@@ -111,8 +138,63 @@ class Segment(Record):
     from_step: int
 
 
+class ChainDiagnostics(Record):
+    """How well a run's snapshots mixed and how Gaussian they are, as in `skipjax.posterior.Diagnostics`."""
+
+    snapshots: int
+    components: int
+    mean_ess: Number
+    min_ess: Number
+    stride: int
+    thinned: int
+    shapiro_rejection_rate: Number
+    anderson_darling: Number
+
+
+class FullMatrixSummary(Record):
+    """A correlation matrix of all weights, summed up by layer. Only a Laplace posterior's has the last three fields."""
+
+    signed: Matrix
+    absolute: Matrix
+    explained: Number
+    log_volumes: list[Number]
+    unit_pairs: Number
+    against_snapshots: Number = None
+    precision_against_snapshots: Number = None
+    kronecker_log_volume: Number = None
+
+
+class PosteriorResult(Record):
+    """What a study's [posterior] table found for one run.
+
+    `cosines` and `chance` have R and its chance level, by pairing. With `full`, `constant` counts the weights that
+    never moved, and `modules` how many of each module's did.
+    """
+
+    weights: int
+    sketched: bool
+    layers: list[str]
+    diagnostics: ChainDiagnostics
+    cosines: dict[str, Matrix]
+    chance: dict[str, Matrix]
+    streamed: Matrix
+    constant: int = 0
+    modules: list[tuple[str, int]] = []
+    snapshots: FullMatrixSummary | None = None
+    laplace: FullMatrixSummary | None = None
+
+    @property
+    def full_matrices(self) -> dict[str, FullMatrixSummary]:
+        """Those that the study asked for, by their source."""
+        both = {"snapshots": self.snapshots, "laplace": self.laplace}
+        return {source: summary for source, summary in both.items() if summary}
+
+
 class RunResult(Record):
-    """result.json. `history` has a value, or for "rho" a row, for each logged epoch. `files` has their checksums."""
+    """result.json. `history` has a value, or for "rho" a row, for each logged epoch. `files` has their checksums.
+
+    `posterior_fault` says why a posterior that the study asked for could not be analysed.
+    """
 
     identity: dict[str, Any]
     seed: int
@@ -122,7 +204,8 @@ class RunResult(Record):
     history: dict[str, Any]
     batch: str
     execution: list[Segment]
-    posterior: dict[str, Any] | None = None
+    posterior: PosteriorResult | None = None
+    posterior_fault: str | None = None
     files: dict[str, str] = {}
 
 

@@ -175,3 +175,10 @@ def run_states(store: Store) -> list[RunState]:
 
     named = [(run_name(cell.id, seed), cell.label, seed) for cell in manifest.cells for seed in manifest.seeds]
     return [RunState(name, label, seed, *state(name)) for name, label, seed in named]
+
+
+def refuse_unfinished(store: Store) -> None:
+    if missing := sum(run.state not in ("done", "diverged") for run in run_states(store)):
+        raise SkipjaxError(
+            f"{missing} of the runs in {store.root} are unfinished or damaged; run its sweep again first"
+        )

@@ -32,11 +32,20 @@ def recipe_sources(recipe: Recipe, load: Loader) -> dict[str, str]:
     return {key: load(name).digest for key, name in named.items() if isinstance(name, str) and is_own(name)}
 
 
+def unused_keys(recipe: Recipe) -> set[str]:
+    """The keys that have no effect, given the recipe's others."""
+    unused = set()
+    if not recipe.decorrelation:
+        unused |= {"decorrelation_every", "cross_layer"}
+    if recipe.steps:
+        unused |= {"epochs", "tail_epochs", "log_every"}
+    if recipe.optimizer == "sgd":
+        unused.add("beta2")
+    return unused
+
+
 def recipe_identity(recipe: Recipe, load: Loader) -> dict[str, Any]:
-    unused = {"decorrelation_every", "cross_layer"} if not recipe.decorrelation else set()
-    unused |= {"epochs", "tail_epochs", "log_every"} if recipe.steps else set()
-    unused |= {"beta2"} if recipe.optimizer == "sgd" else set()
-    values = recipe.model_dump(mode="json", exclude=unused)
+    values = recipe.model_dump(mode="json", exclude=unused_keys(recipe))
     return departures(values, FIRST["sweep"]["training"]) | recipe_sources(recipe, load)
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, NoReturn, Self, TypeVar
 
 from pydantic import BeforeValidator, PrivateAttr
 
@@ -12,9 +12,11 @@ from skipjax._common.defaults import LATEST_EDITION, Edition, defaults_of, fille
 from skipjax._common.live import Live, kept_whole
 from skipjax._common.settings import Settings, listed
 from skipjax.data import Dataset, DataSpec
-from skipjax.models import ModelSpec
+from skipjax.errors import SkipjaxError
+from skipjax.models import Inputs, ModelSpec
 
 logger = logging.getLogger("skipjax")
+NAME_THE_FILE = "give the study's file with --study"
 
 
 def _as_table(key: str) -> BeforeValidator:
@@ -88,12 +90,24 @@ def loader_for(study: StudyFile) -> user_code.Loader:
     return user_code.loader(study._folder)
 
 
+def refuse_code(name: str) -> NoReturn:
+    """The loader for a study that was read from a folder, which may come from anyone."""
+    raise SkipjaxError(f"this sweep uses the code {name!r}, and no code is run on a folder's word; {NAME_THE_FILE}")
+
+
+def under(folder: Path, data: DataSpec) -> DataSpec:
+    """With its relative paths taken from `folder`."""
+    return data.model_copy(update={key: str(folder / Path(path).expanduser()) for key, path in data.paths.items()})
+
+
 def located(study: StudyFile, data: DataSpec) -> DataSpec:
     """With its paths, which are relative to the study, made absolute."""
-    return data.model_copy(
-        update={key: str(study._folder / Path(path).expanduser()) for key, path in data.paths.items()}
-    )
+    return under(study._folder, data)
 
 
 def load_data(study: StudyFile, data: DataSpec) -> Dataset:
     return located(study, data).load()
+
+
+def inputs_of(data: Dataset) -> Inputs:
+    return Inputs(data.train.x.shape[1:], data.vocabulary)

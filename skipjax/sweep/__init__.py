@@ -6,8 +6,7 @@ from skipjax.certificates.study import CertificateStudy
 from skipjax.certificates.verifying import CertifiedNetwork, load_certified, verify
 from skipjax.store.results import Results
 from skipjax.sweep.planning.study import Study
-from skipjax.sweep.searching import search
-from skipjax.sweep.session import sweep
+from skipjax.sweep.running import search, sweep
 
 __all__ = [
     "CertificateStudy",

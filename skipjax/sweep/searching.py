@@ -5,20 +5,17 @@ It keeps no state of its own. Run again, it makes the same proposals, and finds 
 
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from skipjax.analysis.choice import WINNER
+from skipjax._common.progress import OnProgress
 from skipjax.errors import SkipjaxError
-from skipjax.report.contents import Report
 from skipjax.stats import two_stage_search
 from skipjax.store.folder import run_name
-from skipjax.store.records import SearchRecord, Trial
-from skipjax.store.results import Results
+from skipjax.store.records import WINNER, SearchRecord, Trial
 from skipjax.studies.study_file import load_data
 from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.manifest import drawing_of
@@ -31,7 +28,6 @@ from skipjax.training.recipe import OPTIMIZERS, Recipe
 from skipjax.training.timeline import Timeline
 
 Candidates = list[Topology]
-Show = Callable[[float], None]
 MOST_TRIALS = 5000
 _MOST_FRESH_SEEDS, _FEWEST_FINALISTS = 10, 4
 _MOST_HELD_OUT = 10_000
@@ -112,7 +108,7 @@ class Search:
         is_mask = isinstance(usual, Mask) and not cells[0].architecture.family.designs
         whole = usual if is_mask else Topology.parse("dense", usual.depth)
         named = study.model_copy(update={"baseline": study.baseline or (usual.name if is_mask else "residual")})
-        baseline = next(cell for cell in cells_of(named, self._seeing.load) if cell.named_baseline)
+        baseline = next(cell for cell in cells_of(named, self._seeing.load) if cell.is_named_baseline)
         self._baseline = f"{'baseline' if baseline.topology == WINNER else baseline.topology} = {baseline.graph}"
         self._space = GraphSpace(whole, baseline.graph)
         listed = [cell for cell in cells if study.topologies and cell.graph != baseline.graph]
@@ -137,7 +133,7 @@ class Search:
         study = self._stage([graph.name for graph in graphs], seeds, training=recipe, baseline=None, posterior=None)
         return Grid(study, self._blind, within)
 
-    def _scores(self, grid: Grid, stage: str, cost: float, show: Show, processes: int) -> list[float]:
+    def _scores(self, grid: Grid, stage: str, cost: float, show: OnProgress, processes: int) -> list[float]:
         """Each graph's mean validation score times `_sign`, or infinity if a run of it diverged."""
         self.session.begin(grid, stage)
         results = self.session.train(lambda done: show((self._spent + done * cost) / self.plan.cost), processes)
@@ -149,7 +145,7 @@ class Search:
         ]
         return np.nan_to_num(self._sign * np.array(scores, float).mean(axis=1), nan=math.inf).tolist()
 
-    def _short_trials(self, graphs: Candidates, show: Show, processes: int) -> list[float]:
+    def _short_trials(self, graphs: Candidates, show: OnProgress, processes: int) -> list[float]:
         plan, whole = self.plan, self._space.whole
         stage = f"short trials {self._tried + 1} to {self._tried + len(graphs)} of {plan.trials}"
         self._tried += len(graphs)
@@ -157,14 +153,15 @@ class Search:
         grid = self._trials(graphs, plan.full_seeds[:1], shortened(self._timeline, plan.short_steps), within)
         return self._scores(grid, stage, len(graphs) * plan.short, show, processes)
 
-    def _full_trials(self, graphs: Candidates, show: Show, processes: int) -> list[float]:
+    def _full_trials(self, graphs: Candidates, show: OnProgress, processes: int) -> list[float]:
         seeds = self.plan.full_seeds
         grid = self._trials(graphs, seeds, self._study.training)
         return self._scores(grid, f"full trials of the best {len(graphs)}", len(graphs) * len(seeds), show, processes)
 
-    def complete(self, on_progress: Callable[[float], None], processes: int = 1) -> Report:
-        """Do all that is missing, and write the results."""
-        plan, reached = self.plan, 0.0
+    def complete(self, on_progress: OnProgress, processes: int = 1) -> None:
+        """Train and measure all that is missing."""
+        plan = self.plan
+        reached = 0.0
 
         def show(share: float) -> None:
             nonlocal reached
@@ -202,22 +199,4 @@ class Search:
         )
         pair = self._stage([self._baseline, f"{WINNER} = {winner}"], plan.fresh_seeds, baseline=self._baseline)
         self.session.begin(Grid(pair, self._seeing), search=record)
-        return self.session.complete(lambda done: show(1 - (1 - done) * last / plan.cost), processes)
-
-
-def search(
-    study: Study | str | Path, out: str | Path, *, on_progress: Callable[[float], None] | None = None
-) -> Results:
-    """Search for a skip graph within the study's `search.budget`, and write choice.json and report.html in `out`.
-
-    Args:
-        study: a `Study`, or the path of its TOML file.
-        out: the output folder. The same call resumes there.
-        on_progress: is called with the share of the work done.
-
-    Returns:
-        The runs of the topology "winner" and of the baseline, on fresh seeds. The column `edges` spells the winner out.
-    """
-    study = study if isinstance(study, Study) else Study.from_toml(study)
-    Search(study, out, "skipjax.sweep.search(...), from Python").complete(on_progress or (lambda _: None))
-    return Results(out)
+        self.session.complete(lambda done: show(1 - (1 - done) * last / plan.cost), processes)

@@ -1,32 +1,30 @@
-"""One process's work on a study, from the study to the report."""
+"""One process's work on a study, from its settings to its stored runs."""
 
 import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from skipjax.analysis.choice import leading_cells
-from skipjax.analysis.findings import Findings
+from skipjax._common.progress import OnProgress
 from skipjax.errors import SkipjaxError
-from skipjax.report.contents import Report
 from skipjax.store.files import is_disk_full
 from skipjax.store.folder import Store
 from skipjax.store.records import SearchRecord
-from skipjax.store.results import Results, StoredStudy
+from skipjax.store.results import StoredStudy
 from skipjax.studies.study_file import for_folder
 from skipjax.sweep.execution.class_scores import CLASS_SCORES
 from skipjax.sweep.execution.jobs import Requests
 from skipjax.sweep.execution.runner import Runner
 from skipjax.sweep.planning import posterior
 from skipjax.sweep.planning.grid import Grid
+from skipjax.sweep.planning.leaders import leaders
 from skipjax.sweep.planning.manifest import manifest_of
 from skipjax.sweep.planning.study import Study
 from skipjax.training.checks import checked
 
 logger = logging.getLogger("skipjax")
-FROM_PYTHON = "skipjax.sweep.sweep(...), from Python"
 
 
 class Session:
@@ -117,7 +115,7 @@ class Session:
                 "again, which resumes"
             ) from None
 
-    def train(self, on_progress: Callable[[float], None], processes: int = 1) -> dict[str, dict[str, float | None]]:
+    def train(self, on_progress: OnProgress, processes: int = 1) -> dict[str, dict[str, float | None]]:
         """The scores of every run of the grid, which is not measured.
 
         One of several processes does its share and then waits for the rest.
@@ -130,45 +128,18 @@ class Session:
             results = self._runner.run(self.grid.runs, nothing, on_progress)
         return {run: self._store.measures(run).scores | result.metrics for run, result in results.items()}
 
-    def complete(self, on_progress: Callable[[float], None], processes: int = 1) -> Report:
-        """Train and measure what is missing, and write the table and the report once no run is left."""
+    def complete(self, on_progress: OnProgress, processes: int = 1) -> None:
+        """Train and measure what is missing. Whichever process finds no run left also times the leading networks."""
         with self._minding_the_disk():
             self._runner.run(self.grid.runs, self.grid.measuring, on_progress, processes)
-            with self._store.lock():
-                # Another version of the study may have run here in the meantime.
-                self._store.write_manifest(self.manifest)
-                findings = Findings(StoredStudy(self._store.root))
-                report = Report(findings)
-                if not self.unfinished():
-                    leading = leading_cells(findings.verdicts)
-                    self._runner.take_costs([job for job in self.grid.jobs if job.id in leading])
-                    report.write()
-            return report
+        with self.stored_runs() as stored:
+            if not self.unfinished():
+                self._runner.take_costs(leaders(self.grid, stored))
 
-
-def sweep(study: Study | str | Path, out: str | Path, *, on_progress: Callable[[float], None] | None = None) -> Results:
-    """Train and measure whichever of a study's runs `out` lacks, and write results.csv and report.html there.
-
-    Warnings, such as of a damaged run, go to the logger "skipjax".
-
-    Args:
-        study: a `Study`, or the path of its TOML file.
-        out: the output folder. The same call resumes there.
-        on_progress: is called with the share of the work done.
-
-    Returns:
-        The runs: their `table`, with a row for each, and their `weights`.
-
-    Examples:
-        >>> import tempfile
-        >>> data = {"name": "fashion-mnist-sample", "train_size": 200, "test_size": 100}
-        >>> study = Study(topologies=["none", "1>3"], seeds=1, data=data, model={"width": 8}, training={"steps": 10})
-        >>> with tempfile.TemporaryDirectory() as out:
-        ...     sweep(study, out).table.status.tolist()
-        ['ok', 'ok']
-    """
-    study = study if isinstance(study, Study) else Study.from_toml(study)
-    session = Session(study, out, FROM_PYTHON)
-    session.begin(Grid(session.study))
-    session.complete(on_progress or (lambda _: None))
-    return Results(out)
+    @contextlib.contextmanager
+    def stored_runs(self) -> Iterator[StoredStudy]:
+        """The study's finished runs, while no other process may change which study the folder holds."""
+        with self._minding_the_disk(), self._store.lock():
+            # Another version of the study may have run here in the meantime.
+            self._store.write_manifest(self.manifest)
+            yield StoredStudy(self._store.root)

@@ -1,25 +1,26 @@
 """A zoo is a finished sweep on which measures are scored: one of the package's own, or a user's."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
 import pooch
 
-from skipjax._common.defaults import FIRST_EDITION, defaults_of, departures
+from skipjax._common.defaults import defaults_of, departures
+from skipjax._common.progress import OnProgress
 from skipjax._common.user_code import Loader
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.measures import Measure
 from skipjax.store.folder import Store, run_name
-from skipjax.store.records import Manifest
-from skipjax.store.results import StoredStudy, run_states
-from skipjax.studies.study_file import for_folder, load_data, with_data_at
+from skipjax.store.records import CellEntry, Manifest
+from skipjax.store.results import StoredStudy, refuse_unfinished
+from skipjax.studies.study_file import NAME_THE_FILE, for_folder, load_data, refuse_code, with_data_at
 from skipjax.sweep.execution.measuring import Measuring
 from skipjax.sweep.execution.runner import Runner
 from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.measuring import measuring_of
-from skipjax.sweep.planning.study import Study
+from skipjax.sweep.planning.study import Setup, Study
 from skipjax.sweep.planning.tasks import Tasks
 from skipjax.sweep.session import Session
 
@@ -28,23 +29,28 @@ BUILT_IN = {
     for name in ("topologies", "settings", "deep", "convolutional")
 }
 SLOW_EXAMPLES = 128
-_NAME_THE_FILE = "give the study's file with --study"
 
 
-def _refuse_code(name: str) -> NoReturn:
-    raise SkipjaxError(f"this sweep uses the code {name!r}, and no code is run on a folder's word; {_NAME_THE_FILE}")
+def _recorded_study(manifest: Manifest, data: Path | None) -> Study:
+    """A study with a variant for each of the manifest's cells. `data` is where the examples lie now."""
+    defaults = defaults_of(manifest.edition)
 
+    def variant(cell: CellEntry) -> dict[str, Any]:
+        tables = cell.configuration.model_dump(exclude_none=True)
+        # Some keys are refused if they are given and cannot apply, so the defaults are left to be filled in again.
+        tables["training"] = departures(tables["training"], defaults["sweep"]["training"])
+        if data:
+            tables["data"]["path"] = str(data.absolute())
+        try:
+            Setup.from_dict(tables)
+        except SkipjaxError as error:
+            raise SkipjaxError(
+                f"the study {manifest.name!r} cannot be rebuilt from its folder ({error}); {NAME_THE_FILE}"
+            ) from None
+        return tables | {"topologies": [cell.edges or cell.topology]}
 
-def _as_recorded(manifest: Manifest) -> Study:
-    """The record lists every training setting, but a recipe refuses some that cannot apply."""
-    edition = manifest.study.get("edition", FIRST_EDITION)
-    training = departures(manifest.study["training"], defaults_of(edition)["sweep"]["training"])
-    try:
-        return Study.from_dict(manifest.study | {"training": training, "edition": edition})
-    except SkipjaxError as error:
-        raise SkipjaxError(
-            f"the study {manifest.name!r} cannot be rebuilt from its folder ({error}); {_NAME_THE_FILE}"
-        ) from None
+    shared = manifest.model_dump(include={"name", "edition", "seeds", "pairing", "measure_examples", "execution"})
+    return Study.from_dict(shared | {"variants": [variant(cell) for cell in manifest.cells]})
 
 
 class Zoo:
@@ -68,21 +74,21 @@ class Zoo:
         if not folder.exists():
             raise SkipjaxError(f"there is no zoo or folder {folder}; {suggest(str(folder), BUILT_IN)}")
         manifest = StoredStudy(folder).manifest
-        study = Study.from_toml(file) if file else _as_recorded(manifest)
-        study = with_data_at(study, data) if data else study
-        zoo = cls(folder, study, Tasks.of(study) if file else Tasks(_refuse_code, functools.partial(load_data, study)))
+        if file:
+            study = with_data_at(Study.from_toml(file), data) if data else Study.from_toml(file)
+            zoo = cls(folder, study, Tasks.of(study))
+        else:
+            study = _recorded_study(manifest, data)
+            zoo = cls(folder, study, Tasks(refuse_code, functools.partial(load_data, study)))
         if set(zoo.grid.runs) != {run_name(cell.id, seed) for cell in manifest.cells for seed in manifest.seeds}:
             raise SkipjaxError(
                 f"the runs in {folder} had other data, code or settings; give theirs with --data and --study. If an "
                 "earlier skipjax split or read that data wrongly, run the sweep again"
             )
-        if missing := sum(run.state not in ("done", "diverged") for run in run_states(Store(folder))):
-            raise SkipjaxError(
-                f"{missing} of the runs in {folder} are unfinished or damaged; run its sweep again first"
-            )
+        refuse_unfinished(Store(folder))
         return zoo
 
-    def train(self, on_progress: Callable[[float], None]) -> None:
+    def train(self, on_progress: OnProgress) -> None:
         """Make the folder hold this zoo, whole."""
         session = Session(self.grid.study, self.folder, "skipjax score")
         session.begin(self.grid)
@@ -101,7 +107,7 @@ class Zoo:
         whole = measuring_of(study, jobs, names, load).only(lambda measure: not is_cut_short(measure))
         return [whole, measuring_of(few, jobs, names, load).only(is_cut_short)]
 
-    def measure(self, measurings: Sequence[Measuring], on_progress: Callable[[float], None]) -> StoredStudy:
+    def measure(self, measurings: Sequence[Measuring], on_progress: OnProgress) -> StoredStudy:
         """The zoo's runs with these measures, beside any that it had. Only the folder's cache of measures changes."""
         runner = Runner(Store(self.folder), self.grid.study.execution)
         manifest = runner.store.manifest()

@@ -1,6 +1,5 @@
 """Pure functions of one run: its start, a step of training, and its scores on a split."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,30 +16,20 @@ from skipjax._common.live import is_own, loaded
 from skipjax._common.user_code import Loader, imported
 from skipjax.data.dataset import Dataset, Split, objective_of
 from skipjax.layers import (
-    NOT_A_LAYER,
-    Inventory,
-    Layout,
-    by_name,
     has_formulas,
     listed_by_name,
-    logged,
-    match,
-    read_layers,
-    traced,
 )
-from skipjax.models import GPT, FromNNX, layer_outputs, mode_arguments
+from skipjax.models import GPT, Inputs, mode_arguments
 from skipjax.objectives import Objective, Regression
 from skipjax.training.class_weights import class_weights
 from skipjax.training.optimizer import Factory, chain, own_factory
 from skipjax.training.recipe import Recipe
+from skipjax.training.shaped_model import AUGMENT, DROPOUT, ShapedModel, key_for
 from skipjax.training.timeline import Rates, Timeline, rates_of
 
-# Every random draw derives from the run's seed, one of these purposes, and the step or epoch.
-INIT, ORDER, AUGMENT, DROPOUT = range(4)
 _CROP_MARGIN = 4
 _TOKENS_IN_A_PIECE = 512
 _SAMPLED_BATCHES = 16
-_WIRING = "*wiring"
 
 
 class State(NamedTuple):
@@ -61,10 +50,6 @@ class State(NamedTuple):
         return {"params": self.params, **self.stats}
 
 
-def _key(seed: Array, purpose: int, step: Array | int = 0) -> Array:
-    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), purpose), step)
-
-
 def crop_and_flip(key: Array, images: Array) -> Array:
     """Shift each image by up to four pixels each way, filling with zeros, and mirror half of them."""
     shift_key, flip_key = jax.random.split(key)
@@ -79,7 +64,7 @@ def _halved(array: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class Task(ShapedModel):
     """A model, its data and a recipe. The examples reach the methods as arguments, so that jit does not embed them.
 
     `load` reads the optimiser and the loss, if the recipe names the user's own.
@@ -89,6 +74,10 @@ class Task:
     data: Dataset
     recipe: Recipe
     load: Loader = imported
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.data.train.x.shape[1:], self.data.vocabulary)
 
     @property
     def batch_size(self) -> int:
@@ -127,60 +116,22 @@ class Task:
         layers = listed_by_name(self.layers) if self.is_own and not has_formulas(self.layers) else None
         return chain(self.recipe, self._own_optimizer, params, layers, self.timeline.rate(step, rates), rates.decay)
 
-    @property
-    def is_own(self) -> bool:
-        """Whether the model, or its block, is the user's."""
-        is_built_in = type(self.model).__module__.startswith("skipjax.") and not isinstance(self.model, FromNNX)
-        return not is_built_in or getattr(self.model, "block", None) is not None
-
-    @cached_property
-    def layers(self) -> Inventory:
-        """The user's model is traced, since its names may mean anything. A wiring's own weights are no layers."""
-        variables = jax.eval_shape(self.initial_variables, jax.ShapeDtypeStruct((), jnp.uint32))
-        if not self.is_own:
-            return read_layers(variables)
-        is_wired = any(match(_WIRING, name) for name in by_name(variables))
-        layout = Layout(axes={_WIRING: NOT_A_LAYER} if is_wired else {})
-        return logged(traced(self.outputs, variables, jax.eval_shape(self._example), layout))
-
-    def _example(self) -> Array:
-        return jnp.zeros((1, *self.data.train.x.shape[1:]), jnp.int32 if self.data.vocabulary else jnp.float32)
-
-    def initial_variables(self, seed: Array) -> dict[str, Any]:
-        example = self._example()
-        stats = dict(nn.meta.unbox(self.model.init(_key(seed, INIT), example, **mode_arguments(self.model, False))))
-        return {"params": jax.tree.map(lambda weight: weight.astype(jnp.float32), stats.pop("params")), **stats}
-
     def start(self, seed: Array) -> State:
-        stats, rates = self.initial_variables(seed), rates_of(self.recipe)
+        stats = self.initial_variables(seed)
+        rates = rates_of(self.recipe)
         params = stats.pop("params")
         return State(params, stats, self.optimizer(params, rates, jnp.int32(0)).init(params), seed, None, rates)
 
-    def _as_rows(self, outputs: Any) -> Array:
+    def as_rows(self, outputs: Any) -> Array:
         """A model with one regression target may return a number for each example."""
         outputs = jnp.asarray(outputs)
         return outputs[:, None] if outputs.ndim == 1 and isinstance(self.objective, Regression) else outputs
-
-    def outputs(self, variables: Any, x: Array, gates: Array | None = None) -> Array:
-        """The network in evaluation mode, on inputs that are already scaled."""
-        with jax.default_matmul_precision("highest"):
-            return self._as_rows(self.model.apply(variables, x, **mode_arguments(self.model, False, gates)))
-
-    def activations(self, variables: Any, x: Array, gates: Array | None = None) -> list[Array]:
-        """As `outputs`, for each layer."""
-        with jax.default_matmul_precision("highest"):
-            return layer_outputs(self.model, variables, x, **mode_arguments(self.model, False, gates))
-
-    @cached_property
-    def jitted(self) -> tuple[Callable[..., Array], Callable[..., list[Array]]]:
-        """`outputs` and `activations`, each as one object, so that what is compiled for one run serves the next."""
-        return jax.jit(self.outputs), jax.jit(self.activations)
 
     def loss(self, params: Any, state: State, batch: Split, step: Array) -> tuple[Array, Any]:
         """The mean loss in training mode, and the updated batch statistics."""
         x = self.data.scale(batch.x)
         if self.data.augment:
-            x = crop_and_flip(_key(state.seed, AUGMENT, step), x)
+            x = crop_and_flip(key_for(state.seed, AUGMENT, step), x)
         gates = state.gates
         if self.recipe.precision == "bfloat16":
             params, x, gates = jax.tree.map(_halved, (params, x, gates))
@@ -189,10 +140,10 @@ class Task:
                 {"params": params, **state.stats},
                 x,
                 mutable=list(state.stats),
-                rngs={"dropout": _key(state.seed, DROPOUT, step)},
+                rngs={"dropout": key_for(state.seed, DROPOUT, step)},
                 **mode_arguments(self.model, True, gates),
             )
-        outputs, targets = self._as_rows(outputs), jnp.asarray(batch.y)
+        outputs, targets = self.as_rows(outputs), jnp.asarray(batch.y)
         if self.class_weights is None:
             return self.objective.mean_loss(outputs, targets, self.recipe.label_smoothing), dict(stats)
         losses = self.objective.losses(outputs, targets, self.recipe.label_smoothing)

@@ -19,7 +19,8 @@ from skipjax.data.dataset import Dataset, Split
 from skipjax.layers import Inventory, listed_by_name, read_layers
 from skipjax.measures import weight_correlation
 from skipjax.training.placement import loop_length, start_options, step_options
-from skipjax.training.steps import ORDER, State, Task
+from skipjax.training.shaped_model import ORDER
+from skipjax.training.steps import State, Task
 from skipjax.training.timeline import Rates
 
 Observer = Callable[[Any, Any, Array], Any]

@@ -91,13 +91,18 @@ def test_a_half_finished_adam_sweep_ends_as_the_release_would_have_ended_it(tmp_
 
 
 @pytest.mark.slow
-def test_a_certificate_folder_is_reused_whole_and_completed_with_its_own_prior(tmp_path):
+def test_a_certificate_folder_is_reused_whole_and_completed_with_its_own_prior(tmp_path, monkeypatch):
     out = shutil.copytree(RELEASE / "certificate", tmp_path / "out")
-    written, stages = json.loads((out / "certificate.json").read_text())["certificates"], []
-    found = certify_study(RELEASE / "certificate.toml", out, progress=lambda stage, *_: stages.append(stage))
-    assert (found["certificates"], stages) == (written, [])
+    written = json.loads((out / "certificate.json").read_text())["certificates"]
+    monkeypatch.setattr("skipjax.certificates.priors.train_task", None)
+    with monkeypatch.context() as patch:
+        patch.setattr("skipjax.certificates.stochastic.fit_posterior", None)
+        found = certify_study(RELEASE / "certificate.toml", out)
+    for row, before in zip(found["certificates"], written, strict=True):
+        assert {key: row[key] for key in before} == before | {"weights": row["weights"]}
+        assert (out / row["weights"]).read_bytes() == (out / before["weights"]).read_bytes()
+    shutil.rmtree(out / "topologies")
     (out / "posteriors/1.json").unlink()
-    found = certify_study(RELEASE / "certificate.toml", out, progress=lambda stage, *_: stages.append(stage))
-    assert not [stage for stage in stages if "prior" in stage]
+    found = certify_study(RELEASE / "certificate.toml", out)
     assert found["certificates"][1]["held_out"] == written[1]["held_out"]
     assert found["certificates"][1]["bound"] == pytest.approx(written[1]["bound"], abs=2e-3)

@@ -73,19 +73,14 @@ def test_a_certificate_describes_the_same_network(name, any_defaults):
 
 
 @pytest.mark.slow
-def test_a_certificate_of_compact_is_corrected_without_training(release, caplog):
-    written, stages = json.loads((release / "compact/certificate.json").read_text()), []
+def test_a_certificate_of_compact_is_corrected_without_training(release, caplog, monkeypatch):
+    written = json.loads((release / "compact/certificate.json").read_text())
     loaded, checked = load_certified(release / "compact").certificate, verify(release / "compact").certificate
     assert (checked.errors, checked.bits) == (written["errors"], written["bits"] + 2350)
     assert loaded.bound == checked.bound > written["bound"] and "the bound that holds is" in caplog.text
-    again = certify_study(
-        release / "compact.toml", release / "compact", progress=lambda stage, *_: stages.append(stage)
-    )
-    assert (again["weights_sha256"], again["bound"], stages) == (
-        written["weights_sha256"],
-        checked.bound,
-        ["counting errors"],
-    )
+    monkeypatch.setattr("skipjax.certificates.compression.compress", None)
+    again = certify_study(release / "compact.toml", release / "compact")
+    assert (again["weights_sha256"], again["bound"]) == (written["weights_sha256"], checked.bound)
     assert verify(release / "compact").certificate == checked
 
 
@@ -119,7 +114,7 @@ def test_a_half_finished_sweep_ends_as_the_release_would_have_ended_it(release, 
 def test_runs_that_no_longer_count_are_trained_again_and_stay_readable(release, caplog):
     """The file now has each row twice, which is the kind of data whose split that release let leak."""
     before, table = Results(release / "table").table, pd.read_csv(release / "houses.csv", dtype=str)
-    pd.concat([table, table]).to_csv(release / "houses.csv", index=False)
+    pd.concat([table, table]).assign(Id=range(2 * len(table))).to_csv(release / "houses.csv", index=False)
     after = sweep(release / "table.toml", release / "table")
     assert not set(after.table.run) & set(before.run) and "trained again" in caplog.text
     (kept,) = (release / "table").glob("results-*.csv")

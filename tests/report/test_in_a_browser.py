@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from skipjax import measures
-from skipjax.certificates import page as certificates
+from skipjax.certificates.page import page as certificate_page
+from skipjax.certificates.record import Record
 from skipjax.sweep import Study, certify_run, search, sweep
 
 pytestmark = pytest.mark.slow
@@ -71,7 +72,9 @@ def page_of(kind, folder, results, out, cli):
         certify_run(folder, out)
     else:
         name = {"compression": "certificate-compression", "stochastic": "certificate-posteriors"}[kind]
-        path.write_text(certificates.page(json.loads((RESULTS / name / "certificate.json").read_text())), "utf-8")
+        stored = {"method": kind} | json.loads((RESULTS / name / "certificate.json").read_text())
+        records = [Record.from_json(stored | row, b"") for row in stored["certificates"]]
+        path.write_text(certificate_page(records[0], records, ""), "utf-8")
     return path
 
 

@@ -11,7 +11,7 @@ from scipy import stats
 from skipjax import measures
 from skipjax.analysis.descent import at_train_loss
 from skipjax.analysis.findings import Findings
-from skipjax.analysis.ranking import Ranking, ok_runs
+from skipjax.analysis.ranking import Ranking, normalised, ok_runs
 from skipjax.analysis.trust import trust_in
 from skipjax.report import descent, figures, papers, tables
 from skipjax.report.contents import Report
@@ -65,10 +65,11 @@ def test_the_opening_covers_both_gaps(findings):
 
 
 @pytest.mark.parametrize("other", [{"task": "regression"}, {"name": "mine:mlp"}, {"name": "vit"}, {"block": "mine:B"}])
-def test_the_papers_claims_are_tested_only_on_networks_like_theirs(folder, findings, other):
+def test_the_papers_claims_are_tested_only_on_networks_like_theirs(folder, findings, with_model, other):
     manifest = findings.manifest
-    study = manifest.study | {"model": manifest.study["model"] | other}
-    changed = Findings(StoredStudy(folder, manifest.model_copy(update=other if "task" in other else {"study": study})))
+    changed = Findings(
+        StoredStudy(folder, manifest.model_copy(update=other) if "task" in other else with_model(manifest, other))
+    )
     assert papers.sections(findings) and not papers.sections(changed)
 
 
@@ -86,7 +87,7 @@ def test_the_reports_recovery_is_that_of_the_stored_weights(results, findings):
 
 def test_the_normalised_plot_runs_from_the_smallest_gap_to_the_largest():
     means = pd.DataFrame(1.0, ["a", "b", "c"], list(measures.available())).assign(gap=[3, 1, 2], pbc=[10, 50, 20])
-    upper, lower = figures.normalised_figure(means, {"a": "A", "b": "B", "c": "$C"}).axes
+    upper, lower = figures.normalised_figure(normalised(means), {"a": "A", "b": "B", "c": "$C"}).axes
     assert {line.get_label(): list(line.get_ydata()) for line in upper.lines} == {
         "loss gap": [0, 0.5, 1],
         "pbc": [1, 0.25, 0],

@@ -6,8 +6,11 @@ import shutil
 import numpy as np
 import pytest
 
+from skipjax.analysis.findings import Findings
 from skipjax.errors import SkipjaxError
+from skipjax.report.contents import Report
 from skipjax.stats import choose
+from skipjax.store.results import StoredStudy
 from skipjax.sweep import Results, Study, search, sweep
 from skipjax.sweep.execution.worker import Worker
 from skipjax.sweep.searching import Plan, Search, shortened
@@ -41,11 +44,6 @@ def choice_in(out):
     return json.loads((out / "choice.json").read_text())
 
 
-@pytest.fixture
-def undrawn(monkeypatch):
-    monkeypatch.setattr("skipjax.report.contents.Report.sections", [])
-
-
 def test_a_sweep_chooses_on_validation_data_at_each_topologys_best_rate(tmp_path, cli):
     asked = study(topologies={"<b>": "none"}, baseline="residual", vary={"training.rate": [1e-6, 0.02, 1e30]})
     table, choice = sweep(asked, tmp_path).table, choice_in(tmp_path)
@@ -65,10 +63,13 @@ def test_a_sweep_chooses_on_validation_data_at_each_topologys_best_rate(tmp_path
     assert "<b>" not in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-def test_without_validation_data_nothing_is_chosen(tmp_path, cli, undrawn):
-    sweep(study(topologies=["none", "dense"], seeds=1, data={"arrays": (X, Y), "task": "regression"}), tmp_path)
-    assert "These are test figures, so no topology is chosen" in cli("report", tmp_path).said
-    assert not (tmp_path / "choice.json").exists()
+def test_without_validation_data_nothing_is_chosen(tmp_path):
+    asked = study(topologies=["none", "dense"], seeds=1, data={"arrays": (X, Y), "task": "regression"})
+    sweep(asked, tmp_path, page=False)
+    assert (
+        "These are test figures, so no topology is chosen" in Report(Findings(StoredStudy(tmp_path))).answers[0][1][0]
+    )
+    assert {path.name for path in tmp_path.glob("*.*")} == {"results.csv", "skipjax.json", "study.json"}
 
 
 @pytest.mark.slow
@@ -88,9 +89,7 @@ def searched(tmp_path_factory):
     folder = tmp_path_factory.mktemp("searched")
     np.savez(folder / "data.npz", x_train=X[:240], y_train=Y[:240], x_test=X[240:], y_test=Y[240:])
     (folder / "study.toml").write_text(STUDY)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("skipjax.report.contents.Report.sections", [])
-        search(folder / "study.toml", folder / "out")
+    search(folder / "study.toml", folder / "out", page=False)
     return folder
 
 
@@ -98,7 +97,6 @@ def trials_in(out):
     return json.loads((out / "study.json").read_text())["search"]
 
 
-@pytest.mark.slow
 def test_a_search_ends_with_the_winner_and_the_baseline_on_fresh_seeds(searched):
     table, choice = Results(searched / "out").table, choice_in(searched / "out")
     record = trials_in(searched / "out")
@@ -113,11 +111,11 @@ def test_a_search_ends_with_the_winner_and_the_baseline_on_fresh_seeds(searched)
 
 
 @pytest.mark.slow
-def test_other_test_data_changes_no_run_before_the_last_comparison(searched, tmp_path, undrawn, monkeypatch):
+def test_other_test_data_changes_no_run_before_the_last_comparison(searched, tmp_path, monkeypatch):
     folder, seeds, train = shutil.copytree(searched, tmp_path / "copy"), set(), Worker.train
     monkeypatch.setattr(Worker, "train", lambda self, b: (seeds.update(run[-1] for run in b.runs), train(self, b)))
     np.savez(folder / "data.npz", x_train=X[:240], y_train=Y[:240], x_test=X[240:], y_test=-Y[240:])
-    search(folder / "study.toml", folder / "out")
+    search(folder / "study.toml", folder / "out", page=False)
     assert seeds == {"4", "5"}
     assert trials_in(folder / "out") == trials_in(searched / "out")
 

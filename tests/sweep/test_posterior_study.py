@@ -36,7 +36,7 @@ def test_a_study_stores_the_correlations_of_its_own_tail_and_reports_them(tmp_pa
     left = rows[2:-2] - np.lib.stride_tricks.sliding_window_view(rows, 5, axis=0).mean(-1)
     np.testing.assert_allclose(arrays["snapshots"], np.corrcoef(left[:, arrays["kept"]].T), atol=0.01)
     np.testing.assert_allclose(ravel_pytree(arrays["swag"]["mean"])[0], rows.mean(0), atol=1e-5)
-    assert record["constant"] + sum(count for _, count in record["modules"]) == record["weights"] == 67
+    assert record.constant + sum(count for _, count in record.modules) == record.weights == 67
     np.testing.assert_allclose(np.diag(arrays["laplace"]), 1, atol=1e-6)
 
     page = Markup((tmp_path / "report.html").read_text()).striptags()

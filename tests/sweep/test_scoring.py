@@ -147,11 +147,11 @@ def test_bad_requests_are_refused(here, cli, arguments, message):
     assert code == 1 and message in said
 
 
-def test_code_that_a_folder_names_is_not_run(here, cli):
+def test_code_that_a_folder_names_is_not_run(here, cli, with_model):
     store = StoredStudy("out").store
     manifest = store.manifest()
     (here / "trap.py").write_text("open('sprung', 'w')")
-    store.write_manifest(manifest.model_copy(update={"study": manifest.study | {"model": {"name": "trap:Net"}}}))
+    store.write_manifest(with_model(manifest, {"name": "trap:Net"}))
     assert "--study" in cli("score", "wc", "--zoo", "out").err
     assert not (here / "sprung").exists()
     assert "of 1" in cli("score", "wc", "--zoo", "out", "--study", "study.toml", "--against", "wc").out

@@ -52,7 +52,7 @@ def _steps_worth(job: Job) -> float:
     sizes = [len(split.y) for split in task.data.splits.values()]
     whole, sampled = task.timeline.scorings()
     scored = whole * sum(sizes) + sampled * sum(min(size, task.sample_size) for size in sizes)
-    later = job.afterwards.steps if job.afterwards else 0
+    later = job.posterior.steps if job.posterior else 0
     return task.timeline.total + later + _SCORING_SHARE * scored / task.batch_size
 
 
@@ -96,7 +96,7 @@ def _seconds(batches: list[Batch], requests: Requests, at_once: int) -> float:
 
 def _stored_bytes(job: Job) -> int:
     weights = checked(job.gated).weight_bytes
-    return 2 * weights + _RECORD_BYTES + (4 * job.afterwards.stored(weights // 4) if job.afterwards else 0)
+    return 2 * weights + _RECORD_BYTES + (4 * job.posterior.stored(weights // 4) if job.posterior else 0)
 
 
 def forecast(requests: Requests, execution: Execution) -> Forecast:

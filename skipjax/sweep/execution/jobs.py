@@ -10,6 +10,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from skipjax._common.settings import Settings
 from skipjax.store.files import digest
+from skipjax.store.records import PosteriorResult
 from skipjax.topology import Topology
 from skipjax.training.checks import checked
 from skipjax.training.loop import Progress
@@ -18,15 +19,23 @@ from skipjax.training.timeline import Rates
 from skipjax.training.trainer import Trainer
 
 
+class RunAnalysis(NamedTuple):
+    """One run's posterior and the arrays to store with it, or the `fault` that kept it from being analysed."""
+
+    result: PosteriorResult | None
+    arrays: dict[str, Any]
+    fault: str | None = None
+
+
 @dataclass(frozen=True)
-class Afterwards:
-    """Work on a trained batch. For each run, `analyse` gives a record for its result and arrays to store.
+class PosteriorAnalysis:
+    """Work on a trained batch, which `analyse` does.
 
     Each run takes `steps` more, holds `held(weights)` float32 values meanwhile and stores `stored(weights)`, where
     `weights` is its number of parameters.
     """
 
-    analyse: Callable[[Trainer, Progress], list[tuple[dict[str, Any], dict[str, Any]]]]
+    analyse: Callable[[Trainer, Progress], list[RunAnalysis]]
     steps: int
     held: Callable[[int], int]
     stored: Callable[[int], int]
@@ -56,7 +65,7 @@ class Job:
     gates: np.ndarray | None
     rates: Rates
     graph: Topology | None
-    afterwards: Afterwards | None = None
+    posterior: PosteriorAnalysis | None = None
 
     @functools.cached_property
     def id(self) -> str:
@@ -65,7 +74,7 @@ class Job:
     @property
     def extra_bytes(self) -> int:
         """What a run holds besides its state."""
-        return 4 * self.afterwards.held(checked(self.gated).weight_bytes // 4) if self.afterwards else 0
+        return 4 * self.posterior.held(checked(self.gated).weight_bytes // 4) if self.posterior else 0
 
     def task(self, gated: bool) -> Task:
         return self.gated if gated else self.static

@@ -126,12 +126,14 @@ class Worker:
         self._finish(batch, trainer, progress, execution)
 
     def _finish(self, batch: Batch, trainer: Trainer, progress: Progress, execution: list[Segment]) -> None:
-        finished, afterwards = outcomes(trainer, progress, len(batch.runs)), self.requests[batch.runs[0]].job.afterwards
-        analyses = afterwards.analyse(trainer, progress) if afterwards else []
+        finished = outcomes(trainer, progress, len(batch.runs))
+        asked = self.requests[batch.runs[0]].job.posterior
+        analyses = asked.analyse(trainer, progress) if asked else []
         for row, (run, outcome) in enumerate(zip(batch.runs, finished, strict=True)):
-            arrays, posterior = {"init": outcome.init, "final": outcome.final}, None
-            if analyses and outcome.status == "ok":
-                posterior, arrays["posterior"] = analyses[row]
+            arrays = {"init": outcome.init, "final": outcome.final}
+            analysis = analyses[row] if analyses and outcome.status == "ok" else None
+            if analysis:
+                arrays["posterior"] = analysis.arrays
             result = RunResult(
                 identity=self.requests[run].job.identity,
                 seed=outcome.seed,
@@ -141,7 +143,8 @@ class Worker:
                 history=outcome.history,
                 batch=batch.name,
                 execution=execution,
-                posterior=posterior,
+                posterior=analysis.result if analysis else None,
+                posterior_fault=analysis.fault if analysis else None,
             )
             self.store.write_run(run, result, arrays)
         batch.tidy(self.store)

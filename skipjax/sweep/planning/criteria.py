@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from skipjax.analysis.choice import deciding_score
 from skipjax.errors import SkipjaxError, suggest
+from skipjax.store.records import usual_score
 from skipjax.sweep.execution.class_scores import CLASS_SCORES
 from skipjax.sweep.planning.study import Study
 from skipjax.training.checks import checked
@@ -62,7 +62,7 @@ def _prefers_highest(task: Task, name: str, prefer: str | None) -> bool:
 def criterion_of(study: Study, tasks: list[Task]) -> Criterion:
     """Refuses a score that some run would lack."""
     objective = tasks[0].objective
-    score = deciding_score(study.choose_by, objective.task, objective.metric)
+    score = study.choose_by or usual_score(objective.task, objective.metric)
     if score in ("loss", objective.metric) or (score in CLASS_SCORES and objective.task == "classification"):
         if study.prefer not in (None, "highest" if score == "auc" else "lowest"):
             raise SkipjaxError(

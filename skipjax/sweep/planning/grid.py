@@ -45,7 +45,8 @@ class Grid:
     """
 
     def __init__(self, study: Study, tasks: Tasks | None = None, within: Topology | None = None) -> None:
-        self.study, self._tasks = study, tasks or Tasks.of(study)
+        self.study = study
+        self._tasks = tasks or Tasks.of(study)
         self._load = self._tasks.load
         cells = cells_of(study, self._load)
         for name in (name for name in study.measures if name not in GROUPS):
@@ -56,7 +57,8 @@ class Grid:
         def fits(cell: Cell) -> bool:
             return within is not None and cell.architecture.shapes(within) == cell.architecture.shapes(cell.graph)
 
-        unions, kept = self._unions([cell for cell in cells if not fits(cell)]), dict[str, tuple[Cell, Job]]()
+        unions = self._unions([cell for cell in cells if not fits(cell)])
+        kept: dict[str, tuple[Cell, Job]] = {}
         for cell in cells:
             job = self._job(cell, within if fits(cell) else unions.get((program_key(cell), cell.graph)))
             kept.setdefault(job.id, (cell, job))
@@ -89,10 +91,10 @@ class Grid:
         return identity | ({"traced": self._tasks.traced(task)} if holds_live_code(setup.model, setup.training) else {})
 
     def _job(self, cell: Cell, shared: Topology | None) -> Job:
-        static, spec = self._tasks.task(cell, cell.graph), cell.setup.posterior
+        static = self._tasks.task(cell, cell.graph)
         graph = cell.graph if isinstance(cell.graph, Topology) else None
         gated, gates = static, None
         if shared is not None and graph is not None:
             gated, gates = self._tasks.task(cell, shared), graph.adjacency().astype(np.float32)
-        afterwards = posterior.afterwards(spec) if spec else None
-        return Job(self._identity(cell, static), static, gated, gates, rates_of(cell.setup.training), graph, afterwards)
+        analysis = posterior.analysis_for(cell.setup.posterior) if cell.setup.posterior else None
+        return Job(self._identity(cell, static), static, gated, gates, rates_of(cell.setup.training), graph, analysis)

@@ -3,16 +3,20 @@
 import functools
 import json
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 from skipjax import __version__
+from skipjax._common.defaults import with_network_defaults
 from skipjax._common.live import Live
+from skipjax._common.settings import Settings
 from skipjax.data.dataset import describe_reading, describe_targets
 from skipjax.store.files import digest
-from skipjax.store.records import CellEntry, Drawing, Manifest
+from skipjax.store.records import CellEntry, Configuration, Drawing, Manifest
+from skipjax.studies.identities import unused_keys
 from skipjax.sweep.execution.jobs import Job
 from skipjax.sweep.planning.grid import Grid
-from skipjax.sweep.planning.study import Cell, Study, crossed_keys
+from skipjax.sweep.planning.study import Cell, Setup, crossed_keys
 from skipjax.topology import Topology
 
 _LONGEST_NAME = 32
@@ -29,9 +33,19 @@ def drawing_of(graph: Topology) -> Drawing:
     return Drawing(states=graph.depth - 1, skips=list(graph.skips))
 
 
-def _as_written(study: Study) -> dict[str, Any]:
-    table = study.model_dump(exclude={"vary", "variants"}) | {"vary": study.vary, "variants": study.variants}
-    return json.loads(json.dumps(table, default=lambda value: str(value if isinstance(value, Live) else Live(value))))
+def _as_json(table: Settings, without: Collection[str] = ()) -> dict[str, Any]:
+    """An object given from Python is stored as its name."""
+    values = table.model_dump(exclude=set(without), exclude_none=True)
+    return json.loads(json.dumps(values, default=lambda value: str(value if isinstance(value, Live) else Live(value))))
+
+
+def _configuration(setup: Setup, edition: int) -> Configuration:
+    return Configuration(
+        data=_as_json(setup.data),
+        model=with_network_defaults(_as_json(setup.model), edition),
+        training=_as_json(setup.training, without=unused_keys(setup.training)),
+        posterior=_as_json(setup.posterior) if setup.posterior else None,
+    )
 
 
 def manifest_of(grid: Grid, command: str) -> Manifest:
@@ -39,7 +53,8 @@ def manifest_of(grid: Grid, command: str) -> Manifest:
     named = any(cell.variant for cell in cells)
     several = len({cell.topology for cell in cells}) > 1
     keys = [key for key in cells[0].settings if len({str(cell.settings[key]) for cell in cells}) > 1]
-    short, crossed = Counter(key.rpartition(".")[2] for key in keys), crossed_keys(study)
+    short = Counter(key.rpartition(".")[2] for key in keys)
+    crossed = crossed_keys(study)
     targets = functools.cache(describe_targets)
     chance = functools.cache(lambda objective, data: objective.chance(data.train.y))
 
@@ -68,7 +83,8 @@ def manifest_of(grid: Grid, command: str) -> Manifest:
             class_counts=targets(data),
             edges=str(cell.graph) if cell.graph is not None and cell.topology != str(cell.graph) else None,
             chance=chance(job.static.objective, data),
-            named_baseline=cell.named_baseline,
+            configuration=_configuration(cell.setup, study.edition),
+            is_baseline=cell.is_named_baseline if study.baseline else drawing is not None and drawing.is_residual,
             reading=describe_reading(data),
         )
 
@@ -77,13 +93,18 @@ def manifest_of(grid: Grid, command: str) -> Manifest:
         name=study.name,
         command=command,
         skipjax=__version__,
-        study=_as_written(study),
+        edition=study.edition,
         seeds=study.seeds,
-        varied=["variant"] * named + list(cells[0].settings),
+        varied=["variant", *cells[0].settings] if named else list(cells[0].settings),
         measures={measure.name: key for key, measure in grid.measuring.wanted.items()},
         sees={measure.name: measure.sees for measure in grid.measuring.wanted.values()},
         cells=list(map(entry, cells, grid.jobs)),
         task=objective.task,
         metric=objective.metric,
+        score=grid.criterion.score,
+        pairing=study.pairing,
+        measure_examples=study.measure_examples,
+        filter_heatmaps=study.filter_heatmaps,
+        execution=_as_json(study.execution),
         prefers_highest=grid.criterion.prefers_highest,
     )

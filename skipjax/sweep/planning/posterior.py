@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from skipjax._common.settings import Settings
+from skipjax._common.strict_json import plain
 from skipjax.errors import SkipjaxError
 from skipjax.layers import stored_layers
 from skipjax.measures import chance_matrix, correlation_matrix
@@ -29,13 +30,13 @@ from skipjax.posterior import (
     to_correlation,
     unit_pairs,
 )
-from skipjax.sweep.execution.jobs import Afterwards
+from skipjax.store.records import FullMatrixSummary, PosteriorResult
+from skipjax.sweep.execution.jobs import PosteriorAnalysis, RunAnalysis
 from skipjax.training.loop import Progress
 from skipjax.training.steps import State, Task
 from skipjax.training.trainer import Observer, Trainer
 
 SKETCH = 8192
-Record = dict[str, Any]
 
 
 class PosteriorSpec(Settings):
@@ -97,29 +98,36 @@ def _recorder(every: int) -> Observer:
     return record
 
 
-def _summary(full: FullCorrelation, params: Any) -> Record:
+def _summary(full: FullCorrelation, params: Any, **of_laplace: float) -> FullMatrixSummary:
     layers = stored_layers(params).layers
-    return by_layer(full, params, layers)._asdict() | {"unit_pairs": unit_pairs(full, params, layers)}
+    values = by_layer(full, params, layers)._asdict() | {"unit_pairs": unit_pairs(full, params, layers)}
+    return FullMatrixSummary(**plain(values | of_laplace))
 
 
-def _laplace(spec: PosteriorSpec, task: Task, state: State, sampled: FullCorrelation) -> tuple[Record, np.ndarray]:
+def _laplace(
+    spec: PosteriorSpec, task: Task, state: State, sampled: FullCorrelation
+) -> tuple[FullMatrixSummary, np.ndarray]:
     """The dense Laplace posterior's correlations, for the weights that moved between the snapshots."""
     examples = len(task.data.train.y)
     x = task.data.scale(task.data.train.x[np.random.default_rng(0).permutation(examples)[: spec.laplace_examples]])
     curvature = gauss_newton(lambda w, x: task.outputs({"params": w, **state.stats}, x, state.gates), state.params, x)
     # Rounding leaves eigenvalues a little below 0, which n times over could outweigh the prior.
     values, vectors = np.linalg.eigh(curvature)
-    stiffness, vectors = examples * values.clip(0) + spec.prior_std**-2, vectors[sampled.kept]
+    stiffness = examples * values.clip(0) + spec.prior_std**-2
+    vectors = vectors[sampled.kept]
     dense = sampled._replace(matrix=to_correlation(vectors / stiffness @ vectors.T))
     precision = to_correlation(vectors * stiffness @ vectors.T)
     mode = mode_arguments(task.model, False, state.gates)
     factored = kronecker_laplace(task.model, state.variables, x, prior_std=spec.prior_std, examples=examples, **mode)
     upper = np.triu_indices(len(sampled.kept), 1)
-    return _summary(dense, state.params) | {
-        "against_snapshots": np.corrcoef(dense.matrix[upper], sampled.matrix[upper])[0, 1],
-        "precision_against_snapshots": np.corrcoef(precision[upper], sampled.matrix[upper])[0, 1],
-        "kronecker_log_volume": float(jax.jit(type(factored).log_volume)(factored)),
-    }, dense.matrix
+    summary = _summary(
+        dense,
+        state.params,
+        against_snapshots=np.corrcoef(dense.matrix[upper], sampled.matrix[upper])[0, 1],
+        precision_against_snapshots=np.corrcoef(precision[upper], sampled.matrix[upper])[0, 1],
+        kronecker_log_volume=float(jax.jit(type(factored).log_volume)(factored)),
+    )
+    return summary, dense.matrix
 
 
 def _owners(params: Any, kept: np.ndarray) -> list[tuple[str, int]]:
@@ -132,12 +140,11 @@ def _owners(params: Any, kept: np.ndarray) -> list[tuple[str, int]]:
     return [(str(name), len(list(weights))) for name, weights in itertools.groupby(owner)]
 
 
-def _analyse_run(
-    spec: PosteriorSpec, task: Task, state: State, values: np.ndarray, moments: Moments
-) -> tuple[Record, Record]:
-    params, inventory = state.params, stored_layers(state.params)
+def _analyse_run(spec: PosteriorSpec, task: Task, state: State, values: np.ndarray, moments: Moments) -> RunAnalysis:
+    params = state.params
+    inventory = stored_layers(params)
     pairings = ("inputs", "flow") if inventory.ordered else ("inputs",)
-    record: Record = {
+    record: dict[str, Any] = {
         "weights": sum(leaf.size for leaf in jax.tree.leaves(params)),
         "sketched": values.shape[1] < sum(leaf.size for leaf in jax.tree.leaves(params)),
         "layers": [layer.name for layer in inventory.layers],
@@ -146,7 +153,7 @@ def _analyse_run(
         "chance": {pairing: chance_matrix(params, pairing) for pairing in pairings},
         "streamed": np.asarray(jax.jit(Moments.layer_correlation)(moments)),
     }
-    arrays: Record = {}
+    arrays: dict[str, Any] = {}
     if spec.rank:
         swag = jax.jit(Moments.swag)(moments)
         arrays["swag"] = {"mean": swag.mean, "std": swag.std, "factors": swag.factors}
@@ -158,14 +165,14 @@ def _analyse_run(
         if spec.laplace:
             record["laplace"], matrix = _laplace(spec, task, state, sampled)
             arrays["laplace"] = matrix.astype(np.float32)
-    return record, arrays
+    return RunAnalysis(PosteriorResult(**plain(record)), arrays)
 
 
-def _analyse(spec: PosteriorSpec, trainer: Trainer, progress: Progress) -> list[tuple[Record, Record]]:
-    """For each run of a trained batch, a record and a dict of arrays. This uses up `progress.state`.
+def _analyse(spec: PosteriorSpec, trainer: Trainer, progress: Progress) -> list[RunAnalysis]:
+    """Analyse each run of a trained batch. This uses up `progress.state`.
 
     The tail goes on at its small rate while snapshots are taken. Cosines and curvature are those of the weights at
-    its usual end. A run that cannot be analysed gets a record with only a "note", so that its training is kept.
+    its usual end. A run that cannot be analysed gets a `fault` and no result, so that its training is kept.
     """
 
     def start(_: None, params: Any) -> tuple[Snapshots, Moments]:
@@ -173,23 +180,25 @@ def _analyse(spec: PosteriorSpec, trainer: Trainer, progress: Progress) -> list[
         return snapshots, Moments.start(params, max(2, spec.rank))
 
     # A copy, because the steps that follow reuse the state's memory.
-    final, carry = jax.tree.map(np.array, progress.state), trainer.over_runs(start)(None, progress.state.params)
+    final = jax.tree.map(np.array, progress.state)
+    carry = trainer.over_runs(start)(None, progress.state.params)
     _, carry = trainer.observe(progress.state, progress.step, spec.snapshots * spec.every, _recorder(spec.every), carry)
-    carry, analyses = jax.device_get(carry), []
+    carry = jax.device_get(carry)
+    analyses = []
     for row in range(len(final.seed)):
         state, (snapshots, moments) = jax.tree.map(lambda array, row=row: array[row], (final, carry))
         try:
             analyses.append(_analyse_run(spec, trainer.task, state, snapshots.values, moments))
         except SkipjaxError as error:
-            analyses.append(({"note": str(error)}, {}))
+            analyses.append(RunAnalysis(None, {}, fault=str(error)))
     return analyses
 
 
-def afterwards(spec: PosteriorSpec) -> Afterwards:
+def analysis_for(spec: PosteriorSpec) -> PosteriorAnalysis:
     def held(weights: int) -> int:
         return _values_held(spec, weights)
 
     def stored(weights: int) -> int:
         return (spec.rank + 2 if spec.rank else 0) * weights + (spec.full + spec.laplace) * weights**2
 
-    return Afterwards(functools.partial(_analyse, spec), spec.snapshots * spec.every, held, stored)
+    return PosteriorAnalysis(functools.partial(_analyse, spec), spec.snapshots * spec.every, held, stored)

@@ -13,7 +13,8 @@ from skipjax._common.defaults import defaults_of, filled
 from skipjax._common.live import Live
 from skipjax._common.settings import Settings
 from skipjax._common.user_code import Loader
-from skipjax.data.spec import DataSpec, Names
+from skipjax.data.keys import Names
+from skipjax.data.spec import DataSpec
 from skipjax.errors import SkipjaxError
 from skipjax.models import Architecture, Graph, Labelled, ModelSpec, architecture_of
 from skipjax.studies.study_file import Data, Model, StudyFile, Topologies
@@ -48,7 +49,7 @@ class Cell:
     graph: Graph | None
     variant: str | None
     settings: dict[str, Any]
-    named_baseline: bool
+    is_named_baseline: bool
 
 
 class SearchSpec(Settings):
@@ -180,6 +181,7 @@ def cells_of(study: Study, load: Loader) -> list[Cell]:
         if baseline and baseline not in graphs:
             graphs.append(baseline)
         _refuse_too_many(study, len(cells) + len(graphs))
-        settings, variant = {key: shown(resolved.get(key)) for key in varied}, None if name is None else str(name)
+        settings = {key: shown(resolved.get(key)) for key in varied}
+        variant = None if name is None else str(name)
         cells += [Cell(setup, architecture, one.label, one.graph, variant, settings, one == baseline) for one in graphs]
     return cells

@@ -9,9 +9,9 @@ from skipjax._common.settings import Settings
 from skipjax._common.user_code import Loader
 from skipjax.data.dataset import Dataset
 from skipjax.data.spec import DataSpec
-from skipjax.models import Graph, Inputs
+from skipjax.models import Graph
 from skipjax.studies.identities import traced_digest
-from skipjax.studies.study_file import load_data, loader_for
+from skipjax.studies.study_file import inputs_of, load_data, loader_for
 from skipjax.sweep.planning.study import Cell, Study
 from skipjax.training.steps import Task
 from skipjax.training.timeline import RATE_KEYS
@@ -27,10 +27,6 @@ def program_key(cell: Cell) -> Hashable:
     """Equal for cells that differ only in their graph and their rates."""
     setup = cell.setup
     return _key(setup.data), _key(setup.model), _key(setup.training, RATE_KEYS), _key(setup.posterior)
-
-
-def inputs_of(data: Dataset) -> Inputs:
-    return Inputs(data.train.x.shape[1:], data.vocabulary)
 
 
 def _without_test(data: Dataset) -> Dataset:

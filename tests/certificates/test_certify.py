@@ -8,6 +8,7 @@ from scipy import stats
 from skipjax.linalg import dense
 
 STUDY = """
+attempts = 3
 [data]
 name = "fashion-mnist-sample"
 resize = 4
@@ -17,7 +18,7 @@ test_size = 200
 name = "fcn"
 hidden = [6]
 [prior]
-tried = 3
+share = 0.5
 [training]
 epochs = 20
 batch_size = 50
@@ -40,7 +41,7 @@ def certify(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_study_stores_certificates_that_can_be_checked_from_its_files(certify, tmp_path):
+def test_a_study_stores_certificates_that_can_be_checked_from_its_files(certify, tmp_path, monkeypatch):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / ".DS_Store").write_bytes(b"\0")
     outcome, out = certify(STUDY), tmp_path / "out"
@@ -65,13 +66,10 @@ def test_a_study_stores_certificates_that_can_be_checked_from_its_files(certify,
 
     again = certify(STUDY)
     assert (again.out, again.err) == (outcome.out, "")
-    (out / "posteriors" / "0.safetensors").write_bytes(b"cut short")
-    mended = certify(STUDY)
-    assert mended.out == outcome.out and mended.err.split("\n") == [
-        "1/2 fitting the posterior",
-        "1/2 drawing weights",
-        "",
-    ]
+    (out / "topologies/0/posterior.safetensors").write_bytes(b"cut short")
+    monkeypatch.setattr("skipjax.certificates.priors.train_task", None)
+    untouched = (out / "topologies/1/posterior.safetensors").read_bytes()
+    assert certify(STUDY).out == outcome.out and (out / row["weights"]).read_bytes() == untouched
     other = certify(STUDY.replace("steps = 60", "steps = 61"))
     assert other.code == 1 and "other settings" in other.err
     assert json.loads((out / "certificate.json").read_text()) == result
@@ -80,8 +78,8 @@ def test_a_study_stores_certificates_that_can_be_checked_from_its_files(certify,
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (STUDY.replace("tried = 3", "share = 0.999"), "2 for the bound"),
-        (STUDY.replace("tried = 3", "share = 0"), "prior.share is 0"),
+        (STUDY.replace("share = 0.5", "share = 0.999"), "2 for the bound"),
+        (STUDY.replace("share = 0.5", "share = 0"), "prior.share is 0"),
         (STUDY.replace("cross-learnt", "cross-learned"), "did you mean 'cross-learnt'"),
         ('bound = "macallester"' + STUDY, "did you mean 'mcallester'"),
         ("delta = 5" + STUDY, "less than 1"),

@@ -14,7 +14,7 @@ from skipjax.sweep.planning.study import cells_of
 from skipjax.sweep.planning.tasks import Tasks
 from skipjax.training.timeline import rates_of
 
-FILES = sorted(Path(__file__).parents[1].glob("experiments/*.toml"))
+FILES = sorted(Path(__file__).parents[2].glob("experiments/*.toml"))
 CERTIFICATES = [file for file in FILES if file.name.startswith("certificate-")]
 each_sweep = pytest.mark.parametrize("file", sorted({*FILES} - {*CERTIFICATES}), ids=lambda file: file.stem)
 

@@ -8,7 +8,7 @@ import pytest
 
 @pytest.fixture(scope="module")
 def verdicts():
-    return runpy.run_path(Path(__file__).parents[1] / "experiments/verdicts.py")
+    return runpy.run_path(Path(__file__).parents[2] / "experiments/verdicts.py")
 
 
 def runs(values, *quantities):

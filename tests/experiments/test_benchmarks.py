@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(autouse=True)
 def importable(monkeypatch):
     pytest.importorskip("torch")
-    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from skipjax.bounds.inequalities import compression_bound
-from skipjax.certificates.verifying import Claim
+from skipjax.certificates.claim import Claim
 from skipjax.errors import SkipjaxError
 from skipjax.store.files import digest, read_record, write_record
 from skipjax.sweep import CertificateStudy, Results, certify_study, load_certified, sweep, verify
@@ -19,7 +19,8 @@ method = "compression"
 topologies = ["plain = none", "residual"]
 data = { path = "points.npz" }
 model = { width = 8, depth = 3, batch_norm = true }
-compression = { steps = 600, tried = 8, pressure = 1 }
+compression = { steps = 600, pressure = 1 }
+attempts = 8
 """
 OWN = """
 import flax.linen as nn
@@ -76,7 +77,8 @@ def test_a_study_resumes_and_keeps_its_folder(cli, out):
     again = cli("certify", study, "--out", out)
     assert (again.code, again.err) == (0, "") and "codeword, bits" in again.out
     (out / "topologies/1/codeword.bin").write_bytes(b"cut")
-    assert cli("certify", study, "--out", out).err == "2/2 training and compressing\n2/2 counting errors\n"
+    first_share = int(cli("certify", study, "--out", out).err.partition("% done")[0])
+    assert first_share > 50
     study.write_text(STUDY.replace("600", "601"))
     assert "other settings" in cli("certify", study, "--out", out).err
     assert (out / "certificate.json").read_bytes() == before

@@ -1,0 +1,74 @@
+"""A study from end to end: its runs, then their findings, then the page."""
+
+from pathlib import Path
+
+from skipjax._common.progress import OnProgress, unwatched
+from skipjax.analysis.findings import Findings
+from skipjax.report.contents import Report
+from skipjax.store.results import Results
+from skipjax.sweep.planning.grid import Grid
+from skipjax.sweep.planning.study import Study
+from skipjax.sweep.searching import Search
+from skipjax.sweep.session import Session
+
+
+def write_report(session: Session, page: bool = True) -> Report:
+    """The report on the session's runs. It is written to their folder only once no run is left."""
+    with session.stored_runs() as stored:
+        report = Report(Findings(stored))
+        if not session.unfinished():
+            report.write(page=page)
+    return report
+
+
+def sweep(
+    study: Study | str | Path, out: str | Path, *, on_progress: OnProgress | None = None, page: bool = True
+) -> Results:
+    """Train and measure whichever of a study's runs `out` lacks, and write results.csv and report.html there.
+
+    Warnings, such as of a damaged run, go to the logger "skipjax".
+
+    Args:
+        study: a `Study`, or the path of its TOML file.
+        out: the output folder. The same call resumes there.
+        on_progress: is called with the share of the work done.
+        page: False leaves out report.html and saves drawing its figures. `skipjax report` can write it later.
+
+    Returns:
+        The runs: their `table`, with a row for each, and their `weights`.
+
+    Examples:
+        >>> import tempfile
+        >>> data = {"name": "fashion-mnist-sample", "train_size": 200, "test_size": 100}
+        >>> study = Study(topologies=["none", "1>3"], seeds=1, data=data, model={"width": 8}, training={"steps": 10})
+        >>> with tempfile.TemporaryDirectory() as out:
+        ...     sweep(study, out).table.status.tolist()
+        ['ok', 'ok']
+    """
+    study = study if isinstance(study, Study) else Study.from_toml(study)
+    session = Session(study, out, "skipjax.sweep.sweep(...), from Python")
+    session.begin(Grid(session.study))
+    session.complete(on_progress or unwatched)
+    write_report(session, page)
+    return Results(out)
+
+
+def search(
+    study: Study | str | Path, out: str | Path, *, on_progress: OnProgress | None = None, page: bool = True
+) -> Results:
+    """Search for a skip graph within the study's `search.budget`, and write choice.json and report.html in `out`.
+
+    Args:
+        study: a `Study`, or the path of its TOML file.
+        out: the output folder. The same call resumes there.
+        on_progress: is called with the share of the work done.
+        page: False leaves out report.html and saves drawing its figures. `skipjax report` can write it later.
+
+    Returns:
+        The runs of the topology "winner" and of the baseline, on fresh seeds. The column `edges` spells the winner out.
+    """
+    study = study if isinstance(study, Study) else Study.from_toml(study)
+    searching = Search(study, out, "skipjax.sweep.search(...), from Python")
+    searching.complete(on_progress or unwatched)
+    write_report(searching.session, page)
+    return Results(out)

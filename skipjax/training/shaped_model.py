@@ -1,0 +1,74 @@
+"""A model together with the shape of its inputs, which is all that it takes to initialise it and to predict."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from skipjax.layers import NOT_A_LAYER, Inventory, Layout, by_name, logged, match, read_layers, traced
+from skipjax.models import FromNNX, Inputs, layer_outputs, mode_arguments
+
+# Every random draw derives from the run's seed, one of these purposes, and the step or epoch.
+INIT, ORDER, AUGMENT, DROPOUT = range(4)
+_WIRING = "*wiring"
+
+
+def key_for(seed: Array, purpose: int, step: Array | int = 0) -> Array:
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), purpose), step)
+
+
+class ShapedModel(ABC):
+    model: nn.Module
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Inputs:
+        """The shape of one example, and the size of any vocabulary."""
+
+    def as_rows(self, outputs: Any) -> Array:
+        """The model's outputs, with a row for each example."""
+        return jnp.asarray(outputs)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the model, or its block, is the user's."""
+        is_built_in = type(self.model).__module__.startswith("skipjax.") and not isinstance(self.model, FromNNX)
+        return not is_built_in or getattr(self.model, "block", None) is not None
+
+    @cached_property
+    def layers(self) -> Inventory:
+        """The user's model is traced, since its names may mean anything. A wiring's own weights are no layers."""
+        variables = jax.eval_shape(self.initial_variables, jax.ShapeDtypeStruct((), jnp.uint32))
+        if not self.is_own:
+            return read_layers(variables)
+        is_wired = any(match(_WIRING, name) for name in by_name(variables))
+        layout = Layout(axes={_WIRING: NOT_A_LAYER} if is_wired else {})
+        return logged(traced(self.outputs, variables, jax.eval_shape(self._example), layout))
+
+    def _example(self) -> Array:
+        return jnp.zeros((1, *(self.inputs.shape or ())), jnp.int32 if self.inputs.vocabulary else jnp.float32)
+
+    def initial_variables(self, seed: Array) -> dict[str, Any]:
+        example = self._example()
+        stats = dict(nn.meta.unbox(self.model.init(key_for(seed, INIT), example, **mode_arguments(self.model, False))))
+        return {"params": jax.tree.map(lambda weight: weight.astype(jnp.float32), stats.pop("params")), **stats}
+
+    def outputs(self, variables: Any, x: Array, gates: Array | None = None) -> Array:
+        """The network in evaluation mode, on inputs that are already scaled."""
+        with jax.default_matmul_precision("highest"):
+            return self.as_rows(self.model.apply(variables, x, **mode_arguments(self.model, False, gates)))
+
+    def activations(self, variables: Any, x: Array, gates: Array | None = None) -> list[Array]:
+        """As `outputs`, for each layer."""
+        with jax.default_matmul_precision("highest"):
+            return layer_outputs(self.model, variables, x, **mode_arguments(self.model, False, gates))
+
+    @cached_property
+    def jitted(self) -> tuple[Callable[..., Array], Callable[..., list[Array]]]:
+        """`outputs` and `activations`, each as one object, so that what is compiled for one run serves the next."""
+        return jax.jit(self.outputs), jax.jit(self.activations)
