@@ -48,13 +48,14 @@ def _marker(out: Path) -> _Marker | None:
         return None
     try:
         stored = upgrades.marker(json.loads((out / _MARKER).read_bytes()))
-        marker = _Marker(int(stored["edition"]), upgrades.certificate_identity(stored["identity"]))
-        is_newer = stored["format"] > FORMAT or not FIRST_EDITION <= marker.edition <= LATEST_EDITION
+        edition = int(stored["edition"])
+        is_newer = stored["format"] > FORMAT or not FIRST_EDITION <= edition <= LATEST_EDITION
+        identity = upgrades.certificate_identity(stored.get("identity", {}))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise SkipjaxError(f"{out / _MARKER} is damaged; choose another folder with --out") from None
     if is_newer:
         raise SkipjaxError(f"{out} has format {stored['format']}, newer than this skipjax reads; upgrade skipjax")
-    return marker
+    return _Marker(edition, identity)
 
 
 def edition_of(out: Path) -> int | None:

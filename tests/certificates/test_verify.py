@@ -190,7 +190,9 @@ def test_the_committed_codewords_decode_and_give_their_bounds(name):
     record, codeword = read_record(folder / "certificate.json"), (folder / "codeword.bin").read_bytes()
     claim = Claim.from_dict({key: record[key] for key in Claim.model_fields})
     bits = 8 * len(codeword) + claim.description_bits + (0 if name == "-cifar100" else 2350)
-    assert load_certified(folder).certificate.bits == pytest.approx(bits) and digest(codeword) == claim.weights_sha256
+    assert (
+        load_certified(folder).certificate.bits == pytest.approx(bits) and digest(codeword) == record["weights_sha256"]
+    )
     assert record["bound"] == pytest.approx(compression_bound(record["errors"], record["examples"], 0.05, bits))
 
 

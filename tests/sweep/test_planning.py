@@ -69,7 +69,7 @@ def test_a_dry_run_lists_what_is_missing_and_writes_nothing(tmp_path, cli, swept
     before = contents(tmp_path)
     printed = cli(*swept[0], "--dry-run").out
     assert "4 runs: 2 stored, 2 to train\n  none: seeds 2, 3\n" in printed
-    assert re.search(r"Memory: about [\d.]+ [kMG]B\n.*\nTime: about [\d.]+ \w+ to train", printed)
+    assert re.search(r"Memory: about [\d.]+ [kMG]B\n.*\nTime: about (a|\d+) \w+ to train", printed)
     # Two runs' first and last weights, and room for two checkpoints with momentum, of 4,610 float32 weights each.
     assert 0 < float(re.search(r"Disk: about ([\d.]+) kB", printed)[1]) - 2 * 6 * 4610 * 4 / 1000 < 50
     assert "4 runs: 0 stored" in cli("sweep", study, "--out", tmp_path / "new", "--dry-run").out
