@@ -13,7 +13,7 @@ def row(*cells):
 
 
 def text():
-    lines = ["<!-- Written by docs/glossary.py. Edit skipjax/report/terms.toml or the measures' catalogue. -->"]
+    lines = ["<!-- Written by docs/glossary.py. Edit skipjax/report/terms.toml or a measure's summary. -->"]
     lines += [
         "# Glossary",
         "",

@@ -19,11 +19,12 @@ __all__ = ["add_decorrelation", "decorrelation_penalty"]
 
 # A vector's gradient grows as 1 / norm, so one below this share of its layer's root-mean-square norm, or below
 # the absolute floor, counts as zero.
-DEAD_SHARE, DEAD_NORM = 0.05, 1e-4
+DEAD_SHARE = 0.05
+DEAD_NORM = 1e-4
 # g is infinite at rho = 1, so it goes on along its tangent from here. The same margin is kept from a singular M.
 LARGEST_RHO = 0.95
 
-Mask = Any | Callable[[Any], Any]
+KernelMask = Any | Callable[[Any], Any]
 
 
 class DecorrelationState(NamedTuple):
@@ -32,12 +33,12 @@ class DecorrelationState(NamedTuple):
     count: jax.Array  # type: ignore[assignment]
 
 
-def _living(vectors: jax.Array) -> jax.Array:
+def _without_dead(vectors: jax.Array) -> jax.Array:
     squares = jnp.square(lax.stop_gradient(vectors)).sum(-1, keepdims=True)
     return jnp.where(squares < jnp.maximum(DEAD_SHARE**2 * squares.mean(), DEAD_NORM**2), 0, vectors)
 
 
-def _chosen(params: Any, mask: Mask) -> list[bool]:
+def _mask_by_leaf(params: Any, mask: KernelMask) -> list[bool]:
     """The mask's entry for each leaf of `params`."""
     mask = True if mask is None else mask
     # An Equinox mask is a module, and so is callable without being a function of the parameters.
@@ -52,7 +53,7 @@ def _chosen(params: Any, mask: Mask) -> list[bool]:
 def decorrelation_penalty(
     params: Any,
     *,
-    mask: Mask = None,
+    mask: KernelMask = None,
     cross_layer: bool = False,
     pairing: str = "inputs",
     layout: Layout | Inventory | None = None,
@@ -73,21 +74,28 @@ def decorrelation_penalty(
     Returns:
         A scalar to add to the loss, times a strength. It is 0 if every layer's units are at right angles.
     """
-    inventory, chosen = find_layers(params, layout), _chosen(params, mask)
-    layers = tuple(layer for layer in inventory.layers if chosen[position_of(layer) or 0])
+    inventory = find_layers(params, layout)
+    is_chosen = _mask_by_leaf(params, mask)
+    layers = tuple(layer for layer in inventory.layers if is_chosen[position_of(layer) or 0])
     if not layers:
         return jnp.zeros(())
     plan = comparisons(dataclasses.replace(inventory, layers=layers), pairing if cross_layer else None)
-    R = mean_cosines(plan, len(layers), lambda of: _living(of.side(widen(layers[of.layer].kernel(params)))))
+
+    def fetch(vectors: Any) -> jax.Array:
+        return _without_dead(vectors.side(widen(layers[vectors.layer].kernel(params))))
+
+    R = mean_cosines(plan, len(layers), fetch)
     units, channels, fan_ins = np.array([(layer.units, layer.channels, layer.fan_in) for layer in layers], R.dtype).T
 
     rho = jnp.minimum(jnp.diag(R), LARGEST_RHO)
     counted = fan_ins if cross_layer else channels
+    # dg / drho at LARGEST_RHO.
     slope = counted * (units - 1) * (1 / (1 - LARGEST_RHO) - 1 / (1 + (units - 1) * LARGEST_RHO))
     penalty = (within_terms(rho, units, counted) + slope * (jnp.diag(R) - rho)).sum()
     if not cross_layer:
         return penalty
     diagonal = np.eye(len(layers), dtype=bool)
+    # Shrinking for R / LARGEST_RHO leaves R itself that margin from a singular matrix.
     factor = linalg.shrink(jnp.where(diagonal, jnp.diag(rho), R / LARGEST_RHO), units).factor
     return penalty - linalg.cross_logdet(jnp.where(diagonal, jnp.diag(rho), factor * R), units, fan_ins).value
 
@@ -99,14 +107,14 @@ def _for_any_seed(due: jax.Array) -> jax.Array:
 
 
 @_for_any_seed.def_vmap
-def _(size: int, batched: list[bool], due: jax.Array) -> tuple[jax.Array, bool]:
+def _for_any_seed_batched(size: int, batched: list[bool], due: jax.Array) -> tuple[jax.Array, bool]:
     return _for_any_seed(due.any()), False
 
 
 def add_decorrelation(
     strength: jax.typing.ArrayLike | optax.Schedule,
     *,
-    mask: Mask = None,
+    mask: KernelMask = None,
     every: int = 1,
     cross_layer: bool = False,
     pairing: str = "inputs",
@@ -155,13 +163,16 @@ def add_decorrelation(
             tree = structure.unflatten([kernels.get(position, leaf) for position, leaf in enumerate(leaves)])
             return decorrelation_penalty(tree, mask=mask, cross_layer=cross_layer, pairing=pairing, layout=layout)
 
-        def pushed(steps: dict[int, jax.Array]) -> dict[int, jax.Array]:
+        def with_gradient(steps: dict[int, jax.Array]) -> dict[int, jax.Array]:
             slopes = jax.grad(penalty)({position: widen(kernel) for position, kernel in kernels.items()})
             return {position: step + (scale * slopes[position]).astype(step.dtype) for position, step in steps.items()}
 
         flat = structure.flatten_up_to(updates)
         steps = {position: flat[position] for position in kernels if flat[position] is not None}
-        steps = pushed(steps) if every == 1 else lax.cond(_for_any_seed(due), pushed, lambda steps: steps, steps)
+        if every == 1:
+            steps = with_gradient(steps)
+        else:
+            steps = lax.cond(_for_any_seed(due), with_gradient, lambda steps: steps, steps)
         updates = structure.unflatten([steps.get(position, step) for position, step in enumerate(flat)])
         return updates, DecorrelationState(optax.safe_increment(state.count))
 

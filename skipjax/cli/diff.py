@@ -8,7 +8,6 @@ import typer
 
 from skipjax.cli import weights
 from skipjax.cli.output import err, print_json, print_table, say, warn
-from skipjax.errors import SkipjaxError
 
 
 def diff(
@@ -27,40 +26,34 @@ def diff(
     fold_norms: weights.FoldNorms = False,
 ) -> None:
     """Compare the layers that two checkpoints share, and list the rest."""
+    from skipjax import measures
     from skipjax.checkpoints import open_checkpoint
     from skipjax.layers import is_adapter
-    from skipjax.measures import diff_of, networks_of
     from skipjax.report import checkpoint
 
     weights.check_target("csv", csv_file)
     weights.check_target("html", html)
     selection = {"include": include, "exclude": exclude, "untied": untied}
     layout = weights.layout_of(axes=axes, split=split, groups=groups, qkv=qkv, fold_norms=fold_norms, **selection)
-    trees = [open_checkpoint(source).tree for source in (before, after)]
-    if is_adapter(trees[1]) and not is_adapter(trees[0]):
-        trees[1] = open_checkpoint(after, base=before).tree
-    networks = networks_of(trees, layout)
-    for source, network in zip((before, after), networks, strict=True):
-        try:
-            _ = network.inventory
-        except SkipjaxError as error:
-            raise SkipjaxError(f"{source}: {error}") from error
-    with err.status("Comparing"):
-        found = diff_of(*networks)
+    old, new = open_checkpoint(before).tree, open_checkpoint(after).tree
+    if is_adapter(new) and not is_adapter(old):
+        new = open_checkpoint(after, base=before).tree
+    with err.status("Comparing"), weights.without_log():
+        changes = measures.diff(old, new, layout=layout)
     if as_json:
-        print_json({"before": before, "after": after} | dataclasses.asdict(found))
+        print_json({"before": before, "after": after} | dataclasses.asdict(changes))
     else:
-        for line in (checkpoint.diff_finding(found), *checkpoint.unshared(found)):
+        for line in (checkpoint.diff_finding(changes), *checkpoint.unshared(changes)):
             say(line)
-        print_table(checkpoint.diff_table(found))
+        print_table(checkpoint.diff_table(changes))
         if not html:
             say("Add --html FILE.html for a page with figures.")
-    for warning in found.warnings:
+    for warning in changes.warnings:
         warn(f"warning: {warning}")
     if csv_file:
-        weights.write_csv(csv_file, found.layers[0], (list(row.values()) for row in found.layers))
+        weights.write_csv(csv_file, changes.layers[0], (list(row.values()) for row in changes.layers))
     if html:
         from skipjax.report.checkpoint_pages import write_diff
 
-        write_diff(html, before, after, found)
+        write_diff(html, before, after, changes)
         warn(f"The page is {html}")

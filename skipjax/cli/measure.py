@@ -1,94 +1,136 @@
 """`skipjax measure`: the measures of checkpoints."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from skipjax.cli import weights
-from skipjax.cli.output import err, print_json, print_table, say, warn
+from skipjax.cli.output import print_json, print_table, say, warn
+from skipjax.cli.studies import progress_bar
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
-    from skipjax.measures import Network, PathShares, Summary
+    from skipjax.checkpoints import Checkpoint
+    from skipjax.measures import PathShares, Summary
 
 _MOST_UNUSUAL = 12
-_NO_INIT = "Add --init with the weights from before training, for the measures of how far they moved."
+# Exact R takes about three minutes on two cores at this many multiplications.
+EXACT_UP_TO = 1e13
 
 
-class Measured(NamedTuple):
+class _CheckpointResult(NamedTuple):
+    """`source` is the checkpoint as the user named it."""
+
     source: str
-    path: Path
-    network: "Network"
+    checkpoint: "Checkpoint"
     summary: "Summary"
     paths: "PathShares | None"
 
 
-def _record(measured: Measured) -> dict[str, Any]:
-    summary, paths = measured.summary, measured.paths
+def _record(result: _CheckpointResult, pairing: str) -> dict[str, Any]:
+    summary, paths = result.summary, result.paths
     return {
-        "checkpoint": measured.source,
-        "path": str(measured.path),
+        "checkpoint": result.source,
+        "path": str(result.checkpoint.path),
         "measures": summary.measures,
         "reasons": summary.reasons,
         "layers": summary.layers,
         "unusual": [{"layer": name, "finding": text} for name, text in summary.unusual],
         "skipped": [entry._asdict() for entry in summary.inventory.skipped],
-        "pairing": measured.network.pairing,
+        "pairing": pairing,
         "ordered": summary.inventory.ordered,
         "R": summary.R.tolist(),
         "chance": summary.chance.tolist(),
         "sampled": summary.sampled,
-        "paths": paths and {"sublayers": paths.sublayers, "shares": paths.shares.tolist()},
+        "paths": {"sublayers": paths.sublayers, "shares": paths.shares.tolist()} if paths else None,
         "notes": summary.inventory.notes,
         "warnings": summary.warnings,
     }
 
 
-def _print(results: list[Measured], skipped: bool) -> None:
+def _print(results: list[_CheckpointResult], with_skipped: bool) -> None:
     from skipjax.report import checkpoint
 
-    for _, path, _, summary, _ in results:
-        say(checkpoint.finding(str(path), summary))
-        for name, text in summary.unusual[:_MOST_UNUSUAL]:
+    for result in results:
+        unusual = result.summary.unusual
+        say(checkpoint.finding(str(result.checkpoint.path), result.summary))
+        for name, text in unusual[:_MOST_UNUSUAL]:
             say(f"Unusual: {name}: {text}.", indent=2)
-        if len(summary.unusual) > _MOST_UNUSUAL:
-            say(f"There are {len(summary.unusual) - _MOST_UNUSUAL} more such findings; --html and --json list all.")
+        if len(unusual) > _MOST_UNUSUAL:
+            say(f"There are {len(unusual) - _MOST_UNUSUAL} more such findings; --html and --json list all.")
     print_table(checkpoint.measure_table([(result.source, result.summary) for result in results]))
-    for _, _, _, summary, paths in results:
-        tables = [checkpoint.layer_table(summary)] * (len(results) == 1) + [checkpoint.skipped_table(summary)] * skipped
-        for table in tables + ([checkpoint.path_table(paths)] if paths else []):
-            print_table(table)
-    for line in checkpoint.remarks(results[0].summary) if len(results) == 1 else ():
-        say(line)
+    if len(results) == 1:
+        print_table(checkpoint.layer_table(results[0].summary))
+    for result in results:
+        if with_skipped:
+            print_table(checkpoint.skipped_table(result.summary))
+        if result.paths:
+            print_table(checkpoint.path_table(result.paths))
+    if len(results) == 1:
+        for line in checkpoint.remarks(results[0].summary):
+            say(line)
 
 
-def _warnings(results: list[Measured]) -> list[str]:
+def _warnings(results: list[_CheckpointResult]) -> list[str]:
     from skipjax.measures import have_same_layers
 
-    found = [f"{result.source}: {warning}" for result in results for warning in result.summary.warnings]
-    for source, _, _, summary, _ in results if len(results) > 1 else ():
-        found += [f"{source}: {name} is not finite: {reason}" for name, reason in summary.reasons.items()]
-        if not have_same_layers(results[0].summary.inventory, summary.inventory):
-            found.append(
-                f"{source} and {results[0].source} have different layers, which by itself makes their measures "
+    warnings = [f"{result.source}: {warning}" for result in results for warning in result.summary.warnings]
+    # The table of a single checkpoint has room for the reasons.
+    if len(results) == 1:
+        return warnings
+    for result in results:
+        reasons = result.summary.reasons
+        warnings += [f"{result.source}: {name} is not finite: {reason}" for name, reason in reasons.items()]
+        if not have_same_layers(results[0].summary.inventory, result.summary.inventory):
+            warnings.append(
+                f"{result.source} and {results[0].source} have different layers, which by itself makes their measures "
                 "differ; skipjax diff compares the layers that they share"
             )
-    return found
+    return warnings
 
 
-def _draw(folder: Path, results: list[Measured]) -> None:
+def _draw(folder: Path, results: list[_CheckpointResult]) -> None:
     from skipjax import plots
-    from skipjax.plots import filter_figure, filter_maps
 
     for number, result in enumerate(results, 1):
         ending = ".png" if len(results) == 1 else f"-{number}.png"
         if result.paths:
             plots.paths(result.paths).savefig(folder / f"paths{ending}", dpi=150)
         plots.correlation(result.summary, title=result.source).savefig(folder / f"R{ending}", dpi=150)
-    maps = {result.source: filter_maps(result.network) for result in results}
-    filter_figure(maps).savefig(folder / "filters.png", dpi=150)
+    maps = {result.source: plots.filter_maps(result.checkpoint.tree, result.summary.inventory) for result in results}
+    plots.filter_figure(maps).savefig(folder / "filters.png", dpi=150)
     warn(f"Figures are in {folder}")
+
+
+def _initial_trees(sources: list[str] | None, count: int) -> list[Any]:
+    """The initial weights of each of `count` checkpoints, or None for each."""
+    from skipjax.checkpoints import open_checkpoint
+
+    if not sources:
+        return [None] * count
+    if len(sources) not in (1, count):
+        raise SkipjaxError(f"{len(sources)} --init for {count} checkpoints; give one, or one for each")
+    trees = [open_checkpoint(source).tree for source in sources]
+    return trees * count if len(trees) == 1 else trees
+
+
+def _budget(exact: bool, paths: bool) -> float | None:
+    """The multiplications that exact R may take. Someone who asks for paths should not wait long for R."""
+    if exact:
+        return None
+    return EXACT_UP_TO / 10 if paths else EXACT_UP_TO
+
+
+@contextlib.contextmanager
+def _naming(source: str) -> Iterator[None]:
+    """Say in an error which checkpoint it is about."""
+    try:
+        yield
+    except SkipjaxError as error:
+        raise SkipjaxError(f"{source}: {error}") from error
 
 
 def measure(
@@ -137,46 +179,54 @@ def measure(
     """Measure the weight correlations and norms of any checkpoint, and point out unusual layers."""
     from skipjax._common.user_code import loader
     from skipjax.checkpoints import open_checkpoint
-    from skipjax.measures import Network, affordable, path_shares, refuse_too_many, resolve, summary_of
+    from skipjax.measures import check_weights, path_shares, resolve, summarise
 
-    if init and len(init) not in (1, len(checkpoints)):
-        raise SkipjaxError(f"{len(init)} --init for {len(checkpoints)} checkpoints; give one, or one for each")
     if exact and sample is not None:
         raise SkipjaxError("--exact and --sample contradict each other; give one of them")
     weights.check_target("csv", csv_file)
     weights.check_target("html", html)
     selection = {"include": include, "exclude": exclude, "order": order, "untied": untied}
     layout = weights.layout_of(axes=axes, split=split, groups=groups, qkv=qkv, fold_norms=fold_norms, **selection)
-    settings: dict[str, Any] = {"pairing": pairing, "sample": sample, "seed": seed, "cap": cap}
-    added = [resolve(name, loader(Path.cwd())) for name in dict.fromkeys(extra or ())]
-    starts: list[Any] = [open_checkpoint(source).tree for source in init or ()] or [None]
-    opened, networks, shares = [open_checkpoint(source, base=base) for source in checkpoints], [], []
-    for position, (source, checkpoint) in enumerate(zip(checkpoints, opened, strict=True)):
-        start = starts[position % len(starts)]
-        network = Network(checkpoint.tree, start, layout=layout, image_size=image_size, **settings)
-        try:
-            network.check()
-            refuse_too_many(len(network.inventory.layers))
-            shares.append(path_shares(checkpoint.tree) if paths else None)
-        except SkipjaxError as error:
-            raise SkipjaxError(f"{source}: {error}") from error
-        networks.append(network if exact else affordable(network, is_aside=paths))
+    settings: dict[str, Any] = {
+        "extra": [resolve(name, loader(Path.cwd())) for name in dict.fromkeys(extra or ())],
+        "pairing": pairing,
+        "layout": layout,
+        "sample": sample,
+        "budget": _budget(exact, paths),
+        "seed": seed,
+        "cap": cap,
+        "image_size": image_size,
+    }
+    starts = _initial_trees(init, len(checkpoints))
+    opened = [open_checkpoint(source, base=base) for source in checkpoints]
+    shares = []
+    # A fault in any checkpoint should show before minutes are spent on another. `summarise` checks the first at once.
+    for position, source in enumerate(checkpoints):
+        with _naming(source):
+            if position > 0:
+                check_weights(opened[position].tree, starts[position], pairing, layout)
+            shares.append(path_shares(opened[position].tree) if paths else None)
     if plot:
         plot.mkdir(parents=True, exist_ok=True)
 
     results = []
-    for source, checkpoint, network, found in zip(checkpoints, opened, networks, shares, strict=True):
-        with err.status(f"Measuring {len(network.inventory.layers)} layers"):
-            results.append(Measured(source, checkpoint.path, network, summary_of(network, added), found))
+    with progress_bar() as show_progress, weights.without_log():
+        for position, source in enumerate(checkpoints):
+            show_progress(position / len(checkpoints))
+            with _naming(source):
+                summary = summarise(opened[position].tree, starts[position], **settings)
+            results.append(_CheckpointResult(source, opened[position], summary, shares[position]))
     warnings = _warnings(results)
     if as_json:
-        records = list(map(_record, results))
+        records = [_record(result, pairing) for result in results]
         print_json(records[0] if len(records) == 1 else {"checkpoints": records, "warnings": warnings})
     else:
         _print(results, skipped)
         say()
-        for hint in [_NO_INIT] * (not init) + ["Add --html FILE.html for a page with figures."] * (not html):
-            say(hint)
+        if not init:
+            say("Add --init with the weights from before training, for the measures of how far they moved.")
+        if not html:
+            say("Add --html FILE.html for a page with figures.")
     for warning in warnings:
         warn(f"warning: {warning}")
     if csv_file:

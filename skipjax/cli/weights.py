@@ -1,7 +1,9 @@
 """What `skipjax measure` and `skipjax diff` share: the options that say how to read a checkpoint, and their outputs."""
 
+import contextlib
+import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -37,7 +39,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with tables and figures.")]
 
 
-def _table(flag: str, entries: Patterns, form: str) -> dict[str, str]:
+def _by_pattern(flag: str, entries: Patterns, form: str) -> dict[str, str]:
+    """A flag's PATTERN=VALUE entries as a dict. Each value must match the regular expression `form`."""
     table = {}
     for entry in entries or ():
         pattern, _, value = entry.rpartition("=")
@@ -48,21 +51,35 @@ def _table(flag: str, entries: Patterns, form: str) -> dict[str, str]:
 
 
 def layout_of(*, axes: Patterns, split: Patterns, groups: Patterns, **others: Any) -> "Layout":
+    """The layout that the flags give. `others` are passed to `Layout` as they are."""
     from skipjax.layers import Layout
 
     sizes = {
-        key: tuple(map(int, text.split(","))) for key, text in _table("split", split, r"\d{1,9}(,\d{1,9})*").items()
+        key: tuple(map(int, text.split(",")))
+        for key, text in _by_pattern("split", split, r"\d{1,9}(,\d{1,9})*").items()
     }
     return Layout(
-        axes=_table("axes", axes, ".*"),
+        axes=_by_pattern("axes", axes, ".*"),
         split={key: parts if len(parts) > 1 else parts[0] for key, parts in sizes.items()},
-        groups={key: int(text) for key, text in _table("groups", groups, r"\d{1,9}").items()},
+        groups={key: int(text) for key, text in _by_pattern("groups", groups, r"\d{1,9}").items()},
         **{key: value for key, value in others.items() if value},
     )
 
 
+@contextlib.contextmanager
+def without_log() -> Iterator[None]:
+    """Silence what `summarise` and `diff` log. Their results hold the same warnings, which the commands print."""
+    logger = logging.getLogger("skipjax")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def check_target(flag: str, path: Path | None) -> None:
-    """The ending keeps a slip from overwriting a checkpoint."""
+    """Refuse an output file with another ending than the flag's, so that a slip cannot overwrite a checkpoint."""
     if path and (path.suffix.lower() != f".{flag}" or not path.parent.is_dir()):
         raise SkipjaxError(f"cannot write to {path}; give --{flag} a name ending in .{flag}, in a folder that exists")
 

@@ -2,32 +2,43 @@
 
 from skipjax.layers import Layout, find_layers
 from skipjax.measures.calling import in_evaluation_mode
-from skipjax.measures.catalogue import CALIBRATION, CATALOGUE, PAPERS, Measure
-from skipjax.measures.changes import Diff, diff, diff_of, have_same_layers, networks_of
+from skipjax.measures.catalogue import CALIBRATION, CATALOGUE, PAPERS, available
+from skipjax.measures.changes import Diff, diff, have_same_layers
+from skipjax.measures.computing import compute, resolve, values_of
 from skipjax.measures.correlation import (
     chance_level,
     comparisons,
     filter_correlations,
     mean_cosines,
-    refuse_too_many,
     weight_correlation,
 )
-from skipjax.measures.function import noise
-from skipjax.measures.needs import HELD_OUT, PREDICTING, TRAINING, lacking
-from skipjax.measures.network import Labelled, Network, within_terms
-from skipjax.measures.papers import Estimate, chance_matrix, correlation_matrix, evaluate, sampled_correlation_matrix
+from skipjax.measures.data import LabelledSplits, MeasureData
+from skipjax.measures.declaration import Measure
+from skipjax.measures.function import Model
+from skipjax.measures.needs import HELD_OUT, PREDICTING, TRAINING, lacking, met_by_inputs, met_by_task
+from skipjax.measures.network import Cohort, Network
+from skipjax.measures.options import MeasureOptions
+from skipjax.measures.randomness import noise
 from skipjax.measures.recovery import area_under_curve, evidence_in, reach, skip_evidence, skip_recovery
-from skipjax.measures.registry import available, compute, resolve, values_of
 from skipjax.measures.spectra import operator_norm, power_law_exponent, spectral_norm
 from skipjax.measures.stream import PathShares, path_shares
-from skipjax.measures.summary import Summary, affordable, summarise, summary_of
+from skipjax.measures.summary import Summary, check_weights, summarise
+from skipjax.measures.terms import within_terms
+from skipjax.measures.traceable import (
+    SampledMatrix,
+    chance_matrix,
+    correlation_matrix,
+    evaluate,
+    sampled_correlation_matrix,
+)
+from skipjax.measures.weights import Weights
 
 __all__ = [
     "Diff",
-    "Estimate",
     "Layout",
     "Measure",
     "PathShares",
+    "SampledMatrix",
     "Summary",
     "available",
     "chance_level",
@@ -56,23 +67,26 @@ __all__ += [
     "PAPERS",
     "PREDICTING",
     "TRAINING",
-    "Labelled",
+    "Cohort",
+    "LabelledSplits",
+    "MeasureData",
+    "MeasureOptions",
+    "Model",
     "Network",
-    "affordable",
+    "Weights",
     "area_under_curve",
+    "check_weights",
     "comparisons",
-    "diff_of",
     "evidence_in",
     "have_same_layers",
     "in_evaluation_mode",
     "lacking",
     "mean_cosines",
-    "networks_of",
+    "met_by_inputs",
+    "met_by_task",
     "noise",
     "reach",
-    "refuse_too_many",
     "resolve",
-    "summary_of",
     "values_of",
     "within_terms",
 ]

@@ -19,7 +19,7 @@ _IN_TRAINING = "the model is in training mode, with dropout or batch statistics;
 
 
 def call_module(module: Any, x: Any) -> Any:
-    """A Hugging Face model returns a record, which holds its logits."""
+    """The `apply` of a module. A Hugging Face model returns a record, of which this takes the logits."""
     outputs = module(x)
     return getattr(outputs, "logits", outputs)
 
@@ -29,7 +29,10 @@ def is_module(variables: Any) -> bool:
 
 
 def in_evaluation_mode(variables: Any) -> Any:
-    """An NNX module in training mode is copied. A PyTorch module changes its mode for each call."""
+    """Warn of a module in training mode, and give an NNX module's copy in evaluation mode.
+
+    A PyTorch module is returned as it is: `ForeignCaller` switches its mode for each call.
+    """
     if is_a(variables, "torch", "Module"):
         if any(part.training and is_a(part, "torch", "_DropoutNd", "_BatchNorm") for part in variables.modules()):
             logger.warning(_IN_TRAINING)
@@ -46,7 +49,7 @@ def in_evaluation_mode(variables: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Foreign:
+class ForeignCaller:
     """Calls a network that JAX cannot trace, with NumPy arrays or, if it `takes_tensors`, with PyTorch's."""
 
     takes_tensors: bool
@@ -58,6 +61,7 @@ class Foreign:
         import torch
 
         module = variables if is_a(variables, "torch", "Module") else torch.nn.Module()
+        # The inputs get the type and the device of the module's weights.
         like = next((weight for weight in module.parameters() if weight.is_floating_point()), torch.zeros(()))
 
         def tensor(array: np.ndarray) -> Any:
@@ -77,20 +81,24 @@ def as_pytree(call: Callable[..., Any]) -> Partial:
 
 
 @functools.partial(jax.jit, static_argnames=("others", "structure"))
-def _called(apply: Partial, arrays: list[Any], others: tuple[Any, ...], structure: Any) -> Any:
+def _apply_to_leaves(apply: Partial, arrays: list[Any], others: tuple[Any, ...], structure: Any) -> Any:
+    """Each leaf is in `arrays` or, if it is no array and so cannot be traced, in `others`."""
     values = [other if array is None else array for array, other in zip(arrays, others, strict=True)]
     return apply(*jax.tree.unflatten(structure, values))
 
 
-def foreign_call(apply: Apply, variables: Any, x: Any) -> Foreign | None:
-    """None if JAX can trace `apply`. A fault of the function's own shows when it is called in earnest."""
+def foreign_caller(apply: Apply, variables: Any, x: Any) -> ForeignCaller | None:
+    """The way to call `apply` outside JAX, or None if JAX can trace it.
+
+    An `apply` with a bug counts as foreign too, and raises its error again at the first real call.
+    """
     values, structure = jax.tree.flatten((variables, x))
     if any(is_a(value, "torch", "Module") for value in values):
-        return Foreign(True)
+        return ForeignCaller(takes_tensors=True)
     arrays = [load(value) if hasattr(value, "shape") and hasattr(value, "dtype") else None for value in values]
     others = tuple(value if array is None else None for array, value in zip(arrays, values, strict=True))
     try:
-        _called.eval_shape(as_pytree(apply), arrays, others, structure)
+        _apply_to_leaves.eval_shape(as_pytree(apply), arrays, others, structure)
     except (TypeError, AttributeError, IndexError):
-        return Foreign(any(is_a(value, "torch") for value in values))
+        return ForeignCaller(takes_tensors=any(is_a(value, "torch") for value in values))
     return None

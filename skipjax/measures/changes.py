@@ -1,7 +1,6 @@
 """How two networks differ, layer by layer."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +10,8 @@ from skipjax._common.wording import some
 from skipjax.errors import SkipjaxError
 from skipjax.layers import Inventory, Layer, Layout, counterparts, effective, flatten, narrowed
 from skipjax.measures import correlation, host
-from skipjax.measures.network import Network
-from skipjax.measures.summary import Row, as_frame, as_html
+from skipjax.measures.display import Row, as_frame, as_html
+from skipjax.measures.weights import Weights
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,11 +58,11 @@ def _geometry(layer: Layer) -> tuple[int, ...]:
     return (*layer.window, layer.channels, layer.units)
 
 
-def paired(before: Inventory, after: Inventory) -> dict[int, int]:
-    """For the place of each layer of `after` that `before` has too, its place there."""
+def _paired(before: Inventory, after: Inventory) -> dict[int, int]:
+    """For each layer that both have, its place in `before` by its place in `after`."""
 
     def named(inventory: Inventory) -> dict[str, int]:
-        # The ending keeps a layer of a single name from being taken for a prefix.
+        # `counterparts` drops prefixes from arrays' names. With an ending, it cannot drop a layer's whole name.
         return {f"{layer.name}.kernel": place for place, layer in enumerate(inventory.layers)}
 
     earlier, later = named(before), named(after)
@@ -72,63 +71,72 @@ def paired(before: Inventory, after: Inventory) -> dict[int, int]:
 
 
 def have_same_layers(before: Inventory, after: Inventory) -> bool:
-    pairs = paired(before, after)
+    pairs = _paired(before, after)
     fit = all(_geometry(before.layers[a]) == _geometry(after.layers[b]) for b, a in pairs.items())
     return fit and len(pairs) == len(before.layers) == len(after.layers)
 
 
+def _kernel(weights: Weights, position: int) -> np.ndarray:
+    array = weights.kernel(position)
+    return np.asarray(array, host.working_type(array))
+
+
+def _relative(move: float, length: float) -> float:
+    """move / length. Weights that stay at zero have moved by 0, and those that leave zero by infinity."""
+    if move == 0:
+        return 0.0
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return float(np.float64(move) / length)
+
+
 @np.errstate(invalid="ignore", divide="ignore")
-def _compared(before: np.ndarray, after: np.ndarray) -> Row:
-    sides = {"before": before, "after": after}
-    norms = {side: host.kernel_norms(kernel) for side, kernel in sides.items()}
-    move = np.sqrt(np.square(after - before).sum(dtype=np.float64))
-    lengths = np.float64(norms["before"][0]), np.float64(norms["after"][0])
-    row = {"move": move, "relative_move": move and move / lengths[0]}
-    row["cosine"] = ((before * after).sum(dtype=np.float64) / math.prod(lengths)).clip(-1, 1)
-    row |= {f"rho_{side}": correlation.weight_correlation(kernel) for side, kernel in sides.items()}
-    row |= {f"{kind}_{side}": norms[side][at] for at, kind in enumerate(("frobenius", "spectral")) for side in sides}
-    return {key: float(value) for key, value in row.items()}
-
-
-def diff_of(before: Network, after: Network) -> Diff:
-    old, new, pairs = before.inventory.layers, after.inventory.layers, paired(before.inventory, after.inventory)
-    shared = {later: earlier for later, earlier in pairs.items() if _geometry(old[earlier]) == _geometry(new[later])}
-    if not shared:
-        raise SkipjaxError(
-            f"the two share no layer by name and shape (one has {old[0].name!r}, the other {new[0].name!r}); "
-            "give two states of one model, or take their parts with ::PREFIX"
-        )
-
-    def kernel(network: Network, position: int) -> np.ndarray:
-        array = network.kernel(position)
-        return np.asarray(array, host.working_type(array))
-
-    rows: list[Row] = [
-        {"name": new[b].name} | _compared(kernel(before, a), kernel(after, b)) for b, a in shared.items()
-    ]
-    move, length = (math.hypot(*(row[key] for row in rows)) for key in ("move", "frobenius_before"))
-    only_before = [layer.name for place, layer in enumerate(old) if place not in set(pairs.values())]
-    only_after = [layer.name for place, layer in enumerate(new) if place not in pairs]
-    reshaped = [new[place].name for place in pairs if place not in shared]
-    remarks = {
-        "left out, since the two do not share them: {}": only_before + only_after + reshaped,
-        "{} were all zero before, so their relative move is infinite": [
-            a["name"] for a in rows if math.isinf(a["relative_move"])
-        ],
-        "NaN or infinite values in {}": [row["name"] for row in rows if not math.isfinite(row["move"])],
+def _layer_figures(before: np.ndarray, after: np.ndarray) -> Row:
+    length_before, spectral_before = map(float, host.kernel_norms(before))
+    length_after, spectral_after = map(float, host.kernel_norms(after))
+    move = float(np.sqrt(np.square(after - before).sum(dtype=np.float64)))
+    cosine = (before * after).sum(dtype=np.float64) / (length_before * length_after)
+    return {
+        "move": move,
+        "relative_move": _relative(move, length_before),
+        "cosine": float(cosine.clip(-1, 1)),
+        "rho_before": float(correlation.weight_correlation(before)),
+        "rho_after": float(correlation.weight_correlation(after)),
+        "frobenius_before": length_before,
+        "frobenius_after": length_after,
+        "spectral_before": spectral_before,
+        "spectral_after": spectral_after,
     }
-    warnings = [text.format(some(names)) for text, names in remarks.items() if names]
-    warnings += dict.fromkeys((*before.inventory.warnings, *after.inventory.warnings))
-    return Diff(rows, move and (move / length if length else math.inf), only_before, only_after, reshaped, warnings)
 
 
-def networks_of(trees: Sequence[Any], layout: Layout | Inventory | None) -> list[Network]:
+def _warnings(before: Weights, after: Weights, rows: list[Row], left_out: list[str]) -> list[str]:
+    warnings = []
+    if after.shares_memory_with(before.variables):
+        warnings.append("the two share their memory, so no move can show; take copy.deepcopy of the first")
+    if left_out:
+        warnings.append(f"left out, since the two do not share them: {some(left_out)}")
+    if from_zero := [row["name"] for row in rows if math.isinf(row["relative_move"])]:
+        warnings.append(f"{some(from_zero)} were all zero before, so their relative move is infinite")
+    if broken := [row["name"] for row in rows if not math.isfinite(row["move"])]:
+        warnings.append(f"NaN or infinite values in {some(broken)}")
+    return [*warnings, *dict.fromkeys([*before.inventory.warnings, *after.inventory.warnings])]
+
+
+def _read_both(trees: dict[str, Any], layout: Layout | Inventory | None) -> list[Weights]:
     """A pattern of the layout has to match in one of the trees only, since their heads may differ."""
-    if not isinstance(layout, Layout):
-        return [Network(tree, layout=layout) for tree in trees]
-    names = [[leaf.name for leaf in effective(flatten(tree)).leaves] for tree in trees]
-    every = [name for own in names for name in own]
-    return [Network(tree, layout=narrowed(layout, own, every)) for tree, own in zip(trees, names, strict=True)]
+    layouts = dict.fromkeys(trees, layout)
+    if isinstance(layout, Layout):
+        names = {side: [leaf.name for leaf in effective(flatten(tree)).leaves] for side, tree in trees.items()}
+        every = [name for own in names.values() for name in own]
+        layouts = {side: narrowed(layout, own, every) for side, own in names.items()}
+    both = []
+    for side, tree in trees.items():
+        weights = Weights(tree, layout=layouts[side])
+        try:
+            weights.log_doubts()
+        except SkipjaxError as error:
+            raise SkipjaxError(f"the weights {side}: {error}") from error
+        both.append(weights)
+    return both
 
 
 def diff(before: Any, after: Any, *, layout: Layout | Inventory | None = None) -> Diff:
@@ -147,4 +155,23 @@ def diff(before: Any, after: Any, *, layout: Layout | Inventory | None = None) -
         >>> round(diff({"a": {"kernel": np.eye(4)}}, {"a": {"kernel": 1.5 * np.eye(4)}}).relative_move, 3)
         0.5
     """
-    return diff_of(*(network.warned() for network in networks_of([before, after], layout)))
+    first, second = _read_both({"before": before, "after": after}, layout)
+    old, new = first.inventory.layers, second.inventory.layers
+    pairs = _paired(first.inventory, second.inventory)
+    shared = {later: earlier for later, earlier in pairs.items() if _geometry(old[earlier]) == _geometry(new[later])}
+    if not shared:
+        raise SkipjaxError(
+            f"the two share no layer by name and shape (one has {old[0].name!r}, the other {new[0].name!r}); "
+            "give two states of one model, or take their parts with ::PREFIX"
+        )
+    rows: list[Row] = [
+        {"name": new[later].name} | _layer_figures(_kernel(first, earlier), _kernel(second, later))
+        for later, earlier in shared.items()
+    ]
+    move = math.hypot(*(row["move"] for row in rows))
+    length = math.hypot(*(row["frobenius_before"] for row in rows))
+    only_before = [layer.name for place, layer in enumerate(old) if place not in pairs.values()]
+    only_after = [layer.name for place, layer in enumerate(new) if place not in pairs]
+    reshaped = [new[place].name for place in pairs if place not in shared]
+    warnings = _warnings(first, second, rows, left_out=only_before + only_after + reshaped)
+    return Diff(rows, _relative(move, length), only_before, only_after, reshaped, warnings)

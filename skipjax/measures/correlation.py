@@ -35,7 +35,7 @@ class Vectors(NamedTuple):
     dimension: int
 
 
-class Comparison(NamedTuple):
+class VectorGroup(NamedTuple):
     """Sets of vectors of one shape. Each of `first` meets those of `second` that belong to later layers, and itself."""
 
     first: list[Vectors]
@@ -61,11 +61,12 @@ def chance_level(k: int) -> float:
 
 
 def _incoming(position: int, taps: int, channels: int, units: int) -> Vectors:
+    """The shape of what `directions.incoming` gives for a layer."""
     batch, dimension = (1, channels) if taps == 1 else (channels, taps)
     return Vectors(position, directions.incoming, batch, units, dimension)
 
 
-def comparisons(inventory: Inventory, pairing: str | None) -> list[Comparison]:
+def comparisons(inventory: Inventory, pairing: str | None) -> list[VectorGroup]:
     """Everything that R compares under a pairing. With None, only each layer with itself."""
     layers = inventory.layers
     own = [_incoming(position, layer.taps, layer.channels, layer.units) for position, layer in enumerate(layers)]
@@ -75,10 +76,10 @@ def comparisons(inventory: Inventory, pairing: str | None) -> list[Comparison]:
         alike = defaultdict(list)
         for vectors in own:
             alike[vectors.batch, vectors.dimension].append(vectors)
-        return [Comparison(group, group) for group in alike.values()]
-    found = [Comparison([vectors], [vectors]) for vectors in own]
+        return [VectorGroup(group, group) for group in alike.values()]
+    groups = [VectorGroup([vectors], [vectors]) for vectors in own]
     if pairing is None:
-        return found
+        return groups
     if not inventory.ordered:
         raise SkipjaxError(
             "the flow pairing needs the layers' order, and their names do not settle it; use skipjax.layers.trace, "
@@ -89,11 +90,12 @@ def comparisons(inventory: Inventory, pairing: str | None) -> list[Comparison]:
         writers = [_flowing(at, layer, directions.written) for at, layer in enumerate(layers) if layer.units == width]
         readers = [_flowing(at, layer, directions.read) for at, layer in enumerate(layers) if layer.channels == width]
         if writers[0].layer < readers[-1].layer:
-            found.append(Comparison(writers, readers))
-    return found
+            groups.append(VectorGroup(writers, readers))
+    return groups
 
 
 def _flowing(position: int, layer: Layer, side: Side) -> Vectors:
+    """The shape of what `directions.written` or `directions.read` gives for a layer."""
     dimension = layer.units if side is directions.written else layer.channels
     return Vectors(position, side, 1, layer.fan_in * layer.units // dimension, dimension)
 
@@ -106,12 +108,13 @@ def refuse_too_many(layers: int) -> None:
         )
 
 
-def meetings(comparison: Comparison) -> Iterator[tuple[Vectors, Vectors]]:
+def meetings(group: VectorGroup) -> Iterator[tuple[Vectors, Vectors]]:
     """The pairs of sets that give an entry of R."""
-    return ((a, b) for a, b in itertools.product(*comparison) if a.layer < b.layer or a == b)
+    return ((a, b) for a, b in itertools.product(*group) if a.layer < b.layer or a == b)
 
 
-def chance_levels(plan: Sequence[Comparison], size: int) -> np.ndarray:
+def chance_levels(plan: Sequence[VectorGroup], size: int) -> np.ndarray:
+    """Each entry of R for random weights, and NaN where the plan has none."""
     refuse_too_many(size)
     levels = np.full((size, size), np.nan)
     for a, b in itertools.chain.from_iterable(map(meetings, plan)):
@@ -119,20 +122,22 @@ def chance_levels(plan: Sequence[Comparison], size: int) -> np.ndarray:
     return levels
 
 
-def multiplications(plan: Sequence[Comparison]) -> float:
-    """What exact R costs."""
+def multiplications(plan: Sequence[VectorGroup]) -> float:
+    """How many multiplications exact R takes."""
     pairs = itertools.chain.from_iterable(map(meetings, plan))
     return sum(a.batch * a.dimension * a.number * b.number / (2 if a == b else 1) for a, b in pairs)
 
 
 def _panels(sets: Sequence[Vectors]) -> Iterator[list[Vectors]]:
+    """The sets in runs that are small enough to hold in memory at once."""
     panel: list[Vectors] = []
     held = 0
     for vectors in sets:
         weights = vectors.batch * vectors.number * vectors.dimension
         if panel and (held + weights > PANEL_WEIGHTS or len(panel) == _PANEL_LAYERS):
             yield panel
-            panel, held = [], 0
+            panel = []
+            held = 0
         panel.append(vectors)
         held += weights
     yield panel
@@ -140,10 +145,10 @@ def _panels(sets: Sequence[Vectors]) -> Iterator[list[Vectors]]:
 
 def _tiles(panel: Sequence[Vectors], fetch: Callable[[Vectors], Any], size: int) -> Any:
     vectors = [fetch(member) for member in panel]
-    return (host if host.holds(*vectors) else directions).to_tiles(vectors, size)
+    return (host if host.can_take(*vectors) else directions).to_tiles(vectors, size)
 
 
-def _tile_pairs(panels: Comparison, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _tile_pairs(panels: VectorGroup, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pairs of tiles to visit, the entry of R that each adds to, and its weight in that entry's mean."""
 
     def spans(panel: Sequence[Vectors]) -> dict[Vectors, range]:
@@ -153,17 +158,23 @@ def _tile_pairs(panels: Comparison, size: int) -> tuple[np.ndarray, np.ndarray, 
     rows, columns = spans(panels.first), spans(panels.second)
     pairs, entries, weights = [], [], []
     for a, b in meetings(panels):
-        count = a.batch * a.number * (b.number - (a == b))
+        is_within = a == b
+        partners = b.number - 1 if is_within else b.number
+        cosines = a.batch * a.number * partners
         for row, column in itertools.product(rows[a], columns[b]):
-            if a != b or row <= column:
-                pairs.append((row, column, a == b and row == column))
-                entries.append((a.layer, b.layer))
-                weights.append((2 if a == b and row < column else 1) / count if count else 0.0)
+            # Within a layer, a pair of tiles above the diagonal also stands for its mirror image.
+            if is_within and row > column:
+                continue
+            pairs.append((row, column, is_within and row == column))
+            entries.append((a.layer, b.layer))
+            times = 2 if is_within and row < column else 1
+            weights.append(times / cosines if cosines else 0.0)
     return np.array(pairs, np.int32), np.array(entries, np.int32), np.array(weights)
 
 
 @partial(jax.jit, static_argnums=3)
 def _assemble(sums: Sequence[jax.Array], entries: jax.Array, weights: jax.Array, size: int) -> jax.Array:
+    """R, from the sums of the pairs of tiles."""
     joined = jnp.concatenate(sums)
     upper = (
         jnp.zeros((size, size), joined.dtype)
@@ -173,33 +184,34 @@ def _assemble(sums: Sequence[jax.Array], entries: jax.Array, weights: jax.Array,
     return jnp.clip(upper + jnp.triu(upper, 1).T, 0, 1)
 
 
-def mean_cosines(plan: Sequence[Comparison], size: int, fetch: Callable[[Vectors], Any]) -> jax.Array:
+def mean_cosines(plan: Sequence[VectorGroup], size: int, fetch: Callable[[Vectors], Any]) -> jax.Array:
     """R for `size` layers. `fetch` gives a set of vectors, and is asked only when they are needed."""
     refuse_too_many(size)
     sums, entries, weights = [], [], []
-    for comparison in plan:
-        members = (*comparison.first, *comparison.second)
+    for group in plan:
+        members = (*group.first, *group.second)
         tile = directions.tile_size([vectors.number for vectors in members], members[0].batch)
-        for first in _panels(comparison.first):
+        for first in _panels(group.first):
             rows = None
-            for second in _panels(comparison.second):
-                if not any(meetings(Comparison(first, second))):
+            for second in _panels(group.second):
+                if not any(meetings(VectorGroup(first, second))):
                     continue
-                rows = _tiles(first, fetch, tile) if rows is None else rows
+                if rows is None:
+                    rows = _tiles(first, fetch, tile)
                 columns = rows if first == second else _tiles(second, fetch, tile)
-                pairs, entry, weight = _tile_pairs(Comparison(first, second), tile)
-                tile_sums: Any = host.tile_sums if host.holds(rows, columns) else directions.tile_sums
+                pairs, entry, weight = _tile_pairs(VectorGroup(first, second), tile)
+                tile_sums: Any = host.tile_sums if host.can_take(rows, columns) else directions.tile_sums
                 # Waiting keeps the loop from loading panels faster than they are used.
                 sums.append(jax.block_until_ready(tile_sums(rows, columns, pairs)))
                 entries.append(entry)
                 weights.append(weight)
-                del columns
+                del columns  # frees this panel before the next is loaded
     return _assemble(sums, np.concatenate(entries), np.concatenate(weights), size)
 
 
 def checked_kernel(kernel: ArrayLike) -> Any:
-    """One kernel in Flax's layout, at least float32, and a NumPy array if the host twins take it."""
-    array = np.asarray(load(kernel)) if host.holds(kernel) else jnp.asarray(load(kernel))
+    """One kernel in Flax's layout, at least float32, and a NumPy array if `host` can take it."""
+    array = np.asarray(load(kernel)) if host.can_take(kernel) else jnp.asarray(load(kernel))
     if array.ndim < 2 or not array.size or jnp.iscomplexobj(array):
         raise SkipjaxError(f"a kernel has shape {array.shape} and type {array.dtype}; give a real (..., in, out) array")
     return array.astype(host.working_type(array), copy=False)
@@ -225,7 +237,7 @@ def weight_correlation(kernel: ArrayLike) -> jax.Array:
     """
     array = checked_kernel(kernel)
     own = [_incoming(0, math.prod(array.shape[:-2]), *array.shape[-2:])]
-    return mean_cosines([Comparison(own, own)], 1, lambda vectors: vectors.side(array))[0, 0]
+    return mean_cosines([VectorGroup(own, own)], 1, lambda vectors: vectors.side(array))[0, 0]
 
 
 def filter_correlations(kernel: ArrayLike) -> jax.Array:
@@ -238,7 +250,7 @@ def filter_correlations(kernel: ArrayLike) -> jax.Array:
         An array of shape (channels, units), whose mean is `weight_correlation`. A dense kernel gives a single row.
     """
     vectors = directions.incoming(checked_kernel(kernel))
-    twin: Any = host if host.holds(vectors) else directions
+    backend: Any = host if host.can_take(vectors) else directions
     units = vectors.shape[1]
-    totals = twin.totals_within(twin.to_tiles([vectors], directions.tile_size([units], len(vectors))))
+    totals = backend.totals_within(backend.to_tiles([vectors], directions.tile_size([units], len(vectors))))
     return jnp.asarray((totals[:, :units] * (1 / (units - 1) if units > 1 else 0)).clip(0, 1))

@@ -115,12 +115,16 @@ def cosine_totals(first: jax.Array, second: jax.Array) -> jax.Array:
 
 @jax.custom_jvp
 def _self_sum(tile: jax.Array) -> jax.Array:
+    """The sum of |cos| over the pairs of different vectors in one tile."""
     return (cosine_totals(tile, tile) - jnp.square(tile).sum(-1)).sum()
 
 
 @_self_sum.defjvp
 def _self_sum_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-    """The slope is 2 sign(G) U and the sum is <U, slope> / 2: two products, where autodiff would take three or four."""
+    """For unit vectors U and cosines G = U U^T, the slope is 2 sign(G) U and the sum is <U, slope> / 2.
+
+    That takes two products, where autodiff would take three or four.
+    """
 
     def pull(a: jax.Array, b: jax.Array) -> jax.Array:
         signs = jnp.where(jnp.eye(len(a), dtype=bool), 0, jnp.sign(jnp.matmul(a, b.T, precision=HIGHEST)))
@@ -136,7 +140,8 @@ def tile_sums(first: jax.Array, second: jax.Array, pairs: np.ndarray) -> jax.Arr
 
     In a tile that meets itself, no vector is paired with itself.
     """
-    return _lone_sum(first) if pairs.tolist() == [[0, 0, 1]] else _pair_sums(first, second, pairs)
+    is_one_tile_with_itself = pairs.tolist() == [[0, 0, 1]]
+    return _lone_sum(first) if is_one_tile_with_itself else _pair_sums(first, second, pairs)
 
 
 @jax.jit
@@ -146,9 +151,10 @@ def _lone_sum(tiles: jax.Array) -> jax.Array:
 
 @jax.jit
 def _pair_sums(first: jax.Array, second: jax.Array, pairs: jax.Array) -> jax.Array:
-    def one(row: jax.Array) -> jax.Array:
-        tile = second[row[1]]
-        return (cosine_totals(first[row[0]], tile) - row[2].astype(tile.dtype) * jnp.square(tile).sum(-1)).sum()
+    def one(pair: jax.Array) -> jax.Array:
+        row, column, same = pair
+        tile = second[column]
+        return (cosine_totals(first[row], tile) - same.astype(tile.dtype) * jnp.square(tile).sum(-1)).sum()
 
     return lax.map(jax.checkpoint(one), pairs)
 

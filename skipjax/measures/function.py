@@ -1,50 +1,47 @@
-"""A network as a function of its trainable weights, and the measures that run it at those weights.
+"""A network as a function of its trainable weights.
 
-`Function` is a pytree whose static part is the user's `apply`, the objective and the tree's
-structure, so every jitted step here compiles once for each `apply` and batch shape, however many runs it measures.
-The arguments that a `jax.tree_util.Partial` binds are data, so networks that differ only in those share the steps too.
+`Function` is a pytree whose static part is the user's `apply`, the objective and the tree's structure. So a jitted step
+that takes one compiles once for each `apply` and batch shape, however many runs it measures. The arguments that a
+`jax.tree_util.Partial` binds are data, so networks that differ only in those share the compiled steps too.
 """
 
 import dataclasses
 import functools
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
 from skipjax.errors import SkipjaxError
 from skipjax.layers import flatten, load, trained_in_store, widen
-from skipjax.measures.calling import Foreign, as_pytree
-from skipjax.measures.network import Network
-from skipjax.objectives import PADDING, Language, Objective, Regression, mistakes
+from skipjax.measures.calling import Apply, ForeignCaller, as_pytree
+from skipjax.measures.weights import Weights
+from skipjax.objectives import Classification, Objective, Regression
 
-Weights = dict[str, jax.Array]
+Arrays = dict[str, jax.Array]
 Batch = tuple[Any, Any]
-
-MARGIN_PERCENTILE = 10
-HESSIAN_PROBES = 32
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Function:
-    """`slots` has an entry for each leaf of the variables: (True, an array's name) or (False, the leaf itself)."""
+    """The network at the trainable arrays `weights`. `fixed` holds its other arrays, such as running statistics.
 
-    weights: Weights
-    fixed: Weights
+    `slots` has an entry for each leaf of the variables: (True, an array's name) or (False, the leaf itself).
+    """
+
+    weights: Arrays
+    fixed: Arrays
     apply: Partial
     activations: Partial | None
     structure: Any = field(metadata={"static": True})
     slots: tuple[tuple[bool, Any], ...] = field(metadata={"static": True})
     objective: Objective = field(metadata={"static": True})
 
-    def at(self, weights: Weights) -> "Function":
+    def at(self, weights: Arrays) -> "Function":
         return dataclasses.replace(self, weights=weights)
 
     @property
@@ -65,178 +62,89 @@ class Function:
     def losses(self, x: Any, y: jax.Array) -> jax.Array:
         return self.objective.losses(self(x), y)
 
+    def hidden_outputs(self, x: Any) -> list[jax.Array]:
+        """The output of each layer but the last."""
+        assert self.activations is not None
+        with jax.default_matmul_precision("highest"):
+            outputs = self.activations(self.variables, x)
+        if not isinstance(outputs, list | tuple) or len(outputs) < 2:
+            raise SkipjaxError("activations has to return a list of each layer's output, of two layers or more")
+        return [widen(output) for output in outputs[:-1]]
 
-def hidden_outputs(function: Function, x: Any) -> list[jax.Array]:
-    """The output of each layer but the last."""
-    assert function.activations is not None
-    with jax.default_matmul_precision("highest"):
-        outputs = function.activations(function.variables, x)
-    if not isinstance(outputs, list | tuple) or len(outputs) < 2:
-        raise SkipjaxError("activations has to return a list of each layer's output, of two layers or more")
-    return [widen(output) for output in outputs[:-1]]
-
-
-def _ignoring_weights(call: Callable[[Any], Any], _: None, x: Any) -> Any:
-    return call(x)
-
-
-def _foreign_function(network: Network, foreign: Foreign) -> Function:
-    """It has no weights that JAX could change, and runs only while jit is disabled."""
-    apply, activations = (
-        call and Partial(functools.partial(_ignoring_weights, functools.partial(foreign, call, network.variables)))
-        for call in (network.apply, network.activations)
-    )
-    assert apply is not None
-    return Function({}, {}, apply, activations, jax.tree.structure(None), (), network.objective)
+    def cast(self, dtype: Any) -> "Function":
+        """The same function with its real arrays in `dtype`."""
+        return dataclasses.replace(self, weights=cast_reals(self.weights, dtype), fixed=cast_reals(self.fixed, dtype))
 
 
-def function_of(network: Network) -> Function:
-    assert network.apply is not None
-    if network.foreign:
-        return _foreign_function(network, network.foreign)
-    values, structure = jax.tree.flatten(network.variables)
-    slots: list[tuple[bool, Any]] = [(False, value) for value in values]
-    ties = {entry.name: entry.tied_to for entry in network.inventory.skipped if entry.tied_to}
-    weights, fixed, trained = {}, {}, trained_in_store(network.inventory)
-    for leaf in flatten(network.variables):
-        assert leaf.position is not None
-        slots[leaf.position] = True, ties.get(leaf.name, leaf.name)
-        if leaf.name in trained:
-            weights[leaf.name] = widen(load(leaf.value))
-        elif leaf.name not in ties:
-            fixed[leaf.name] = jnp.asarray(load(leaf.value))
-    activations = None if network.activations is None else as_pytree(network.activations)
-    return Function(weights, fixed, as_pytree(network.apply), activations, structure, tuple(slots), network.objective)
+def cast_reals(tree: Any, dtype: Any) -> Any:
+    return jax.tree.map(lambda array: array.astype(dtype) if jnp.issubdtype(array.dtype, jnp.floating) else array, tree)
 
 
 @jax.jit
-def _logits(function: Function, x: Any) -> jax.Array:
+def _outputs(function: Function, x: Any) -> jax.Array:
     return function(x)
 
 
-def _checked_targets(y: np.ndarray, shape: tuple[int, ...], objective: Objective) -> jax.Array:
-    """An index out of range would not fail under jit, and nor would a column that broadcasts against a row."""
-    if objective.has_logits:
-        pads = isinstance(objective, Language)
-        if (
-            y.shape != shape[:-1]
-            or y.dtype.kind not in "iu"
-            or not y.size
-            or (y.min() < 0 and not pads)
-            or y.max() >= shape[-1]
-        ):
-            raise SkipjaxError(
-                f"labels of shape {y.shape} and type {y.dtype} do not fit logits of shape {shape}; "
-                f"give one whole number from 0 to {shape[-1] - 1} for each example"
-            )
-        return jnp.maximum(jnp.asarray(y, jnp.int32), PADDING)
-    if isinstance(objective, Regression):
-        if y.shape[:1] != shape[:1] or y.size != math.prod(shape):
-            raise SkipjaxError(f"targets of shape {y.shape} do not fit outputs of shape {shape}; give one for each")
-        return jnp.asarray(y.reshape(shape), float)
-    return jnp.asarray(y)
+def _with_own_variables(foreign: ForeignCaller, call: Apply, variables: Any) -> Partial:
+    """`call` on these variables, whichever it is given: JAX cannot hold those of a foreign network."""
+    return Partial(lambda _, x: foreign(call, variables, x))
 
 
-def on_device(x: Any) -> Any:
-    return jax.tree.map(lambda array: jnp.asarray(load(array)), x)
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Weights and the way to run them. `compute` describes `apply` and `activations`.
 
+    A network that JAX cannot trace is called through `foreign`, and need have no variables.
+    """
 
-def checked_batches(network: Network, batches: Iterable[Any]) -> Iterator[Batch]:
-    """The batches on the device, with their targets checked."""
-    empty = True
-    for batch in batches:
-        empty = False
-        if not isinstance(batch, tuple | list) or len(batch) != 2:
-            raise SkipjaxError("a batch is not a pair (inputs, labels); pass a list of pairs, such as [(x, y)]")
-        x = on_device(batch[0])
-        function = network.once(function_of)
-        shape = (function(x) if network.foreign else _logits.eval_shape(function, x)).shape
-        yield x, _checked_targets(np.asarray(load(batch[1])), shape, network.objective)
-    if empty:
-        raise SkipjaxError("there are no batches; pass a list of (inputs, labels)")
+    weights: Weights
+    apply: Apply | None = None
+    activations: Callable[[Any, Any], Sequence[jax.Array]] | None = None
+    objective: Objective = field(default_factory=Classification)
+    foreign: ForeignCaller | None = None
 
+    @property
+    def channels_first(self) -> bool:
+        """Whether images are (examples, channels, height, width), as in PyTorch."""
+        return self.foreign is not None and self.foreign.takes_tensors
 
-def batches_of(network: Network) -> list[Batch]:
-    """The training batches. A cohort shares its first member's."""
-    if network.cohort and network is not network.cohort[0]:
-        return network.cohort[0].once(batches_of)
-    return list(checked_batches(network, network.batches or ()))
+    def output_shape(self, x: Any) -> tuple[int, ...]:
+        return (self.function(x) if self.foreign else _outputs.eval_shape(self.function, x)).shape
 
+    @functools.cached_property
+    def function(self) -> Function:
+        assert self.apply is not None
+        if self.foreign:
+            return self._foreign_function(self.foreign, self.apply)
+        variables, inventory = self.weights.variables, self.weights.inventory
+        values, structure = jax.tree.flatten(variables)
+        slots: list[tuple[bool, Any]] = [(False, value) for value in values]
+        ties = {entry.name: entry.tied_to for entry in inventory.skipped if entry.tied_to}
+        trained = trained_in_store(inventory)
+        weights, fixed = {}, {}
+        for leaf in flatten(variables):
+            assert leaf.position is not None
+            slots[leaf.position] = True, ties.get(leaf.name, leaf.name)
+            if leaf.name in trained:
+                weights[leaf.name] = widen(load(leaf.value))
+            elif leaf.name not in ties:
+                fixed[leaf.name] = jnp.asarray(load(leaf.value))
+        activations = None if self.activations is None else as_pytree(self.activations)
+        return Function(weights, fixed, as_pytree(self.apply), activations, structure, tuple(slots), self.objective)
 
-def training(network: Network) -> list[Batch]:
-    return network.once(batches_of)
+    def _foreign_function(self, foreign: ForeignCaller, apply: Apply) -> Function:
+        """A function without weights that JAX could change. It runs only while jit is disabled."""
+        variables = self.weights.variables
+        activations = None if self.activations is None else _with_own_variables(foreign, self.activations, variables)
+        bound = _with_own_variables(foreign, apply, variables)
+        return Function({}, {}, bound, activations, jax.tree.structure(None), (), self.objective)
 
-
-def _counted(objective: Objective, batches: list[Batch]) -> np.ndarray:
-    """Whether each position of the batches counts, as one flat array."""
-    masks = [(objective.counted(np.asarray(y)), objective.positions(y)) for _, y in batches]
-    return np.concatenate([np.ravel(np.ones(shape, bool) if mask is None else mask) for mask, shape in masks])
-
-
-def positions_of(network: Network) -> int:
-    """m: the number of examples in the batches, or for language of predicted tokens."""
-    return int(_counted(network.objective, network.once(batches_of)).sum())
-
-
-def over_batches(step: Callable[..., jax.Array], function: Function, batches: list[Batch]) -> np.ndarray:
-    """One value of `step` for each example, or for language for each predicted token."""
-    values = np.concatenate([np.ravel(part) for part in [step(function, x, y) for x, y in batches]], dtype=np.float64)
-    return values[_counted(function.objective, batches)]
-
-
-@jax.jit
-def errors(function: Function, x: Any, y: jax.Array) -> jax.Array:
-    return mistakes(function(x), y)
-
-
-def noise(key: jax.Array, weights: Weights, draw: Callable[..., jax.Array]) -> Weights:
-    """Arrays like `weights`, cut from one draw: a draw for each array would take far longer to compile."""
-    flat, unravel = ravel_pytree(weights)
-    return unravel(draw(key, flat.shape, dtype=flat.dtype))
-
-
-def keys(network: Network, purpose: int, count: int) -> Iterator[jax.Array]:
-    return iter(jax.random.split(jax.random.fold_in(jax.random.key(network.seed), purpose), count))
-
-
-@jax.jit
-def margins(function: Function, x: Any, y: jax.Array) -> jax.Array:
-    """The label's logit less the largest other logit."""
-    logits = function(x)
-    labelled = jax.nn.one_hot(y, logits.shape[-1], dtype=bool)
-    return jnp.where(labelled, logits, 0).sum(-1) - jnp.where(labelled, -jnp.inf, logits).max(-1)
-
-
-def margin(network: Network) -> float:
-    """gamma: the 10th percentile of the examples' margins."""
-    values = over_batches(margins, network.once(function_of), network.once(batches_of))
-    return float(np.percentile(values, MARGIN_PERCENTILE))
-
-
-@jax.jit
-def _radial_slopes(function: Function, x: Any, y: jax.Array) -> jax.Array:
-    return jax.jvp(lambda weights: function.at(weights).losses(x, y), (function.weights,), (function.weights,))[1]
-
-
-def fisher_rao(network: Network) -> float:
-    """sqrt(w^T F w) = sqrt(mean over examples of <w, grad loss>^2), with F the empirical Fisher matrix."""
-    slopes = over_batches(_radial_slopes, network.once(function_of), network.once(batches_of))
-    return float(np.sqrt(np.square(slopes).mean()))
-
-
-@jax.jit
-def _curvature(function: Function, x: Any, y: jax.Array, key: jax.Array) -> jax.Array:
-    probe = noise(key, function.weights, jax.random.rademacher)
-
-    def slope(weights: Weights) -> jax.Array:
-        return jax.jvp(lambda point: function.at(point).losses(x, y).sum(), (weights,), (probe,))[1]
-
-    return jax.jvp(slope, (function.weights,), (probe,))[1]
-
-
-def hessian_trace(network: Network) -> float:
-    """The trace of the mean loss's Hessian: the mean of v^T H v over 32 random sign vectors v for each batch."""
-    function, batches = network.once(function_of), network.once(batches_of)
-    stream = keys(network, 0, HESSIAN_PROBES * len(batches))
-    totals = [_curvature(function, x, y, next(stream)) for x, y in batches for _ in range(HESSIAN_PROBES)]
-    return float(np.sum(totals, dtype=np.float64) / HESSIAN_PROBES / network.once(positions_of))
+    @functools.cached_property
+    def initial_function(self) -> Function:
+        """`function` at the initial weights. An untrained array, such as a running mean, may be absent from `init`."""
+        initial = self.weights.initial_store
+        if missing := self.function.weights.keys() - initial.keys():
+            raise SkipjaxError(f"init has no array named {min(missing)!r}; pass this very model's initial weights")
+        weights = {name: widen(load(initial[name])) for name in self.function.weights}
+        fixed = {name: jnp.asarray(load(initial.get(name, last))) for name, last in self.function.fixed.items()}
+        return dataclasses.replace(self.function, weights=weights, fixed=fixed)

@@ -1,4 +1,4 @@
-"""NumPy twins of the two costly kernels, for weights that are not being traced and already lie in main memory.
+"""NumPy versions of the cosine sums and the spectral norm, for weights that lie in main memory and are not traced.
 
 A checkpoint has dozens of layer shapes and is measured once. On a CPU, compiling for each shape takes several times
 longer than the arithmetic.
@@ -20,14 +20,16 @@ from skipjax.measures.directions import CPU_BLOCK
 T = TypeVar("T")
 
 RESIDUAL = 5e-5
-_MOST_THREADS, _THREADS_FROM = 8, 2**22
-_CHECK_EVERY, _DIRECT_UP_TO = 8, 96
+_MOST_THREADS = 8
+_THREADS_FROM = 2**22
+_CHECK_EVERY = 8
+_DIRECT_UP_TO = 96
 _SMALL_TILE = 1024
 _LIMITING_BLAS = threading.Lock()
 
 
-def holds(*values: Any) -> bool:
-    """Whether the twins should take these values: none is traced, and there is no accelerator to use."""
+def can_take(*values: Any) -> bool:
+    """Whether NumPy should compute with these values: none is traced, and there is no accelerator to use."""
     return on_cpu() and not any(isinstance(value, jax.core.Tracer) for value in values)
 
 
@@ -44,8 +46,12 @@ def _blas() -> Any:
 
 
 @contextlib.contextmanager
-def _single_threaded_blas() -> Iterator[None]:
-    """The setting is the process's, so one caller at a time sets it: a second would restore the first's limit."""
+def single_threaded_blas() -> Iterator[None]:
+    """Hold BLAS to one thread.
+
+    The limit applies to the whole process, so only the first of several callers sets it. A second would take 1 for the
+    original number of threads, and restore that when it ends.
+    """
     if not _LIMITING_BLAS.acquire(blocking=False):
         yield
         return
@@ -59,10 +65,10 @@ def _single_threaded_blas() -> Iterator[None]:
 def each(function: Callable[[int], T], count: int, work: float) -> list[T]:
     """`function` of 0 to `count` - 1, over threads if `work`, in multiplications, is worth it.
 
-    BLAS is held to one thread meanwhile. Its own threads meet after every product, which was over ten times slower
-    on a machine with other jobs running.
+    BLAS is held to one thread meanwhile. Its own threads wait for each other after every product, which is over ten
+    times slower on a machine with other jobs running.
     """
-    with _single_threaded_blas():
+    with single_threaded_blas():
         if min(cores(), count) == 1 or work < _THREADS_FROM:
             return [function(index) for index in range(count)]
         with ThreadPoolExecutor(min(cores(), _MOST_THREADS)) as pool:
@@ -70,7 +76,7 @@ def each(function: Callable[[int], T], count: int, work: float) -> list[T]:
 
 
 def to_tiles(vectors: Sequence[Any], size: int) -> np.ndarray:
-    """As `directions.to_tiles`. No float32 value's square vanishes in float64, so the norms are taken there."""
+    """As `directions.to_tiles`. The norms are taken in float64, where no float32 value's square underflows."""
     blocks = [
         np.asarray(array)[:, start : start + size] for array in vectors for start in range(0, array.shape[1], size)
     ]
@@ -81,6 +87,7 @@ def to_tiles(vectors: Sequence[Any], size: int) -> np.ndarray:
     def fill(index: int) -> None:
         wide = blocks[index].astype(np.float64)
         if blocks[index].dtype == np.float64:
+            # There is no wider type, so scale each vector by a power of two, to a largest entry near 1.
             wide = np.ldexp(wide, -np.frexp(np.abs(wide).max(-1, keepdims=True))[1])
         norms = np.sqrt(np.einsum("bnd,bnd->bn", wide, wide))[..., None]
         np.multiply(wide, 1 / np.where(norms == 0, 1, norms), out=tiles[index, :, : wide.shape[1]])
@@ -90,17 +97,18 @@ def to_tiles(vectors: Sequence[Any], size: int) -> np.ndarray:
 
 
 def _small_tile_sums(first: np.ndarray, second: np.ndarray, pairs: np.ndarray, together: int) -> np.ndarray:
-    """Many pairs of tiles in each product, since a call for each would cost more than its arithmetic."""
+    """`tile_sums` with `together` pairs in each product, since a call for each would cost more than its arithmetic."""
     diagonal = np.arange(first.shape[2])
 
     @np.errstate(invalid="ignore")
-    def some(index: int) -> np.ndarray:
+    def sums_of_part(index: int) -> np.ndarray:
         rows, columns, same = pairs[index * together : (index + 1) * together].T
         cosines = np.abs(first[rows] @ second[columns].swapaxes(2, 3))
+        # No vector is paired with itself. Multiplying by 0, unlike assigning it, keeps a NaN.
         cosines[..., diagonal, diagonal] *= 1 - same[:, None, None]
         return cosines.sum((1, 2, 3), dtype=np.float64)
 
-    sums = each(some, -(-len(pairs) // together), len(pairs) * first[0].size * len(diagonal))
+    sums = each(sums_of_part, -(-len(pairs) // together), len(pairs) * first[0].size * len(diagonal))
     return np.concatenate(sums).astype(np.result_type(first, second))
 
 
@@ -109,16 +117,20 @@ def tile_sums(first: np.ndarray, second: np.ndarray, pairs: np.ndarray) -> np.nd
     _, batch, size, dimension = first.shape
     if (values := batch * size * max(size, dimension)) <= _SMALL_TILE:
         return _small_tile_sums(first, second, pairs, CPU_BLOCK // values)
-    together, dtype = min(max(1, CPU_BLOCK // size**2), batch), np.result_type(first, second)
+    together = min(max(1, CPU_BLOCK // size**2), batch)
+    dtype = np.result_type(first, second)
 
     @np.errstate(invalid="ignore")
     def one(index: int) -> float:
         row, column, same = pairs[index]
-        total, scratch, ones = 0.0, np.empty((together, size, size), dtype), np.ones(size, dtype)
+        scratch = np.empty((together, size, size), dtype)
+        ones = np.ones(size, dtype)
+        total = 0.0
         for start in range(0, batch, together):
             a, b = first[row, start : start + together], second[column, start : start + together]
             # NumPy's shortcut for A A^T mirrors its result, which costs more than it saves on short vectors.
-            b = b.copy() if same and b.shape[-1] < 64 else b
+            if same and b.shape[-1] < 64:
+                b = b.copy()
             cosines = np.matmul(a, b.swapaxes(1, 2), out=scratch[: len(a)])
             if same:
                 cosines.reshape(len(a), -1)[:, :: size + 1] *= 0
@@ -139,12 +151,14 @@ def totals_within(tiles: np.ndarray) -> np.ndarray:
 
 
 def _top_eigenvalue(matrix: np.ndarray) -> float:
-    """Of A^T A, by Lanczos with full reorthogonalisation. The basis grows until the residual is small."""
+    """The largest eigenvalue of A^T A, by Lanczos with full reorthogonalisation, until the residual is small."""
     side = matrix.shape[1]
     if side <= _DIRECT_UP_TO:
         return np.linalg.eigvalsh(matrix.T @ matrix)[-1]
     rest: Any = np.random.default_rng(0).standard_normal((side,)).astype(matrix.dtype)
-    basis, diagonal, lengths = np.empty((0, side), matrix.dtype), [], [np.linalg.norm(rest)]
+    basis = np.empty((0, side), matrix.dtype)
+    diagonal = []
+    lengths = [np.linalg.norm(rest)]
     while True:
         basis = np.vstack([basis, rest / lengths[-1]])
         rest = (matrix @ basis[-1]) @ matrix
@@ -165,9 +179,12 @@ def kernel_norms(kernel: np.ndarray) -> tuple[Any, Any]:
     inputs = sorted(range(kernel.ndim - 1), key=lambda axis: -kernel.strides[axis])
     matrix = kernel.transpose(*inputs, -1).reshape(-1, kernel.shape[-1])
     peak = np.maximum(matrix.max(), -matrix.min())
-    if peak == 0 or not np.isfinite(peak):
-        return (peak if peak == 0 else matrix.dtype.type("nan"),) * 2
+    if peak == 0:
+        return peak, peak
+    if not np.isfinite(peak):
+        nan = matrix.dtype.type("nan")
+        return nan, nan
     scaled = (matrix.T if matrix.shape[1] > matrix.shape[0] else matrix) / peak
     # Products of the near-dead filters would be subnormal, which is slow on many processors and adds nothing.
-    scaled *= np.abs(scaled) > 1e-15
+    np.copyto(scaled, 0, where=np.abs(scaled) <= 1e-15)
     return tuple(peak * np.sqrt([np.square(scaled).sum(), _top_eigenvalue(scaled)], dtype=matrix.dtype))

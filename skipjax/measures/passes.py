@@ -1,4 +1,4 @@
-"""Running a network over batches. Networks of one cohort go through each batch together, in one vmapped call."""
+"""Running a network over batches. The networks of a cohort go through each batch together, in one vmapped call."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -8,21 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from skipjax.measures.function import Function, function_of
+from skipjax.measures.data import counted_positions
+from skipjax.measures.function import Batch, Function
 from skipjax.measures.network import Network
+from skipjax.objectives import mistakes
 
-# step(function, x, y) is jitted. A source gives the pairs (x, y), and depends on no network's weights.
+# A jitted function of (function, x, y).
 Step = Callable[[Function, Any, Any], jax.Array]
-Source = Callable[[Network], Iterable[tuple[Any, Any]]]
-
-
-@jax.jit
-def _stack(functions: list[Function]) -> Function:
-    return jax.tree.map(lambda *arrays: jnp.stack(arrays), *functions)
-
-
-def _stacked(first: Network) -> Function:
-    return _stack([member.once(function_of) for member in first.cohort])
+# Gives the batches (x, y). They may not depend on the weights, since a cohort shares them.
+BatchSource = Callable[[Network], Iterable[Batch]]
 
 
 @functools.cache
@@ -30,34 +24,51 @@ def _vmapped(step: Step) -> Step:
     return jax.jit(jax.vmap(step, in_axes=(0, None, None)))
 
 
-def _together(first: Network, step: Step, source: Source) -> list[np.ndarray]:
-    return [np.asarray(_vmapped(step)(first.once(_stacked), x, y)) for x, y in source(first)]
+def _run_cohort(network: Network, step: Step, source: BatchSource) -> list[np.ndarray]:
+    assert network.cohort is not None
+    return [np.asarray(_vmapped(step)(network.cohort.function, x, y)) for x, y in source(network)]
 
 
-def _alone(network: Network, step: Step, source: Source) -> list[np.ndarray]:
-    return [np.asarray(step(network.once(function_of), x, y)) for x, y in source(network)]
+def _run_alone(network: Network, step: Step, source: BatchSource) -> list[np.ndarray]:
+    return [np.asarray(step(network.model.function, x, y)) for x, y in source(network)]
 
 
-def by_batch(network: Network, step: Step, source: Source) -> list[np.ndarray]:
+def by_batch(network: Network, step: Step, source: BatchSource) -> list[np.ndarray]:
     """The value of `step` for each batch of `source`."""
-    if len(network.cohort) < 2:
-        return network.once(_alone, step, source)
-    row = network.cohort.index(network)
-    return [values[row] for values in network.cohort[0].once(_together, step, source)]
+    if network.cohort is None:
+        return network.once(_run_alone, step, source)
+    row = network.cohort.models.index(network.model)
+    return [values[row] for values in network.once_for_cohort(_run_cohort, step, source)]
 
 
-def total(network: Network, step: Step, source: Source) -> np.ndarray:
+def total(network: Network, step: Step, source: BatchSource) -> np.ndarray:
     return np.array(by_batch(network, step, source), np.float64).sum(0)
 
 
-def means(network: Network, step: Step, source: Source) -> np.ndarray:
-    """For a step that returns sums and, last, how many values went into each: their means over all batches."""
+def sums(values: list[jax.Array], counted: jax.Array | None) -> jax.Array:
+    """The sum of each array over the `counted` positions (None for all), and last the number of those positions."""
+    counted = jnp.ones(values[0].shape, bool) if counted is None else counted
+    return jnp.stack([jnp.where(counted, part, 0).sum(dtype=float) for part in (*values, counted)])
+
+
+def means(network: Network, step: Step, source: BatchSource) -> np.ndarray:
+    """The means over all batches, for a step that returns `sums`."""
     totals = total(network, step, source)
     with np.errstate(invalid="ignore"):
         return totals[..., :-1] / totals[..., -1:]
 
 
-def sums(values: list[jax.Array], counted: jax.Array | None) -> jax.Array:
-    """What `means` takes of a step, from arrays with a value for each position. With `counted` None, all count."""
-    counted = jnp.ones(values[0].shape, bool) if counted is None else counted
-    return jnp.stack([jnp.where(counted, part, 0).sum(dtype=float) for part in (*values, counted)])
+def by_example(step: Step, function: Function, batches: list[Batch]) -> np.ndarray:
+    """One value of `step` for each example, or for language for each predicted token."""
+    parts = [step(function, x, y) for x, y in batches]
+    values = np.concatenate([np.ravel(part) for part in parts], dtype=np.float64)
+    return values[counted_positions(function.objective, batches)]
+
+
+@jax.jit
+def _errors(function: Function, x: Any, y: jax.Array) -> jax.Array:
+    return mistakes(function(x), y)
+
+
+def mean_error(function: Function, batches: list[Batch]) -> float:
+    return float(by_example(_errors, function, batches).mean())

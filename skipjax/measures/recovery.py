@@ -10,7 +10,9 @@ from jax.typing import ArrayLike
 
 from skipjax.errors import SkipjaxError
 from skipjax.layers import Inventory, Layout
-from skipjax.measures.network import Network
+from skipjax.measures.network import network_of
+from skipjax.measures.options import MeasureOptions
+from skipjax.measures.weights import Weights
 from skipjax.topology import Topology
 
 
@@ -31,7 +33,9 @@ def reach(topology: Topology) -> np.ndarray:
 def area_under_curve(scores: np.ndarray, truth: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """P(a true row outscores a false one) + P(tie) / 2, for each column of `counts`, which weighs the rows."""
     order = np.argsort(scores[~truth])
-    negatives, positives = scores[~truth][order], counts[truth]
+    negatives = scores[~truth][order]
+    positives = counts[truth]
+    # Row k is the weight of the k lowest false rows.
     passed = np.cumsum(np.vstack([np.zeros(counts.shape[1]), counts[~truth][order]]), axis=0)
     below, up_to = np.searchsorted(negatives, scores[truth]), np.searchsorted(negatives, scores[truth], "right")
     with np.errstate(invalid="ignore"):
@@ -51,8 +55,8 @@ def skip_evidence(params: Any, *, layout: Layout | Inventory | None = None) -> j
     Returns:
         A square matrix over the hidden states. 0 is what random weights would give, and more suggests a skip.
     """
-    network = Network(params, pairing="flow", layout=layout).warned()
-    return jnp.asarray(evidence_in(network.R, network.chance))
+    correlations = network_of(Weights(params, layout=layout), MeasureOptions("flow")).correlations
+    return jnp.asarray(evidence_in(correlations.R, correlations.chance))
 
 
 def skip_recovery(evidence: Iterable[ArrayLike], topologies: Iterable[Topology | str]) -> float:
@@ -68,7 +72,8 @@ def skip_recovery(evidence: Iterable[ArrayLike], topologies: Iterable[Topology |
     Returns:
         That area, from 0 to 1.
     """
-    matrices, graphs = [np.asarray(matrix, float) for matrix in evidence], list(topologies)
+    matrices = [np.asarray(matrix, float) for matrix in evidence]
+    graphs = list(topologies)
     if not matrices or len(matrices) != len(graphs) or any(matrix.ndim != 2 for matrix in matrices):
         raise SkipjaxError("give a list of skip_evidence's matrices, and a list with the topology of each")
     scores, truth = [], []

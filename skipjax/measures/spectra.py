@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +18,18 @@ from skipjax.measures import host
 from skipjax.measures.correlation import checked_kernel
 from skipjax.measures.directions import HIGHEST, block_size
 
-_STEPS, _RESTARTS = 24, 100
+_STEPS = 24
+_RESTARTS = 100
 _DIRECT_UP_TO = 32
 FEWEST_EIGENVALUES = 10
 
 _dot = partial(jnp.matmul, precision=HIGHEST)
+
+
+class _Iterate(NamedTuple):
+    vector: jax.Array
+    is_unsettled: jax.Array
+    restarts: jax.Array
 
 
 def _normalised(vector: jax.Array) -> jax.Array:
@@ -46,18 +54,19 @@ def _top_vector(matrix: jax.Array) -> jax.Array:
         rest = jnp.where(length > 1e-6 * jnp.linalg.norm(image), rest / length, 0)
         return basis.at[index + 1].set(rest), projected.at[index].set(overlaps.real.at[index + 1].set(length))
 
-    def restart(state: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array, jax.Array]:
-        basis = jnp.zeros_like(state[0], shape=(_STEPS + 1, side)).at[0].set(state[0])
-        projected = jnp.zeros_like(state[0].real, shape=(_STEPS, _STEPS + 1))
+    def restart(state: _Iterate) -> _Iterate:
+        basis = jnp.zeros_like(state.vector, shape=(_STEPS + 1, side)).at[0].set(state.vector)
+        projected = jnp.zeros_like(state.vector.real, shape=(_STEPS, _STEPS + 1))
         basis, projected = lax.fori_loop(0, _STEPS, step, (basis, projected))
         values, vectors = jnp.linalg.eigh(projected[:, :-1], UPLO="L", symmetrize_input=False)
         unsettled = jnp.abs(projected[-1, -1] * vectors[-1, -1]) > host.RESIDUAL * values[-1]
-        return _normalised(_dot(vectors[:, -1].astype(basis.dtype), basis[:-1])), unsettled, state[2] + 1
+        vector = _normalised(_dot(vectors[:, -1].astype(basis.dtype), basis[:-1]))
+        return _Iterate(vector, unsettled, state.restarts + 1)
 
     # Adding 0 x the matrix gives the start its type under shard_map.
     start = _normalised(np.random.default_rng(0).standard_normal(side).astype(matrix.dtype) + 0 * matrix[0])
-    state = (start, jnp.isfinite(start[0]), jnp.zeros((), jnp.int32))
-    return lax.while_loop(lambda state: state[1] & (state[2] < _RESTARTS), restart, state)[0]
+    first = _Iterate(start, jnp.isfinite(start[0]), jnp.zeros((), jnp.int32))
+    return lax.while_loop(lambda state: state.is_unsettled & (state.restarts < _RESTARTS), restart, first).vector
 
 
 @jax.jit
@@ -85,8 +94,10 @@ def spectral_norm(kernel: ArrayLike) -> jax.Array:
         The most by which the layer can stretch an input, to a relative 1e-4.
     """
     array = checked_kernel(kernel)
-    if host.holds(array):
-        return jnp.asarray(host.each(lambda _: host.kernel_norms(array), 1, 0)[0][1])
+    if host.can_take(array):
+        with host.single_threaded_blas():
+            _, spectral = host.kernel_norms(array)
+        return jnp.asarray(spectral)
     return matrix_norms(array.reshape(-1, array.shape[-1]))[1]
 
 

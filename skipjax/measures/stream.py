@@ -2,14 +2,14 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers import OUTPUT, PRE_NORMS, WRITERS, Layout, family_of, flatten
-from skipjax.measures.network import Network
-from skipjax.measures.summary import as_frame
+from skipjax.layers import OUTPUT, PRE_NORMS, WRITERS, Inventory, Layout, family_of, flatten
+from skipjax.measures.display import as_frame
+from skipjax.measures.weights import Weights
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,17 +42,25 @@ class PathShares:
         return self.table().to_html(index=False, max_rows=40)
 
 
-def _sublayers(network: Network) -> dict[str, tuple[list[int], int]]:
-    """For each sublayer, the places of the layers that read the stream, and of the one that writes to it."""
-    found: dict[str, tuple[list[int], int]] = {}
+class _Sublayer(NamedTuple):
+    """The positions of the layers that read the stream, and of the one that writes to it."""
+
+    name: str
+    readers: list[int]
+    writer: int
+
+
+def _sublayers(inventory: Inventory) -> list[_Sublayer]:
+    sublayers: list[_Sublayer] = []
     readers: list[int] = []
-    for place, layer in enumerate(network.inventory.layers):
+    for position, layer in enumerate(inventory.layers):
         if layer.role in WRITERS:
-            found[f"{len(found) // 2} {'attention' if layer.role == OUTPUT else 'MLP'}"] = readers, place
+            kind = "attention" if layer.role == OUTPUT else "MLP"
+            sublayers.append(_Sublayer(f"{len(sublayers) // 2} {kind}", readers, position))
             readers = []
         elif layer.role:
-            readers.append(place)
-    return found
+            readers.append(position)
+    return sublayers
 
 
 def path_shares(variables: Any) -> PathShares:
@@ -75,19 +83,19 @@ def path_shares(variables: Any) -> PathShares:
             f"one of these: {', '.join(PRE_NORMS)}"
         )
     centres = PRE_NORMS[families.pop()].centres
-    network = Network(variables, layout=Layout(fold_norms=True))
-    sublayers = _sublayers(network)
-    if not network.inventory.ordered or len(sublayers) < 2 or not all(readers for readers, _ in sublayers.values()):
+    weights = Weights(variables, layout=Layout(fold_norms=True))
+    sublayers = _sublayers(weights.inventory)
+    if not weights.inventory.ordered or len(sublayers) < 2 or not all(sublayer.readers for sublayer in sublayers):
         raise SkipjaxError("some of this transformer's layers are missing or unknown; give the whole model")
     # |O I|^2 is the inner product of O^T O and I I^T, so each matrix is multiplied once.
     written: list[np.ndarray] = []
     sizes = np.full((len(sublayers),) * 2, np.nan)
-    for position, (readers, writer) in enumerate(sublayers.values()):
-        reads = np.hstack([np.asarray(network.kernel(place), np.float32) for place in readers])
+    for position, sublayer in enumerate(sublayers):
+        reads = np.hstack([np.asarray(weights.kernel(reader), np.float32) for reader in sublayer.readers])
         reads = reads - reads.mean(0) if centres else reads
         gram = reads @ reads.T
         sizes[:position, position] = [np.einsum("ij,ij->i", gram, other).sum(dtype=np.float64) for other in written]
-        writes = np.asarray(network.kernel(writer), np.float32)
+        writes = np.asarray(weights.kernel(sublayer.writer), np.float32)
         written.append(writes.T @ writes)
     with np.errstate(invalid="ignore"):
-        return PathShares(list(sublayers), sizes / np.nansum(sizes, axis=0))
+        return PathShares([sublayer.name for sublayer in sublayers], sizes / np.nansum(sizes, axis=0))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,18 +10,22 @@ import numpy as np
 
 from skipjax._common.wording import some
 from skipjax.layers import Inventory, Layout
-from skipjax.measures import catalogue, correlation, host, reasons, sampling, sums, unusual
+from skipjax.measures import correlation, host, reasons, sampling, unusual
+from skipjax.measures.catalogue import SUMMARISED, possible
+from skipjax.measures.computing import Name, resolve_all, values_of
+from skipjax.measures.display import Row, as_frame, as_html
+from skipjax.measures.function import Model
 from skipjax.measures.network import Network
-from skipjax.measures.registry import Name, resolve, values_of
+from skipjax.measures.options import MeasureOptions
+from skipjax.measures.weights import Weights
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# Exact R takes about three minutes on two cores at this many multiplications.
-EXACT_UP_TO = 1e13
+# The units that are drawn from each layer when exact R is over the budget.
 SAMPLE = 64
+# The columns of a layer's row that come from its `Layer`, and are no figures.
 _DESCRIBING = ("name", "shape", "axes", "basis", "alternatives", "role", "heads", "units", "fan_in", "taps", "channels")
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,126 +93,124 @@ class Summary:
             }
             for name, value in self.measures.items()
         ]
-        found = [{"layer": name, "unusual": text} for name, text in self.unusual]
-        return as_html([{"warning": text} for text in self.warnings], measures, found, self.layers)
-
-
-def as_frame(rows: Sequence[Row]) -> "pd.DataFrame":
-    import pandas as pd
-
-    return pd.DataFrame(rows)
-
-
-def as_html(*tables: Sequence[Row]) -> str:
-    return "".join(as_frame(rows).dropna(axis=1, how="all").to_html(index=False) for rows in tables if rows)
-
-
-def affordable(network: Network, is_aside: bool = False) -> Network:
-    """The network, set to sample R if comparing all units would take too long. As an aside, R gets a tenth as long."""
-    limit = EXACT_UP_TO / 10 if is_aside else EXACT_UP_TO
-    too_costly = network.sample is None and correlation.multiplications(network.plan) > limit
-    return dataclasses.replace(network, sample=SAMPLE) if too_costly else network
+        findings = [{"layer": name, "unusual": text} for name, text in self.unusual]
+        return as_html([{"warning": text} for text in self.warnings], measures, findings, self.layers)
 
 
 def _within_heads(kernel: Any, heads: int) -> float | None:
-    """rho among the units of one head, averaged over the heads."""
+    """rho among the units of one head, averaged over the heads. None if a head has one unit."""
     units: np.ndarray = np.asarray(kernel, np.float32).T.reshape(heads, -1, len(kernel))
     size = units.shape[1]
+    if size < 2:
+        return None
     lengths = np.linalg.norm(units, axis=2, keepdims=True)
     units = units / np.where(lengths == 0, 1, lengths)
-    return float(np.abs(units @ units.swapaxes(1, 2))[:, ~np.eye(size, dtype=bool)].mean()) if size > 1 else None
+    return float(np.abs(units @ units.swapaxes(1, 2))[:, ~np.eye(size, dtype=bool)].mean())
 
 
-def _of_units(network: Network, position: int) -> Row:
-    kernel, heads = np.asarray(network.kernel(position)), network.inventory.layers[position].heads
-    return unusual.units_of(kernel)._asdict() | ({"rho_within_heads": _within_heads(kernel, heads)} if heads else {})
+def _unit_figures(weights: Weights, position: int) -> Row:
+    kernel = np.asarray(weights.kernel(position))
+    figures: Row = unusual.faulty_units(kernel)._asdict()
+    if heads := weights.inventory.layers[position].heads:
+        figures["rho_within_heads"] = _within_heads(kernel, heads)
+    return figures
 
 
 @np.errstate(invalid="ignore", divide="ignore")
 def _layer_rows(network: Network, with_exponents: bool) -> list[Row]:
-    frobenius, spectral = map(np.asarray, network.norms)
-    columns = {"rho": np.diag(network.R), "chance": np.diag(network.chance), "frobenius": frobenius}
-    columns |= {"spectral": spectral, "stable_rank": np.square(frobenius / spectral)}
-    if network.sample is not None:
-        columns["rho_standard_error"] = np.diag(sampling.jackknife(network.replicates, lambda R: R))
-    if network.init is not None:
-        columns["move"] = np.asarray(network.move_norms.frobenius)
+    weights, correlations = network.weights, network.correlations
+    frobenius, spectral = map(np.asarray, weights.norms)
+    columns = {
+        "rho": np.diag(correlations.R),
+        "chance": np.diag(correlations.chance),
+        "frobenius": frobenius,
+        "spectral": spectral,
+        "stable_rank": np.square(frobenius / spectral),
+    }
+    if network.options.sample is not None:
+        columns["rho_standard_error"] = np.diag(correlations.standard_errors)
+    if weights.init is not None:
+        columns["move"] = np.asarray(weights.move_norms.frobenius)
     if with_exponents:
-        columns["power_law_alpha"] = network.once(sums.exponents)
-    values = {name: np.asarray(column).tolist() for name, column in columns.items()}
-    layers = network.inventory.layers
-    of_units = host.each(lambda position: _of_units(network, position), len(layers), network.inventory.parameters)
+        columns["power_law_alpha"] = weights.exponents
+    of_units = host.each(lambda position: _unit_figures(weights, position), weights.depth, weights.inventory.parameters)
     return [
         {key: getattr(layer, key) for key in _DESCRIBING}
-        | {key: column[at] for key, column in values.items()}
-        | of_units[at]
-        for at, layer in enumerate(layers)
+        | {key: column[position].item() for key, column in columns.items()}
+        | of_units[position]
+        for position, layer in enumerate(weights.inventory.layers)
     ]
 
 
-def _warnings(network: Network, measures: dict[str, float], layers: list[Row]) -> list[str]:
-    findings = {
-        "NaN or infinite values in {}; every measure that depends on them is NaN": reasons.broken_arrays(network),
-        "all weights are zero in {}, so the log norms are infinite": [
-            layer["name"] for layer in layers if layer["frobenius"] == 0
-        ],
-        "all units are parallel in {}, so the correlation terms are infinite or rest on rounding": [
-            layer["name"] for layer in layers if layer["rho"] > reasons.PARALLEL
-        ],
-    }
-    warnings = [text.format(some(names, 3)) for text, names in findings.items() if names]
-    if tied := [entry.name for entry in network.inventory.skipped if entry.tied_to]:
+def _warnings(network: Network, shrinkage: float, rows: list[Row]) -> list[str]:
+    inventory, options = network.weights.inventory, network.options
+    warnings = []
+    if broken := reasons.broken_arrays(network.weights):
+        warnings.append(f"NaN or infinite values in {some(broken, 3)}; every measure that depends on them is NaN")
+    if zero := [row["name"] for row in rows if row["frobenius"] == 0]:
+        warnings.append(f"all weights are zero in {some(zero, 3)}, so the log norms are infinite")
+    if parallel := [row["name"] for row in rows if row["rho"] > reasons.PARALLEL]:
+        warnings.append(
+            f"all units are parallel in {some(parallel, 3)}, so the correlation terms are infinite or rest on rounding"
+        )
+    if tied := [entry.name for entry in inventory.skipped if entry.tied_to]:
         warnings.append(f"counted once, as repeats of other arrays: {some(tied, 3)}; --untied counts them apart")
-    if measures["shrinkage"] < 1:
-        factor = measures["shrinkage"]
+    if shrinkage < 1:
         warnings.append(
             "the layers are more alike than the skip paper's formula allows, so gwc_term, cross_term and pbgc count "
-            f"only {factor:.1%} of the likeness between layers; read those as rough. No other measure is affected"
+            f"only {shrinkage:.1%} of the likeness between layers; read those as rough. No other measure is affected"
         )
-    if network.sample is not None:
+    if options.sample is not None:
         warnings.append(
-            f"R is estimated from {sampling.REPLICATES} draws of {network.sample} units per layer (seed {network.seed})"
+            f"R is estimated from {sampling.REPLICATES} draws of {options.sample} units per layer (seed {options.seed})"
         )
-    return [*warnings, *network.inventory.warnings]
+    return [*warnings, *inventory.warnings]
 
 
-def _sampling(network: Network) -> dict[str, Any]:
-    errors = {name: float(error) for name, error in sampling.jackknife(network.replicates, network.terms_of).items()}
-    for score, term in (("pbc", "wc_term"), ("pbgc", "gwc_term")) if network.init is not None else ():
-        errors |= {score: errors[term], f"{score}_total": len(network.inventory.layers) * errors[term]}
-    return {"units": network.sample, "draws": sampling.REPLICATES, "seed": network.seed, "standard_errors": errors}
+def _how_sampled(network: Network) -> dict[str, Any]:
+    correlations, options = network.correlations, network.options
+    of_terms = sampling.jackknife(correlations.replicates, correlations.terms_of)
+    errors = {name: float(error) for name, error in of_terms.items()}
+    if network.weights.init is not None:
+        for score, term in (("pbc", "wc_term"), ("pbgc", "gwc_term")):
+            errors[score] = errors[term]
+            errors[f"{score}_total"] = network.weights.depth * errors[term]
+    return {"units": options.sample, "draws": sampling.REPLICATES, "seed": options.seed, "standard_errors": errors}
 
 
-def summary_of(network: Network, extra: Iterable[Name] = ()) -> Summary:
-    usual = [
-        name for name in catalogue.FROM_NORMS if network.init is not None or not catalogue.CATALOGUE[name].needs_init
-    ]
-    asked = {measure.name: measure for measure in map(resolve, [*usual, *extra])}
-    measures = values_of(asked.values(), network) | {"parameters": network.inventory.parameters}
-    rows = _layer_rows(network, "power_law_alpha" in measures)
-    layers = zip(network.inventory.layers, rows, strict=True)
-    return Summary(
-        measures,
-        {name: measure.summary for name, measure in asked.items()},
-        {name: reasons.why_not_finite(asked[name], network) for name in asked if not math.isfinite(measures[name])},
-        rows,
-        [(layer.name, text) for layer, row in layers for text in unusual.findings(layer, row)],
-        np.asarray(network.R),
-        network.chance,
-        network.inventory,
-        None if network.sample is None else _sampling(network),
-        _warnings(network, measures, rows),
-    )
+def _within_budget(network: Network, budget: float | None) -> Network:
+    """The network, set to sample R if comparing all its units would take more multiplications than `budget`."""
+    if budget is None or network.options.sample is not None:
+        return network
+    if correlation.multiplications(network.correlations.plan) <= budget:
+        return network
+    return dataclasses.replace(network, options=dataclasses.replace(network.options, sample=SAMPLE))
+
+
+def _checked_network(weights: Weights, options: MeasureOptions) -> Network:
+    network = Network(Model(weights), options)
+    correlation.refuse_too_many(weights.depth)
+    network.check()
+    return network
+
+
+def check_weights(variables: Any, init: Any, pairing: str, layout: Layout) -> None:
+    """Raise what `summarise` would raise for these weights, and measure nothing."""
+    _checked_network(Weights(variables, init, layout), MeasureOptions(pairing))
 
 
 def summarise(
     variables: Any,
     init: Any = None,
     *,
-    extra: Iterable[Name] = (),
+    extra: Name | Iterable[Name] = (),
     pairing: str = "inputs",
     layout: Layout | Inventory | None = None,
     sample: int | None = None,
+    budget: float | None = None,
+    seed: int = 0,
+    cap: float | None = None,
+    image_size: int = 32,
 ) -> Summary:
     """What `skipjax measure` reports: the measures that need only weights, each layer's figures and what stands out.
 
@@ -221,6 +223,10 @@ def summarise(
         pairing: which weight vectors of two layers are compared: `"inputs"` or `"flow"`. See `correlation_matrix`.
         layout: only for weights whose layers are in doubt: a `Layout`, or the result of `skipjax.layers.trace`.
         sample: estimate R from draws of this many units of each layer.
+        budget: without `sample`, draw 64 units if exact R would take more multiplications than this.
+        seed: for the draws.
+        cap: an upper limit on each layer's part of `wc_term`.
+        image_size: the side of the inputs for which `log_pon` takes convolutions' operator norms.
 
     Returns:
         The figures, which display as tables in a notebook.
@@ -231,5 +237,25 @@ def summarise(
         >>> summary.layers[0]["name"], round(summary.layers[0]["spectral"], 2)
         ('head', 3.0)
     """
-    network = Network(variables, init, pairing=pairing, layout=layout, sample=sample).warned()
-    return summary_of(network, [extra] if isinstance(extra, str) else extra)
+    weights = Weights(variables, init, layout)
+    weights.log_doubts()
+    network = _within_budget(_checked_network(weights, MeasureOptions(pairing, sample, seed, cap, image_size)), budget)
+    asked = {measure.name: measure for measure in possible(SUMMARISED, has_init=init is not None) + resolve_all(extra)}
+    values = values_of(list(asked.values()), network)
+    # As a whole number, it prints in full.
+    values["parameters"] = weights.inventory.parameters
+    not_finite = [name for name in asked if not math.isfinite(values[name])]
+    rows = _layer_rows(network, with_exponents="power_law_alpha" in values)
+    layers = zip(weights.inventory.layers, rows, strict=True)
+    return Summary(
+        measures=values,
+        meanings={name: measure.summary for name, measure in asked.items()},
+        reasons={name: reasons.why_not_finite(asked[name], network) for name in not_finite},
+        layers=rows,
+        unusual=[(layer.name, text) for layer, row in layers for text in unusual.findings(layer, row)],
+        R=np.asarray(network.correlations.R),
+        chance=network.correlations.chance,
+        inventory=weights.inventory,
+        sampled=None if network.options.sample is None else _how_sampled(network),
+        warnings=_warnings(network, values["shrinkage"], rows),
+    )

@@ -1,7 +1,18 @@
 """What all figures share."""
 
+import math
+from typing import Any
+
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+# Arguments for text that holds a user's names, in which a $ must not start a formula.
+NO_MATH: dict[str, Any] = {"parse_math": False}
+_MOST_LABELS = 80
+
+
+def labelled_places(count: int) -> range:
+    """Which of `count` rows get a label, so that labels do not overlap."""
+    return range(0, count, math.ceil(count / _MOST_LABELS))
 
 
 def literal(text: str) -> str:

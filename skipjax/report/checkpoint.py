@@ -9,12 +9,32 @@ from skipjax._common.wording import counted, significant
 from skipjax.measures import Diff, PathShares, Summary
 from skipjax.report.tables import Table
 
-_LAYER_COLUMNS = {"axes": "", "units": "", "fan_in": "", "rho": ".3f", "rho_standard_error": ".1g", "chance": ".3f"}
-_LAYER_COLUMNS |= {"frobenius": ".3g", "spectral": ".3g", "stable_rank": ".3g", "move": ".3g", "power_law_alpha": ".3g"}
-_LAYER_COLUMNS |= {"heads": "", "rho_within_heads": ".3f", "basis": ""}
-_DIFF_COLUMNS = {"relative_move": ".3g", "cosine": ".5f", "rho_before": ".4f", "rho_after": ".4f"}
-_DIFF_COLUMNS |= {"spectral_before": ".4g", "spectral_after": ".4g"}
-_SHORT = {
+# Each column's format. One that ends in "g" gives the number of significant digits.
+_LAYER_COLUMNS = {
+    "axes": "",
+    "units": "",
+    "fan_in": "",
+    "rho": ".3f",
+    "rho_standard_error": ".1g",
+    "chance": ".3f",
+    "frobenius": ".3g",
+    "spectral": ".3g",
+    "stable_rank": ".3g",
+    "move": ".3g",
+    "power_law_alpha": ".3g",
+    "heads": "",
+    "rho_within_heads": ".3f",
+    "basis": "",
+}
+_DIFF_COLUMNS = {
+    "relative_move": ".3g",
+    "cosine": ".5f",
+    "rho_before": ".4f",
+    "rho_after": ".4f",
+    "spectral_before": ".4g",
+    "spectral_after": ".4g",
+}
+_HEADINGS = {
     "rho_standard_error": "+-",
     "power_law_alpha": "alpha",
     "rho_within_heads": "rho in a head",
@@ -36,20 +56,24 @@ DIFF_LEGEND = (
 
 
 def _digits(values: list[float]) -> int:
-    """Four, or up to the six that float32 holds where it takes more to tell checkpoints apart."""
-    return next(
-        (digits for digits in (4, 5) if len({f"{v:.{digits}g}" for v in values}) == len({*map(str, values)})), 6
-    )
+    """How many digits tell these values apart: at least four, and at most the six that float32 holds."""
+    distinct = len(set(map(str, values)))
+    for digits in (4, 5):
+        if len({f"{value:.{digits}g}" for value in values}) == distinct:
+            return digits
+    return 6
 
 
 def _cell(value: Any, spec: str) -> str:
-    return "" if value is None else significant(value, int(spec[1])) if spec.endswith("g") else format(value, spec)
+    if value is None:
+        return ""
+    return significant(value, int(spec[1])) if spec.endswith("g") else format(value, spec)
 
 
 def _by_layer(name: str, rows: Sequence[dict[str, Any]], columns: dict[str, str], caption: str) -> Table:
     shown = [key for key in columns if any(row.get(key) is not None for row in rows)]
     cells = [[row["name"], *(_cell(row.get(key), columns[key]) for key in shown)] for row in rows]
-    return Table(name, ["layer", *(_SHORT.get(key, key) for key in shown)], cells, caption)
+    return Table(name, ["layer", *(_HEADINGS.get(key, key) for key in shown)], cells, caption)
 
 
 def layer_table(summary: Summary) -> Table:
@@ -65,28 +89,36 @@ def skipped_table(summary: Summary) -> Table:
     return Table("skipped", ["not a layer", "shape", "reason"], rows)
 
 
+def _measure_cells(summary: Summary, digits: dict[str, int]) -> dict[str, str]:
+    """Each measure's value as text, with the standard error of a sampled one. The chance level follows wc."""
+    errors = summary.sampled["standard_errors"] if summary.sampled else {}
+    cells = {}
+    for name, value in summary.measures.items():
+        cells[name] = f"{value:,}" if isinstance(value, int) else significant(value, digits[name])
+        if errors.get(name):
+            cells[name] += f" +- {significant(errors[name], 2)}"
+        if name == "wc":
+            cells["wc by chance"] = significant(statistics.fmean(row["chance"] for row in summary.layers), 4)
+    return cells
+
+
 def measure_table(summaries: Sequence[tuple[str, Summary]]) -> Table:
     """A column for each checkpoint or, for more than three, a row. One alone has the meanings beside it."""
-
-    def cells(summary: Summary) -> dict[str, str]:
-        errors, found = summary.sampled["standard_errors"] if summary.sampled else {}, {}
-        for name, value in summary.measures.items():
-            digits = _digits([other.measures[name] for _, other in summaries])
-            found[name] = f"{value:,}" if isinstance(value, int) else significant(value, digits)
-            found[name] += f" +- {significant(errors[name], 2)}" if errors.get(name) else ""
-            if name == "wc":
-                found["wc by chance"] = significant(statistics.fmean(row["chance"] for row in summary.layers), 4)
-        return found
-
-    columns, first = [cells(summary) for _, summary in summaries], summaries[0][1]
-    header = ["measure", *(source for source, _ in summaries)]
-    rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
+    _, first = summaries[0]
+    digits = {name: _digits([summary.measures[name] for _, summary in summaries]) for name in first.measures}
+    sources = [source for source, _ in summaries]
+    cells = [_measure_cells(summary, digits) for _, summary in summaries]
     if len(summaries) == 1:
         meanings = first.meanings | {"wc by chance": "wc of random weights of these shapes"}
         meanings |= {name: f"not finite: {reason}" for name, reason in first.reasons.items()}
-        header, rows = ["measure", "value", "meaning"], [[*row, meanings[row[0]]] for row in rows]
-    if len(summaries) > 3:
-        header, *rows = map(list, zip(["checkpoint", *header[1:]], *rows, strict=True))
+        header = ["measure", "value", "meaning"]
+        rows = [[name, value, meanings[name]] for name, value in cells[0].items()]
+    elif len(summaries) <= 3:
+        header = ["measure", *sources]
+        rows = [[name, *(column[name] for column in cells)] for name in cells[0]]
+    else:
+        header = ["checkpoint", *cells[0]]
+        rows = [[source, *row.values()] for source, row in zip(sources, cells, strict=True)]
     return Table("measures", header, rows, NO_VERDICT)
 
 
@@ -102,8 +134,12 @@ def remarks(summary: Summary) -> list[str]:
     inventory = summary.inventory
     kinds = ("tied" if entry.tied_to else entry.reason.partition(" of ")[0] for entry in inventory.skipped)
     others = ", ".join(f"{reason} ({count})" for reason, count in Counter(kinds).most_common())
-    lines = ["Layers are listed by name, which may not be their order in the network."] * (not inventory.ordered)
-    return lines + [f"Not layers: {others}."] * bool(others) + [f"Note: {note}." for note in inventory.notes]
+    lines = []
+    if not inventory.ordered:
+        lines.append("Layers are listed by name, which may not be their order in the network.")
+    if others:
+        lines.append(f"Not layers: {others}.")
+    return lines + [f"Note: {note}." for note in inventory.notes]
 
 
 def path_table(paths: PathShares) -> Table:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from skipjax import plots
 from skipjax._common.wording import some
 from skipjax.measures import Diff, PathShares, Summary
-from skipjax.plots import weights
 from skipjax.report import checkpoint
 from skipjax.report.page import Answer, Block, Plot, Section, render
 from skipjax.report.tables import Table
@@ -13,23 +13,19 @@ from skipjax.report.tables import Table
 _MOST_IN_THE_TITLE = 3
 
 
-def _paths(paths: PathShares) -> list[Block]:
-    return [Plot("paths", weights.path_figure(paths), "Each row sums to 1."), checkpoint.path_table(paths)]
-
-
-def _sections(summary: Summary, paths: PathShares | None, prefix: str) -> list[Section]:
-    unusual = Table("unusual", ["layer", "what stands out"], [list(finding) for finding in summary.unusual])
-    between = "R: the diagonal is within a layer, and the rest between layers. Blank pairs cannot be compared."
-    bars, narrow_bars = (weights.layers_figure(summary, stacked=stacked) for stacked in (False, True))
-    R, narrow_R = (weights.summary_correlation_figure(summary, stacked=stacked) for stacked in (False, True))
-    sections: dict[str, list[Block]] = {
-        "Unusual layers": [unusual] if summary.unusual else [],
-        "Layers": [Plot("layers", bars, "A bar for each layer.", narrow_bars), checkpoint.layer_table(summary)],
-        "Correlation": [Plot("R", R, between, narrow_R)],
-        "Paths": _paths(paths) if paths else [],
-        "How it was read": [*checkpoint.remarks(summary), checkpoint.skipped_table(summary)],
-    }
-    return [Section(prefix + title, blocks) for title, blocks in sections.items() if blocks]
+def _sections(summary: Summary, paths: PathShares | None) -> dict[str, list[Block]]:
+    """The blocks under each heading."""
+    sections: dict[str, list[Block]] = {}
+    if summary.unusual:
+        sections["Unusual layers"] = [Table("unusual", ["layer", "what stands out"], list(map(list, summary.unusual)))]
+    bars = Plot("layers", plots.layers(summary), "A bar for each layer.", plots.layers(summary, stacked=True))
+    sections["Layers"] = [bars, checkpoint.layer_table(summary)]
+    caption = "R: the diagonal is within a layer, and the rest between layers. Blank pairs cannot be compared."
+    sections["Correlation"] = [Plot("R", plots.correlation(summary), caption, plots.correlation(summary, stacked=True))]
+    if paths:
+        sections["Paths"] = [Plot("paths", plots.paths(paths), "Each row sums to 1."), checkpoint.path_table(paths)]
+    sections["How it was read"] = [*checkpoint.remarks(summary), checkpoint.skipped_table(summary)]
+    return sections
 
 
 def write_summaries(
@@ -37,7 +33,8 @@ def write_summaries(
 ) -> None:
     sections = []
     for (source, summary), shares in zip(summaries, paths, strict=True):
-        sections += _sections(summary, shares, f"{source}: " * (len(summaries) > 1))
+        prefix = f"{source}: " if len(summaries) > 1 else ""
+        sections += [Section(prefix + heading, blocks) for heading, blocks in _sections(summary, shares).items()]
     sections.append(Section("Measures", [checkpoint.measure_table(summaries)]))
     answers = [
         Answer("What stands out?", [checkpoint.finding(source, summary) for source, summary in summaries]),
@@ -48,10 +45,10 @@ def write_summaries(
 
 
 def write_diff(path: Path, before: str, after: str, diff: Diff) -> None:
-    figure = Plot(
-        "moves", weights.moves_figure(diff), "A bar for each shared layer.", weights.moves_figure(diff, stacked=True)
-    )
-    sections = [Section("Shared layers", [figure, checkpoint.diff_table(diff)])]
-    sections.append(Section("Other layers", checkpoint.unshared(diff) or ["The two have the same layers."]))
+    figure = Plot("moves", plots.moves(diff), "A bar for each shared layer.", plots.moves(diff, stacked=True))
+    sections = [
+        Section("Shared layers", [figure, checkpoint.diff_table(diff)]),
+        Section("Other layers", checkpoint.unshared(diff) or ["The two have the same layers."]),
+    ]
     answers = [Answer("What changed?", [checkpoint.diff_finding(diff)])]
     path.write_text(render(f"From {before} to {after}", answers, sections, diff.warnings), encoding="utf-8")

@@ -34,7 +34,7 @@ def general_terms() -> list[Term]:
 
 
 def measure_terms() -> list[Term]:
-    """From the catalogue, which is the one place where a measure is defined."""
+    """A term for each built-in measure, defined by its summary."""
     return [
         Term(name, f"A measure: {measure.summary}.", f"^{name}$" if name in _ORDINARY_WORDS else name)
         for name, measure in available().items()
@@ -51,7 +51,8 @@ class Linker:
         self._pattern = re.compile(rf"(?<![\w./=-])(?:{choices})(?![\w/=-]|\.\w)")
         self._used: list[Term] = []
 
-    def _found(self, match: re.Match[str]) -> Term:
+    def _use(self, match: re.Match[str]) -> Term:
+        """The term that matched, which the page must now define."""
         assert match.lastindex is not None
         term = self._terms[match.lastindex - 1]
         if term not in self._used:
@@ -60,9 +61,11 @@ class Linker:
 
     def link(self, text: str, defining: Term | None = None) -> Markup:
         """The text, escaped, with a link on the first use of each term."""
-        parts, done, linked = [], 0, {defining}
+        parts = []
+        done = 0
+        linked = {defining}
         for match in self._pattern.finditer(text):
-            if (term := self._found(match)) not in linked:
+            if (term := self._use(match)) not in linked:
                 link = Markup('<a class="term" href="#{}">{}</a>').format(term.anchor, match[0])
                 parts += [escape(text[done : match.start()]), link]
                 done = match.end()
@@ -72,7 +75,7 @@ class Linker:
     def meaning(self, text: str) -> str:
         """The definition of the first term in a text that cannot hold a link."""
         match = self._pattern.search(text)
-        return self._found(match).meaning if match else ""
+        return self._use(match).meaning if match else ""
 
     def definitions(self) -> list[tuple[Term, Markup]]:
         """Every term used so far and every one that their definitions use, in alphabetical order."""

@@ -1,5 +1,7 @@
 """Networks that are no JAX function of a pytree: PyTorch and NNX modules, and plain functions."""
 
+import copy
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 from flax import nnx
 
 from skipjax import measures, posterior
+from skipjax.errors import SkipjaxError
 
 NORMAL = np.random.default_rng(0).standard_normal
 X, NEW, KERNEL = (np.float32(NORMAL(shape)) for shape in ((12, 4, 4, 2), (12, 4, 4, 2), (32, 3)))
@@ -38,6 +41,53 @@ def test_a_pytorch_module_in_training_mode(expected, caplog):
     assert np.isnan(found.pop("hessian_trace")) and "hessian_trace needs a network written in JAX" in caplog.text
     assert found == pytest.approx(expected, rel=1e-3)
     assert model.training and "training mode" in caplog.text
+
+
+def torch_linear(torch):
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(32, 3, bias=False))
+    model[1].weight.data = torch.tensor(KERNEL.T)
+    return model
+
+
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_a_shuffling_data_loader_with_a_short_last_batch(library):
+    torch = pytest.importorskip("torch")
+    examples = torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(Y))
+    loader = torch.utils.data.DataLoader(examples, batch_size=5, shuffle=True)
+    if library == "torch":
+        values = measures.compute("margin", torch_linear(torch), batches=loader)
+    else:
+        values = measures.compute("margin", {"kernel": KERNEL}, apply=linear, batches=loader)
+    logits = np.float64(X).reshape(12, -1) @ KERNEL
+    is_label = np.eye(3, dtype=bool)[Y]
+    margins = logits[is_label] - np.where(is_label, -np.inf, logits).max(1)
+    assert values["margin"] == pytest.approx(np.percentile(margins, 10), rel=1e-5)
+
+
+def test_an_init_that_is_a_view_of_its_pytorch_model_is_refused():
+    torch = pytest.importorskip("torch")
+    model = torch_linear(torch)
+    snapshot, view = copy.deepcopy(model.state_dict()), model.state_dict()
+    numpy_view = {name: tensor.numpy() for name, tensor in view.items()}
+    with torch.no_grad():
+        model[1].weight += 0.5
+    assert measures.compute("distance", model, init=snapshot)["distance"] == pytest.approx(0.5 * 96**0.5)
+    assert "memory" not in " ".join(measures.diff(snapshot, model).warnings)
+    for final, init in [(model, view), (model, model), (model, numpy_view), (model.state_dict(), view)]:
+        with pytest.raises(SkipjaxError, match=r"shares its memory.*deepcopy"):
+            measures.compute("distance", final, init=init)
+        assert "share their memory" in measures.diff(init, final).warnings[0]
+    for function in (measures.summarise, measures.evaluate):
+        with pytest.raises(SkipjaxError, match="shares its memory"):
+            function(model, view)
+
+
+def test_an_init_may_share_frozen_layers():
+    torch = pytest.importorskip("torch")
+    frozen = torch_linear(torch).requires_grad_(False)
+    init, final = (torch.nn.Sequential(frozen, torch.nn.Linear(3, 2, bias=False)) for _ in range(2))
+    final[1].weight.data = init[1].weight.data + 2
+    assert measures.compute("pb", final, init=init)["pb"] == pytest.approx(6 * 2**2 / 2)
 
 
 def test_a_plain_function_without_weights(expected):

@@ -72,9 +72,9 @@ def test_many_tiny_layers_give_each_pairs_mean_cosine(monkeypatch):
 
 
 def test_too_many_layers_are_refused(cli, tmp_path):
-    arrays = {f"Dense_{index}/kernel": np.full((2, 2), index, "f") for index in range(5000)}
+    arrays = {"blocks/kernel": np.ones((5000, 2, 2), "f")}
     np.savez(tmp_path / "many.npz", **arrays)
-    outcome = cli("measure", tmp_path / "many.npz")
+    outcome = cli("measure", tmp_path / "many.npz", "--axes", "*=sio")
     assert outcome.code == 1 and "5,000 layers" in outcome.err and "--include" in outcome.err
     with pytest.raises(SkipjaxError, match="limited to 4,096"):
-        measures.compute("wc", arrays)
+        measures.compute("wc", arrays, layout=measures.Layout(axes={"*": "sio"}))

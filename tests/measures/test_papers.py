@@ -103,7 +103,7 @@ def test_the_cap_limits_each_layers_term():
 def test_importing_loads_no_other_library_and_leaves_jax_alone():
     code = (
         "import sys, jax; before = dict(jax.config.values); import skipjax.measures;"
-        "assert not {'flax', 'optax', 'matplotlib', 'pandas', 'torch', 'scipy'} & set(sys.modules);"
+        "assert not {'flax', 'optax', 'matplotlib', 'pandas', 'torch', 'scipy', 'sklearn'} & set(sys.modules);"
         "assert before == dict(jax.config.values)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

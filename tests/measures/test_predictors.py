@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
-from sklearn.metrics import davies_bouldin_score
 
 from skipjax import measures
 from skipjax.errors import SkipjaxError
-from skipjax.measures import compute, responses, unlabelled
+from skipjax.measures import compute
+from skipjax.measures.built_in import responses, unlabelled
 from skipjax.topology import Mask, Topology
 
 RANDOM = np.random.default_rng(0)
@@ -58,6 +58,15 @@ def test_shift_moves_each_way_and_repeats_the_edge():
     assert measured("shift_response", "shift_error_response") == pytest.approx(expected, rel=1e-4)
 
 
+def davies_bouldin(features, labels):
+    classes = [features[labels == label] for label in np.unique(labels)]
+    spreads = [np.linalg.norm(members - members.mean(0), axis=1).mean() for members in classes]
+    ratios = np.zeros((len(classes), len(classes)))
+    for i, j in itertools.permutations(range(len(classes)), 2):
+        ratios[i, j] = (spreads[i] + spreads[j]) / np.linalg.norm(classes[i].mean(0) - classes[j].mean(0))
+    return ratios.max(1).mean()
+
+
 def test_blends_take_other_examples_of_the_class_and_leave_out_rare_classes():
     y = np.where(np.arange(24) < 2, 2, Y % 2)
     x, kept = X[2:], y[2:]
@@ -67,7 +76,7 @@ def test_blends_take_other_examples_of_the_class_and_leave_out_rare_classes():
         assert all(len(set(rows)) == 3 for rows in zip(range(22), a, b, strict=True))
     mixed = np.mean([scores((x + x[a]) / 2, kept) for a, _ in draws], axis=0)
     noisy = np.mean([scores(x + (x[a] - x[b]) / 2, kept) for a, b in draws], axis=0)
-    index = davies_bouldin_score(np.maximum(layers(FINAL, X, np)[0], 0), y)
+    index = davies_bouldin(np.maximum(layers(FINAL, X, np)[0], 0), y)
     centre = np.stack([x[kept == label].mean(0) for label in kept])
     remixes = [centre + (x - centre + (-1) ** k * (x[a] - centre)) / 2**0.5 for k, (a, _) in enumerate(draws)]
     kl = np.mean([stats.entropy(*(special.softmax(logits(z), 1) for z in (x, new)), axis=1) for new in remixes])
@@ -76,6 +85,18 @@ def test_blends_take_other_examples_of_the_class_and_leave_out_rare_classes():
     names = [f"{change}{score}_response" for change in ("mixup", "noise") for score in ("", "_error")]
     expected = [*(mixed - scores(x, kept)), *(noisy - scores(x, kept)), index * mixed[1]]
     assert measured(*names, "dbi_mixup", y=y, seed=5) == pytest.approx(expected, rel=1e-4, abs=1e-6)
+
+
+def test_the_overlap_of_classes_is_the_same_at_any_scale_and_undefined_for_a_dead_layer():
+    def overlap(scale):
+        def activations(params, x):
+            first, last = layers(params, x)
+            return [scale * first, last]
+
+        return compute("dbi_mixup", FINAL, apply=apply, batches=[(X, 2 - Y)], activations=activations)["dbi_mixup"]
+
+    assert 0 < overlap(2**-40) == pytest.approx(overlap(1))
+    assert math.isnan(overlap(0))
 
 
 def test_without_three_examples_of_any_class_nothing_can_be_mixed():
@@ -196,13 +217,13 @@ def test_a_users_measure_is_grouped_by_what_it_asks_for_and_cannot_ask_for_held_
     found = measured(of_everything, graph=Topology.parse("1>3"), unlabelled=[NEW], peers=PEERS)
     assert found == pytest.approx([1 + layers(PEERS[1], NEW, np)[0][0, 0]], rel=1e-5)
     asking = [lambda graph: 0, lambda graph, kernels: 0, lambda apply, batches: 0, of_everything]
-    assert [measures.registry.resolve(own).sees for own in asking] == list(measures.needs.PREDICTING)
+    assert [measures.resolve(own).sees for own in asking] == list(measures.PREDICTING)
     with pytest.raises(SkipjaxError, match="unknown argument 'test'"):
         measured(lambda test: 0, test=[(NEW, Y)])
 
 
-def test_an_option_that_shares_a_name_with_a_new_argument_keeps_its_default():
-    assert measured(lambda kernels, peers=7: peers) == [7]
+def test_a_known_argument_is_filled_in_even_if_it_has_a_default():
+    assert measured(lambda peers=(), factor=7: factor * len(peers), peers=PEERS) == [14]
 
 
 def test_padding_counts_in_no_measure_of_a_text():

@@ -1,6 +1,9 @@
+import dataclasses
+
 import numpy as np
 
-from skipjax.plots.weights import correlation_figure, filter_figure
+from skipjax.measures import summarise
+from skipjax.plots import correlation, filter_figure
 
 
 def images(figure):
@@ -8,7 +11,9 @@ def images(figure):
 
 
 def test_undefined_pairs_are_blank_and_the_second_panel_is_relative_to_chance():
-    figure = correlation_figure([[0.2, 0], [0, 0.3]], [[0.1, np.nan], [np.nan, 0.3]], ["a", "b"])
+    summary = summarise({"a": {"kernel": np.eye(2)}, "b": {"kernel": np.eye(3)}})
+    R, chance = np.array([[0.2, 0], [0, 0.3]]), np.array([[0.1, np.nan], [np.nan, 0.3]])
+    figure = correlation(dataclasses.replace(summary, R=R, chance=chance))
     assert [image.get_array().tolist() for image in images(figure)] == [
         [[0.2, None], [None, 0.3]],
         [[2, None], [None, 1]],

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from skipjax.data.dataset import Split
-from skipjax.measures import Labelled, needs
+from skipjax.measures import LabelledSplits, met_by_inputs, met_by_task
 from skipjax.training.checks import checked
 from skipjax.training.steps import Task
 
@@ -36,11 +36,12 @@ def _shuffled(split: Split) -> np.ndarray:
     return np.random.default_rng(0).permutation(len(split.y))
 
 
-class Examples:
+class TaskExamples:
     """`count` examples of each kind, which all runs of a task share."""
 
     def __init__(self, task: Task, count: int) -> None:
-        self._task, self._count = task, count
+        self._task = task
+        self._count = count
 
     @functools.cached_property
     def training(self) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -49,7 +50,7 @@ class Examples:
 
     @functools.cached_property
     def unlabelled(self) -> list[tuple[np.ndarray, np.ndarray | None]]:
-        """The validation inputs, and then test inputs. Of their targets, only where the padding is remains."""
+        """The validation inputs, and then test inputs. In place of targets, each batch has the positions that count."""
         data = self._task.data
         splits = [split for split in (data.validation, data.test) if split is not None]
         parts = [split.take(_shuffled(split)[: self._count]) for split in splits]
@@ -58,19 +59,20 @@ class Examples:
         return [(x, self._task.objective.counted(y)) for x, y in batches]
 
     @functools.cached_property
-    def labelled(self) -> Labelled:
+    def labelled(self) -> LabelledSplits:
         whole = {name: _Batches(self._task, split, _shuffled(split)) for name, split in self._task.data.splits.items()}
-        return Labelled(whole["train"], whole["test"], whole.get("validation"))
+        return LabelledSplits(whole["train"], whole["test"], whole.get("validation"))
 
 
 def met_by(task: Task) -> set[str]:
     """The needs of measures that a task's data meets."""
     data = task.data
-    inputs = needs.met_by_inputs(data.scale(data.train.x[:1]))
-    return needs.met_by_task(task.objective, bool(data.vocabulary)) | inputs | {"unlabelled", "held out"}
+    inputs = met_by_inputs(data.scale(data.train.x[:1]))
+    return met_by_task(task.objective, bool(data.vocabulary)) | inputs | {"unlabelled", "held out"}
 
 
 def has_activations(task: Task) -> bool:
+    """Whether the outputs of two or more of the model's layers can be found."""
     try:
         variables = jax.eval_shape(task.initial_variables, jnp.uint32(0))
     except Exception:

@@ -10,19 +10,18 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from skipjax import measures
 from skipjax.layers import Inventory, Source, terms_of
-from skipjax.measures import Measure, Network, values_of
+from skipjax.measures import CATALOGUE, Cohort, Measure, MeasureData, MeasureOptions, Model, Network, Weights, values_of
 from skipjax.store.folder import Store
 from skipjax.store.records import Correlation, Measured
 from skipjax.sweep.execution.class_scores import class_scores
-from skipjax.sweep.execution.examples import Examples
+from skipjax.sweep.execution.examples import TaskExamples
 from skipjax.sweep.execution.jobs import Job, Requests
 
 _LARGEST_COHORT = 4
 # Larger networks, convolutions and text keep a device busy by themselves, and vmap would only cost memory.
 _MOST_PARAMETERS_VMAPPED = 2**22
-_examples = functools.lru_cache(maxsize=4)(Examples)
+_examples = functools.lru_cache(maxsize=4)(TaskExamples)
 
 
 @dataclass(frozen=True)
@@ -55,58 +54,59 @@ def cohorts(requests: Requests) -> list[list[str]]:
 
 
 def _stored(store: Store, run: str) -> Measured:
-    """R is kept while `wc`, the mean of its diagonal, keeps its revision."""
-    stored, revision = store.measures(run), measures.available()["wc"].revision
-    return (
-        stored
-        if stored.revision == revision
-        else Measured(values=stored.values, revision=revision, scores=stored.scores)
-    )
+    """A run's stored measures, without its matrices R if `wc`, the mean of their diagonal, was corrected since."""
+    stored = store.measures(run)
+    revision = CATALOGUE["wc"].revision
+    if stored.revision == revision:
+        return stored
+    return Measured(values=stored.values, revision=revision, scores=stored.scores)
 
 
 def is_measured(store: Store, run: str, measuring: Measuring) -> bool:
+    """Whether nothing is left to measure, as for a run that diverged."""
     stored = _stored(store, run)
-    is_whole = stored.values.keys() >= measuring.wanted.keys() and bool(stored.scores or not measuring.class_scores)
-    return is_whole or store.result(run).status != "ok"
+    has_values = stored.values.keys() >= measuring.wanted.keys()
+    has_scores = bool(stored.scores) or not measuring.class_scores
+    return (has_values and has_scores) or store.result(run).status != "ok"
 
 
-def _correlations(measured: Network) -> dict[str, Correlation]:
-    networks = {
-        pairing: measured
-        if pairing == measured.pairing
-        else Network(measured.variables, pairing=pairing, layout=measured.inventory)
-        for pairing in (("inputs", "flow") if measured.inventory.ordered else ("inputs",))
-    }
-    return {
-        pairing: Correlation(R=np.asarray(network.R, float).round(6), chance=network.chance.round(6))
-        for pairing, network in networks.items()
-    }
+def _correlation(network: Network, pairing: str) -> Correlation:
+    if pairing != network.options.pairing:
+        network = Network(network.model, MeasureOptions(pairing))
+    return Correlation(
+        R=np.asarray(network.correlations.R, float).round(6), chance=network.correlations.chance.round(6)
+    )
 
 
-def _networks(store: Store, seeds: dict[str, int], job: Job, measuring: Measuring) -> list[Network]:
-    """The network of each run. With its topology as gates, one compilation serves many runs."""
-    task, examples = job.gated, _examples(job.gated, measuring.examples)
-    # A cohort must share these very objects, and another thread may replace a cached property between two readings.
+def _correlations(network: Network) -> dict[str, Correlation]:
+    """R under each pairing. The flow pairing needs the layers' order."""
+    pairings = ("inputs", "flow") if network.weights.inventory.ordered else ("inputs",)
+    return {pairing: _correlation(network, pairing) for pairing in pairings}
+
+
+def _models(store: Store, runs: list[str], job: Job) -> tuple[Model, ...]:
+    """Each run's model. The topology is passed as gates, so that one compilation serves many jobs."""
+    task = job.gated
+    # Read `jitted` once: models can be stacked only if they share these objects, and another thread may replace them.
     apply, activations = (Partial(call, gates=job.gates) for call in task.jitted)
-    network = functools.partial(
-        Network,
-        apply=apply,
-        batches=examples.training if any(measure.needs_data for measure in measuring.wanted.values()) else None,
-        pairing=measuring.pairing,
-        layout=task.layers if task.is_own else None,
-        image_size=task.data.train.x.shape[1],
-        objective=task.objective,
-        graph=job.graph,
-        activations=activations,
+    layout = task.layers if task.is_own else None
+    weights = (Weights(store.arrays(run, "final"), store.arrays(run, "init"), layout) for run in runs)
+    return tuple(Model(of_run, apply, activations, task.objective) for of_run in weights)
+
+
+def _data(job: Job, measuring: Measuring) -> MeasureData:
+    """The examples that the wanted measures need."""
+    examples = _examples(job.gated, measuring.examples)
+    return MeasureData(
+        training=examples.training if any(measure.runs_network for measure in measuring.wanted.values()) else None,
         unlabelled=examples.unlabelled if measuring.needs("unlabelled") else None,
         labelled=examples.labelled if measuring.needs("held out") else None,
     )
-    return [network(store.arrays(run, "final"), store.arrays(run, "init"), seed=seed) for run, seed in seeds.items()]
 
 
-def _suits_vmap(network: Network, job: Job) -> bool:
-    dense = all(layer.taps == 1 for layer in network.inventory.layers) and not job.gated.data.vocabulary
-    return dense and network.inventory.parameters <= _MOST_PARAMETERS_VMAPPED
+def _suits_vmap(inventory: Inventory, job: Job) -> bool:
+    is_dense = all(layer.taps == 1 for layer in inventory.layers) and not job.gated.data.vocabulary
+    return is_dense and inventory.parameters <= _MOST_PARAMETERS_VMAPPED
 
 
 def _windows(inventory: Inventory) -> dict[str, str]:
@@ -120,15 +120,16 @@ def _measure(store: Store, run: str, network: Network, measuring: Measuring) -> 
     missing = {key: measure for key, measure in measuring.wanted.items() if key not in stored.values}
     if not missing:
         return
-    # The report counts the runs that lack a value, such as those of a design, which has no skip graph.
-    values = values_of(missing.values(), network, warn=lambda _: None)
-    is_reread = any(measure.name == "wc" for measure in missing.values())
+    # A value that a run cannot have is NaN, as a design's path_count is. The report counts those, so none is logged.
+    values = values_of(list(missing.values()), network)
+    # wc is missing if the pairing or the reading of the layers has changed, and the stored R is then stale too.
+    is_r_current = stored.correlation and all(measure.name != "wc" for measure in missing.values())
     measured = Measured(
         values=stored.values | {key: values[measure.name] for key, measure in missing.items()},
         revision=stored.revision,
-        layers=[layer.name for layer in network.inventory.layers],
-        windows=_windows(network.inventory),
-        correlation=stored.correlation if stored.correlation and not is_reread else _correlations(network),
+        layers=[layer.name for layer in network.weights.inventory.layers],
+        windows=_windows(network.weights.inventory),
+        correlation=stored.correlation if is_r_current else _correlations(network),
         scores=stored.scores,
     )
     store.write_measures(run, measured)
@@ -137,7 +138,8 @@ def _measure(store: Store, run: str, network: Network, measuring: Measuring) -> 
 def _score_classes(store: Store, run: str, job: Job) -> None:
     stored = _stored(store, run)
     if not stored.scores:
-        variables, outputs = jax.device_put(store.arrays(run, "final")), job.gated.jitted[0]
+        variables = jax.device_put(store.arrays(run, "final"))
+        outputs, _ = job.gated.jitted
         scores = class_scores(lambda x: np.asarray(outputs(variables, x, gates=job.gates)), job.gated.data)
         store.write_measures(run, stored.model_copy(update={"scores": scores}))
 
@@ -146,20 +148,17 @@ def measure_cohort(store: Store, runs: list[str], requests: Requests, measuring:
     """Compute and store whichever measures these stored runs lack."""
     if all(is_measured(store, run, measuring) for run in runs):
         return
-    job, trained = requests[runs[0]].job, [run for run in runs if store.result(run).status == "ok"]
-    for run in trained if measuring.class_scores else ():
-        _score_classes(store, run, job)
+    job = requests[runs[0]].job
+    trained = [run for run in runs if store.result(run).status == "ok"]
+    if measuring.class_scores:
+        for run in trained:
+            _score_classes(store, run, job)
     if not measuring.wanted:
         return
-    networks = _networks(store, {run: requests[run].seed for run in trained}, job, measuring)
-    for network in networks:
-        network.peers.extend(other for other in networks if other is not network)
-        network.cohort.extend(networks if _suits_vmap(networks[0], job) else ())
-    try:
-        for run, network in zip(trained, networks, strict=True):
-            _measure(store, run, network, measuring)
-    finally:
-        # They refer to each other, so their arrays would otherwise wait for the garbage collector.
-        for network in networks:
-            network.peers.clear()
-            network.cohort.clear()
+    models = _models(store, trained, job)
+    data = _data(job, measuring)
+    cohort = Cohort(models) if len(models) > 1 and _suits_vmap(models[0].weights.inventory, job) else None
+    for run, model in zip(trained, models, strict=True):
+        options = MeasureOptions(measuring.pairing, seed=requests[run].seed, image_size=job.gated.data.train.x.shape[1])
+        peers = tuple(other for other in models if other is not model)
+        _measure(store, run, Network(model, options, data, job.graph, peers, cohort), measuring)

@@ -6,13 +6,14 @@ import jax
 import numpy as np
 
 from skipjax.layers import Inventory, Layout
-from skipjax.measures.catalogue import CATALOGUE, PAPERS, value_of
-from skipjax.measures.network import Network
-from skipjax.measures.sampling import jackknife
+from skipjax.measures.catalogue import PAPERS, possible
+from skipjax.measures.network import network_of
+from skipjax.measures.options import MeasureOptions
+from skipjax.measures.weights import Weights
 
 
-class Estimate(NamedTuple):
-    """A sampled value with its standard error."""
+class SampledMatrix(NamedTuple):
+    """An estimate of R from samples of each layer's units, as `value`, with each entry's `standard_error`."""
 
     value: jax.Array
     standard_error: jax.Array
@@ -36,12 +37,12 @@ def correlation_matrix(params: Any, pairing: str = "inputs", *, layout: Layout |
         >>> np.round(correlation_matrix(params), 2).tolist()
         [[0.0, 0.5], [0.5, 1.0]]
     """
-    return Network(params, pairing=pairing, layout=layout).warned().R
+    return network_of(Weights(params, layout=layout), MeasureOptions(pairing)).correlations.R
 
 
 def sampled_correlation_matrix(
     params: Any, pairing: str = "inputs", *, sample: int = 64, seed: int = 0, layout: Layout | Inventory | None = None
-) -> Estimate:
+) -> SampledMatrix:
     """An unbiased estimate of `correlation_matrix`, for layers too wide to compare in full.
 
     Args:
@@ -54,8 +55,8 @@ def sampled_correlation_matrix(
     Returns:
         R as `value`, and each entry's `standard_error`.
     """
-    network = Network(params, pairing=pairing, layout=layout, sample=sample, seed=seed).warned()
-    return Estimate(network.R, jackknife(network.replicates, lambda R: R))
+    correlations = network_of(Weights(params, layout=layout), MeasureOptions(pairing, sample, seed)).correlations
+    return SampledMatrix(correlations.R, correlations.standard_errors)
 
 
 def chance_matrix(params: Any, pairing: str = "inputs", *, layout: Layout | Inventory | None = None) -> np.ndarray:
@@ -69,7 +70,7 @@ def chance_matrix(params: Any, pairing: str = "inputs", *, layout: Layout | Inve
     Returns:
         A matrix laid out as R, with NaN where two layers cannot be compared.
     """
-    return Network(params, pairing=pairing, layout=layout).warned().chance
+    return network_of(Weights(params, layout=layout), MeasureOptions(pairing)).correlations.chance
 
 
 def evaluate(
@@ -101,9 +102,6 @@ def evaluate(
         >>> float(scores["wc"]), float(scores["pb"])
         (0.0, 2.0)
     """
-    network = Network(params, init, pairing=pairing, layout=layout, cap=cap).warned()
+    network = network_of(Weights(params, init, layout), MeasureOptions(pairing, cap=cap))
     network.check()
-    measures = (CATALOGUE[name] for name in PAPERS)
-    return {
-        measure.name: value_of(measure, network) for measure in measures if init is not None or not measure.needs_init
-    }
+    return {measure.name: measure.value_of(network) for measure in possible(PAPERS, has_init=init is not None)}

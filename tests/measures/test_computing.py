@@ -9,8 +9,8 @@ from scipy import optimize, special, stats
 
 from skipjax import measures
 from skipjax.errors import SkipjaxError
-from skipjax.measures import compute, flatness, function
-from skipjax.measures.registry import resolve
+from skipjax.measures import compute, resolve
+from skipjax.measures.built_in import curvature, flatness
 from skipjax.topology import Topology
 
 
@@ -115,7 +115,7 @@ def test_fisher_rao_and_hessian_trace_match_finite_differences(monkeypatch):
     step = 1e-5
     radial = (losses(FLAT * (1 + step)) - losses(FLAT * (1 - step))) / (2 * step)
     bends = [losses(FLAT + step * e) + losses(FLAT - step * e) - 2 * losses(FLAT) for e in np.eye(len(FLAT))]
-    monkeypatch.setattr(function, "HESSIAN_PROBES", 1000)
+    monkeypatch.setattr(curvature, "HESSIAN_PROBES", 1000)
     values = measured("fisher_rao", "hessian_trace")
     assert values["fisher_rao"] == pytest.approx(np.sqrt(np.mean(radial**2)), rel=1e-4)
     assert values["hessian_trace"] == pytest.approx(np.mean(bends, 1).sum() / step**2, rel=0.08)
@@ -193,8 +193,8 @@ def test_a_users_measure_is_one_function(tmp_path, monkeypatch):
 
     expected = {"own_measures:moved": np.abs(MOVES[1]).max(), "accuracy": 1}
     assert measured("own_measures:moved", accuracy) == pytest.approx(expected)
-    needs = [(found.needs_init, found.needs_data) for found in map(resolve, ["own_measures:moved", accuracy])]
-    assert needs == [(True, False), (False, True)]
+    needs = [resolve(name).needs for name in ("own_measures:moved", accuracy)]
+    assert needs == [{"weights", "init"}, {"weights", "apply", "batches"}]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,87 @@
+"""The measures of the two papers, and the simple ones that they are compared with."""
+
+import jax
+import numpy as np
+
+from skipjax.measures.built_in.norms import norm_sums
+from skipjax.measures.declaration import measure
+from skipjax.measures.network import Network
+
+
+@measure("size of the weights: log of the product of the layers' lengths (Frobenius norms)", "weights")
+def log_pfn(network: Network) -> jax.Array:
+    """sum log |W|_F."""
+    return norm_sums(network).log_pfn
+
+
+@measure("the most that the layers together stretch an input, as a log (spectral norms)", "weights")
+def log_psn(network: Network) -> jax.Array:
+    """sum log |W|_2."""
+    return norm_sums(network).log_psn
+
+
+@measure("number of trainable values", "weights")
+def parameters(network: Network) -> np.float64:
+    return np.float64(network.weights.inventory.parameters)  # float32 cannot count past 2^24
+
+
+@measure("parameters x the most that training changed each layer's output, summed", "weights", "init")
+def sosp(network: Network) -> jax.Array:
+    """parameters x sum |W - W0|_2."""
+    return float(network.weights.inventory.parameters) * network.weights.move_norms.spectral.sum()
+
+
+@measure("how alike a layer's units are: 0 if at right angles, 1 if parallel; mean over layers", "weights")
+def wc(network: Network) -> jax.Array:
+    """The mean of rho."""
+    return network.correlations.terms["wc"]
+
+
+@measure("what that likeness adds to the papers' bound on the gap; mean over layers", "weights")
+def wc_term(network: Network) -> jax.Array:
+    """sum g / L, with the g of `within_terms`."""
+    return network.correlations.terms["wc_term"]
+
+
+@measure("as wc_term, counting every input of a unit and the likeness between layers", "weights")
+def gwc_term(network: Network) -> jax.Array:
+    """-log det C / L, for the correlation matrix C of all weights."""
+    return network.correlations.terms["gwc_term"]
+
+
+@measure("the part of gwc_term that comes from likeness between layers", "weights")
+def cross_term(network: Network) -> jax.Array:
+    """gwc_term less its value for a diagonal R."""
+    return network.correlations.terms["cross_term"]
+
+
+@measure("1, unless the likeness between layers had to be scaled down by this to be possible", "weights")
+def shrinkage(network: Network) -> jax.Array:
+    return network.correlations.terms["shrinkage"]
+
+
+@measure("half the squared distance that training moved the weights", "weights", "init")
+def pb(network: Network) -> jax.Array:
+    """|w - w0|^2 / 2."""
+    return network.weights.squared_move / 2
+
+
+@measure("pb + wc_term: the weight-correlation paper's measure", "weights", "init")
+def pbc(network: Network) -> jax.Array:
+    return pb.value_of(network) + wc_term.value_of(network)
+
+
+@measure("pb + gwc_term: as pbgc_total, with the layers' terms averaged as in pbc", "weights", "init")
+def pbgc(network: Network) -> jax.Array:
+    return pb.value_of(network) + gwc_term.value_of(network)
+
+
+@measure("pbc with the layers' terms summed, not averaged", "weights", "init")
+def pbc_total(network: Network) -> jax.Array:
+    """pb + L x wc_term."""
+    return pb.value_of(network) + network.weights.depth * wc_term.value_of(network)
+
+
+@measure("pb + gwc_term x the number of layers: the skip paper's measure", "weights", "init")
+def pbgc_total(network: Network) -> jax.Array:
+    return pb.value_of(network) + network.weights.depth * gwc_term.value_of(network)
