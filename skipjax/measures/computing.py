@@ -62,6 +62,7 @@ def _refuse_impossible(measure: Measure, network: Network) -> None:
 
 
 def _lack(measure: Measure, network: Network) -> str:
+    """What the network lacks for a measure, in words. Empty if nothing."""
     return lacking(measure.name, measure.needs, network.meets(measure.needs))
 
 

@@ -47,11 +47,6 @@ def _loaded(arrays: dict[str, Any], name: str) -> Any:
     return np.asarray(array) if host.can_take(array) else array
 
 
-def _remembering_last(arrays: dict[str, Any]) -> Callable[[str], Any]:
-    """A loader for stacks. A stack's layers are read one after another, and each would otherwise load all of it."""
-    return lru_cache(maxsize=2)(partial(_loaded, arrays))
-
-
 @dataclass(frozen=True, eq=False)
 class Weights:
     """The arguments of `compute` that hold the weights. Each figure is computed once, when it is first asked for."""
@@ -99,19 +94,17 @@ class Weights:
         return arrays_in(self.inventory, self.initial_store)
 
     @cached_property
-    def _load_stack(self) -> Callable[[str], Any]:
-        return _remembering_last(self.arrays)
-
-    @cached_property
-    def _load_initial_stack(self) -> Callable[[str], Any]:
-        return _remembering_last(self.initial_arrays)
+    def _load_stack(self) -> Callable[[str, bool], Any]:
+        """A loader that keeps its last two arrays. Each layer of a stack would otherwise load the whole stack again."""
+        arrays = self.arrays
+        starts = {} if self.init is None else self.initial_arrays
+        return lru_cache(maxsize=2)(lambda name, initial: _loaded(starts if initial else arrays, name))
 
     def kernel(self, position: int, *, initial: bool = False) -> Any:
         """A layer's weights as (*window, channels, units)."""
         layer = self.inventory.layers[position]
         if "s" in layer.axes:
-            load_stack = self._load_initial_stack if initial else self._load_stack
-            return kernel_in(layer, load_stack(layer.array))
+            return kernel_in(layer, self._load_stack(layer.array, initial))
         return kernel_in(layer, _loaded(self.initial_arrays if initial else self.arrays, layer.array))
 
     def kernels(self, *, initial: bool = False) -> Iterator[Any]:

@@ -1,5 +1,7 @@
+import gc
 import itertools
 import math
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -180,6 +182,24 @@ def test_a_second_run_traces_nothing_and_a_nan_weight_spoils_every_measure():
         "path_count",
     ]
     assert not traces
+
+
+def test_a_cohort_gives_each_networks_own_values_and_is_freed_without_the_garbage_collector():
+    kernels, batches = [{"kernel": KERNELS[0]}, {"kernel": MOVES[0]}], [(X, Y)]
+    names = ["remix_loss", "confidence_drop", "disagreement"]
+    data = measures.MeasureData(batches, unlabelled=[(-X, None)])
+    cohort = measures.Cohort(tuple(measures.Model(measures.Weights(kernel), linear) for kernel in kernels))
+    alive = weakref.WeakSet(cohort.models)
+    gc.disable()
+    try:
+        for own, other in ((0, 1), (1, 0)):
+            network = measures.Network(cohort.models[own], data=data, peers=(cohort.models[other],), cohort=cohort)
+            alone = compute(names, kernels[own], apply=linear, batches=batches, unlabelled=[-X], peers=[kernels[other]])
+            assert measures.values_of(list(map(resolve, names)), network) == pytest.approx(alone, rel=1e-5)
+        del network, cohort
+        assert not alive
+    finally:
+        gc.enable()
 
 
 def test_a_users_measure_is_one_function(tmp_path, monkeypatch):
