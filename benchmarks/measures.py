@@ -55,12 +55,14 @@ def warm(checkpoint):
 
     from benchmarks.peers import torch_measures
 
-    inventory, random = measures.find_layers(checkpoint.tree), np.random.default_rng(0)
+    inventory = measures.find_layers(checkpoint.tree)
+    random = np.random.default_rng(0)
     final = {name: checkpoint.tree[name].read() for name in inventory.trainable}
     init = {name: np.float32(random.standard_normal(w.shape) * (2 / w[0].size) ** 0.5) for name, w in final.items()}
     torch_final, torch_init = (jax.tree.map(torch.tensor, tree) for tree in (final, init))
     final, init = jax.device_put((final, init))
-    jitted, layers = jax.jit(measures.evaluate), [layer.array for layer in inventory.layers]
+    jitted = jax.jit(measures.evaluate)
+    layers = [layer.array for layer in inventory.layers]
     functions = {
         "pytorch": lambda: torch_measures.evaluate(torch_final, layers, torch_init),
         "skipjax": lambda: measures.evaluate(final, init),
@@ -117,7 +119,8 @@ def large_model(path):
 
 def regulariser_step():
     """An SGD step of the 784-256-256-256-256-10 network on 128 examples."""
-    random, widths = np.random.default_rng(0), [784, 256, 256, 256, 256, 10]
+    random = np.random.default_rng(0)
+    widths = [784, 256, 256, 256, 256, 10]
     params = [{"kernel": np.float32(random.standard_normal((d, n)) / d**0.5)} for d, n in itertools.pairwise(widths)]
     x, y = np.float32(random.standard_normal((128, 784))), random.integers(10, size=128)
 

@@ -18,7 +18,7 @@ from scipy.stats import spearmanr
 
 from skipjax import measures, plots
 from skipjax.checkpoints import open_checkpoint
-from skipjax.layers.transformers import PRE_NORMS
+from skipjax.layers import PRE_NORMS
 
 MODELS = ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "google/vit-base-patch16-224")
 PASSAGES, TOKENS, IMAGES = 4, 128, 3
@@ -28,7 +28,8 @@ def inputs(name, text, images):
     if "vit" in name:
         pixels = torch.tensor(np.load(images)["x_test"][:IMAGES]).permute(0, 3, 1, 2) / 127.5 - 1
         return {"pixel_values": torch.nn.functional.interpolate(pixels, 224, mode="bicubic")}
-    tokenise, whole = transformers.AutoTokenizer.from_pretrained(name), text.read_text()
+    tokenise = transformers.AutoTokenizer.from_pretrained(name)
+    whole = text.read_text()
     starts = np.linspace(0, len(whole) - 2000, PASSAGES).astype(int)
     ids = [tokenise(whole[start : start + 2000])["input_ids"][:TOKENS] for start in starts]
     return {"input_ids": torch.tensor(ids), "use_cache": False}
@@ -49,7 +50,9 @@ def first(result):
 
 @torch.no_grad()
 def effects(model, given):
-    pairs, streams, calls = list(sublayers(model)), [], []
+    """For each path from sublayer k to s: k, s and the relative change in the output of s when it is cut."""
+    pairs = list(sublayers(model))
+    streams, calls = [], []
     hooks = [norm.register_forward_pre_hook(lambda _, x: streams.append(x[0])) for norm, _ in pairs]
     hooks += [
         reader.register_forward_hook(lambda _, *call: calls.append(call), with_kwargs=True) for _, reader in pairs
@@ -57,10 +60,12 @@ def effects(model, given):
     model(**given)
     for hook in hooks:
         hook.remove()
-    counted = slice(int("input_ids" in given), None)
+    counted = slice(1 if "input_ids" in given else 0, None)
     for k, s in itertools.combinations(range(len(pairs)), 2):
-        (norm, reader), (args, kwargs, output) = pairs[s], calls[s]
-        written, stream = first(calls[k][2])[:, counted], streams[s].clone()
+        norm, reader = pairs[s]
+        args, kwargs, output = calls[s]
+        written = first(calls[k][2])[:, counted]
+        stream = streams[s].clone()
         stream[:, counted] += written.mean((0, 1)) - written
         x = norm(stream)
         cut = first(reader(x, *args[1:], **kwargs) if args else reader(**kwargs | {"hidden_states": x}))
@@ -68,7 +73,7 @@ def effects(model, given):
 
 
 def correlations(paths):
-    """Within one reader, what depends only on the reader drops out."""
+    """Spearman's rho with the effects: over all paths, and within each reader, which removes the reader's own part."""
     within = [group for _, group in paths.groupby("reader") if len(group) > 4]
     for name in ("share", "nearness"):
         yield name, spearmanr(paths[name], paths.effect).statistic
@@ -79,8 +84,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("text", "images", "out"):
         parser.add_argument(name, type=Path)
-    arguments, rows = parser.parse_args(), []
+    arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
+    rows = []
     for name in MODELS:
         shares = measures.path_shares(open_checkpoint(f"hf://{name}").tree)
         model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).eval()
