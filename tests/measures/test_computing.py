@@ -1,5 +1,7 @@
+import gc
 import itertools
 import math
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +11,8 @@ from scipy import optimize, special, stats
 
 from skipjax import measures
 from skipjax.errors import SkipjaxError
-from skipjax.measures import compute, flatness, function
-from skipjax.measures.registry import resolve
+from skipjax.measures import compute, resolve
+from skipjax.measures.built_in import curvature, flatness
 from skipjax.topology import Topology
 
 
@@ -115,7 +117,7 @@ def test_fisher_rao_and_hessian_trace_match_finite_differences(monkeypatch):
     step = 1e-5
     radial = (losses(FLAT * (1 + step)) - losses(FLAT * (1 - step))) / (2 * step)
     bends = [losses(FLAT + step * e) + losses(FLAT - step * e) - 2 * losses(FLAT) for e in np.eye(len(FLAT))]
-    monkeypatch.setattr(function, "HESSIAN_PROBES", 1000)
+    monkeypatch.setattr(curvature, "HESSIAN_PROBES", 1000)
     values = measured("fisher_rao", "hessian_trace")
     assert values["fisher_rao"] == pytest.approx(np.sqrt(np.mean(radial**2)), rel=1e-4)
     assert values["hessian_trace"] == pytest.approx(np.mean(bends, 1).sum() / step**2, rel=0.08)
@@ -182,6 +184,24 @@ def test_a_second_run_traces_nothing_and_a_nan_weight_spoils_every_measure():
     assert not traces
 
 
+def test_a_cohort_gives_each_networks_own_values_and_is_freed_without_the_garbage_collector():
+    kernels, batches = [{"kernel": KERNELS[0]}, {"kernel": MOVES[0]}], [(X, Y)]
+    names = ["remix_loss", "confidence_drop", "disagreement"]
+    data = measures.MeasureData(batches, unlabelled=[(-X, None)])
+    cohort = measures.Cohort(tuple(measures.Model(measures.Weights(kernel), linear) for kernel in kernels))
+    alive = weakref.WeakSet(cohort.models)
+    gc.disable()
+    try:
+        for own, other in ((0, 1), (1, 0)):
+            network = measures.Network(cohort.models[own], data=data, peers=(cohort.models[other],), cohort=cohort)
+            alone = compute(names, kernels[own], apply=linear, batches=batches, unlabelled=[-X], peers=[kernels[other]])
+            assert measures.values_of(list(map(resolve, names)), network) == pytest.approx(alone, rel=1e-5)
+        del network, cohort
+        assert not alive
+    finally:
+        gc.enable()
+
+
 def test_a_users_measure_is_one_function(tmp_path, monkeypatch):
     (tmp_path / "own_measures.py").write_text(
         "def moved(kernels, init_kernels, name='layer_1'):\n    return abs(kernels[name] - init_kernels[name]).max()"
@@ -193,8 +213,8 @@ def test_a_users_measure_is_one_function(tmp_path, monkeypatch):
 
     expected = {"own_measures:moved": np.abs(MOVES[1]).max(), "accuracy": 1}
     assert measured("own_measures:moved", accuracy) == pytest.approx(expected)
-    needs = [(found.needs_init, found.needs_data) for found in map(resolve, ["own_measures:moved", accuracy])]
-    assert needs == [(True, False), (False, True)]
+    needs = [resolve(name).needs for name in ("own_measures:moved", accuracy)]
+    assert needs == [{"weights", "init"}, {"weights", "apply", "batches"}]
 
 
 @pytest.mark.parametrize(
