@@ -11,7 +11,7 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
 from skipjax import measures
-from skipjax.plots.weights import draw_correlation
+from skipjax.plots.matrices import draw_correlation
 from skipjax.sweep import Results
 
 NETWORKS = {"MLP": ("quick", None), "CNN": ("cnn-reduced", "plain"), "CNN, batch norm": ("cnn-reduced", "batch norm")}

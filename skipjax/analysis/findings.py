@@ -15,7 +15,7 @@ from skipjax.analysis.descent import Descent, descent_in
 from skipjax.analysis.effects import Effects, effects_in
 from skipjax.analysis.filters import filter_maps
 from skipjax.analysis.posterior import Posteriors, posteriors_in
-from skipjax.analysis.ranking import FEWEST_CELLS, Ranking, cell_means, gaps_in, ok_runs, predictors, without_twins
+from skipjax.analysis.ranking import FEWEST_CELLS, GapRanking, cell_means, gaps_in, ok_runs, predictors, without_twins
 from skipjax.analysis.recovery import Recovery, recovery_in
 from skipjax.analysis.trust import Trust, trust_in
 from skipjax.store.folder import revision_in
@@ -73,23 +73,23 @@ class Findings:
         return [effects for effects in found if effects]
 
     @cached_property
-    def ranking(self) -> Ranking | None:
+    def ranking(self) -> GapRanking | None:
         """Against the loss gap. None if there are too few cells."""
-        return Ranking.of(self._runs, self._sees) if len(self.trained) >= FEWEST_CELLS else None
+        return GapRanking.of(self._runs, self._sees) if len(self.trained) >= FEWEST_CELLS else None
 
     @cached_property
-    def rankings(self) -> list[Ranking]:
+    def rankings(self) -> list[GapRanking]:
         """`ranking`, and then the one against the gap in the task's metric."""
         if not self.ranking:
             return []
-        return [self.ranking, *(Ranking.of(self._runs, self._sees, gap) for gap in gaps_in(self._runs)[1:])]
+        return [self.ranking, *(GapRanking.of(self._runs, self._sees, gap) for gap in gaps_in(self._runs)[1:])]
 
     @cached_property
-    def rankings_within(self) -> dict[str, Ranking]:
+    def rankings_within(self) -> dict[str, GapRanking]:
         """For each setup that has enough topologies, if there are only a few setups."""
         setups = Counter(cell.entry.setup for cell in self.trained)
         return {
-            setup: Ranking.of(self._runs[self._runs["setup"] == setup], self._sees)
+            setup: GapRanking.of(self._runs[self._runs["setup"] == setup], self._sees)
             for setup, count in setups.items()
             if count >= FEWEST_CELLS and 1 < len(setups) <= _MOST_SETUPS_RANKED_APART
         }

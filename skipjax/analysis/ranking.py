@@ -102,7 +102,7 @@ def cell_means(runs: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class GapRanking:
     """Measures against one gap, over the cells' `means`. `measures` is in falling order of Kendall's tau."""
 
     gap: str

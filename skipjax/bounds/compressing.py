@@ -72,11 +72,13 @@ def prices_of(counts: np.ndarray) -> Prices:
 
     p is the chance that a number is not 0, given its index along each axis, and g that of growing by one more.
     """
-    used, units = np.minimum(np.abs(counts), 1), np.abs(counts).sum()
+    used = np.minimum(np.abs(counts), 1)
+    units = np.abs(counts).sum()
     chance = share = (used.sum() + 0.5) / (counts.size + 1)
-    for axis in range(counts.ndim) if counts.ndim > 1 else ():
-        found = used.sum(tuple(other for other in range(counts.ndim) if other != axis), keepdims=True)
-        chance = chance * (found + 2) / (share * counts.size / counts.shape[axis] + 2)
+    if counts.ndim > 1:
+        for axis in range(counts.ndim):
+            found = used.sum(tuple(other for other in range(counts.ndim) if other != axis), keepdims=True)
+            chance = chance * (found + 2) / (share * counts.size / counts.shape[axis] + 2)
     chance = np.broadcast_to(np.clip(chance / (chance + 1 - share), 1e-6, 0.5), counts.shape).ravel()
     growth = (max(units - used.sum(), 0) + 0.5) / (units + 1)
     first = np.log2((1 - chance) / chance) + 1 - np.log2(1 - growth)

@@ -39,7 +39,7 @@ class Predictions(NamedTuple):
     shape: tuple[int, ...] | None
 
 
-class Labelled(NamedTuple):
+class LabelledPredictions(NamedTuple):
     """A classifier's predictions, with the labels and any groups of its examples."""
 
     predictions: Predictions
@@ -149,7 +149,7 @@ def _checked_labels(inputs: Any, given: Any) -> np.ndarray:
     return labels
 
 
-def labelled(predict: Predict, examples: Any, groups: Any, batch_size: int) -> Labelled:
+def labelled(predict: Predict, examples: Any, groups: Any, batch_size: int) -> LabelledPredictions:
     """`examples` is a pair of inputs and labels, or batches of such pairs, perhaps with groups as a third part."""
     is_pair = isinstance(examples, tuple | list) and len(examples) == 2 and not all(map(_is_batch, examples))
     if groups is not None and not is_pair:
@@ -171,4 +171,4 @@ def labelled(predict: Predict, examples: Any, groups: Any, batch_size: int) -> L
         raise SkipjaxError("of the labels and the predictions, only one kind is numbers; name the classes alike")
     if found.width and not 0 <= y.min() <= y.max() < found.width:
         raise SkipjaxError(f"labels run from {y.min()} to {y.max()}; give class indices from 0 to {found.width - 1}")
-    return Labelled(found, y, np.concatenate(own_groups) if own_groups else None)
+    return LabelledPredictions(found, y, np.concatenate(own_groups) if own_groups else None)

@@ -2,10 +2,10 @@
 
 import math
 
+from skipjax._common.shown_tables import Table
 from skipjax.bounds import NetworkCertificate
 from skipjax.certificates.record import About, FixedTerms, Record
 from skipjax.certificates.wording import Wording, shown_bound
-from skipjax.report.tables import Table
 
 
 def _error(certificate: NetworkCertificate) -> str:

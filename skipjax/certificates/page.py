@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from skipjax import __version__
+from skipjax._common.shown_tables import Table, facts
 from skipjax._common.wording import settings
 from skipjax.bounds.certificate import percent_up
 from skipjax.certificates import fixed_wording, stochastic_wording
 from skipjax.certificates.record import FixedTerms, Record
 from skipjax.report.page import Answer, Command, Section, render
-from skipjax.report.tables import Table, facts
 from skipjax.store.files import digest
 
 

@@ -2,11 +2,11 @@
 
 import math
 
+from skipjax._common.shown_tables import Table
 from skipjax._common.wording import significant
 from skipjax.bounds.certificate import percent_up
 from skipjax.certificates.record import Record, StochasticTerms
 from skipjax.certificates.wording import Wording, shown_bound
-from skipjax.report.tables import Table
 
 
 def _statements(terms: StochasticTerms) -> list[str]:

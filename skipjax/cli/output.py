@@ -12,8 +12,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from skipjax._common.shown_tables import Table
 from skipjax._common.strict_json import plain
-from skipjax.report.tables import Table
 
 WIDTH = 100
 _WIDEST_NAME, _LEAST_PROSE, _BETWEEN_COLUMNS = 48, 36, 2

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from skipjax._common.shown_tables import Table
 from skipjax._common.wording import interval, number, p_value
 from skipjax.cli.output import print_json, print_table, say, warn
-from skipjax.report.tables import Table
 
 if TYPE_CHECKING:
     from skipjax.stats import Ranking
@@ -76,11 +76,8 @@ def _show(ranking: "Ranking", average: bool) -> None:
         say(f"{name}: not ranked ({reason})")
     if ranking.note:
         warn(f"warning: the intervals may be too narrow: {ranking.note}")
-    say(
-        "Add --json for every interval and p-value"
-        + ", or --hyper to hold settings fixed" * (not ranking.conditional)
-        + "."
-    )
+    other_option = "" if ranking.conditional else ", or --hyper to hold settings fixed"
+    say(f"Add --json for every interval and p-value{other_option}.")
 
 
 def rank(

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from skipjax._common.shown_tables import rows_to_csv
 from skipjax.errors import SkipjaxError
-from skipjax.report.tables import rows_to_csv
 
 if TYPE_CHECKING:
     from skipjax.layers import Layout

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from skipjax._common.defaults import FIRST_EDITION
-from skipjax._common.tables import DECIMAL_MARKS, MISSING, Cells, Table, decimal_mark
+from skipjax._common.tables import DECIMAL_MARKS, MISSING, Cells, RawTable, decimal_mark
 from skipjax.data import identifiers
 from skipjax.data.columns import Column, Input
 from skipjax.data.keys import (
@@ -32,7 +32,7 @@ _CODE = r"0\d+"
 class ColumnReader:
     """Reads the columns of one table as a study says, or else as their values suggest."""
 
-    def __init__(self, table: Table, spec: TableKeys, names: list[str]) -> None:
+    def __init__(self, table: RawTable, spec: TableKeys, names: list[str]) -> None:
         self._spec, self.mark = spec, DECIMAL_MARKS.get(spec.decimal or "", ".")
         self._units: dict[str, str] = {}
         self.cells = {name: self._bare(without_markers(table[name], self._markers(name), self.mark)) for name in names}
@@ -69,7 +69,7 @@ class ColumnReader:
 
     def keep(self, rows: np.ndarray) -> None:
         first = next(iter(self.cells.values()))
-        self.cells = Table(self.cells, first.place).take(rows).columns
+        self.cells = RawTable(self.cells, first.place).take(rows).columns
 
     def numbers(self, name: str, is_input: bool = False) -> tuple[np.ndarray, str]:
         """A column of numbers, prices, measurements or dates, and its unit."""

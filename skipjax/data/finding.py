@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from skipjax._common.tables import SUFFIXES, MissingColumnError, Table, from_frame, read_table
+from skipjax._common.tables import SUFFIXES, MissingColumnError, RawTable, from_frame, read_table
 from skipjax.data.archives import ARCHIVES, cache_folder, download, verify
 from skipjax.data.arrays import Parts, given_arrays, read_arrays, stored_arrays
 from skipjax.data.folders import holds_classes, read_folder
@@ -94,7 +94,7 @@ def _from_array_files(files: dict[str, Path], spec: AllKeys, origin: str) -> Sou
 def _from_table_files(files: dict[str, Path], spec: AllKeys, origin: str) -> Source:
     assert spec.target
     refuse_other_keys(spec, TableKeys, origin)
-    tables: dict[str, Table] = {}
+    tables: dict[str, RawTable] = {}
     for part, file in files.items():
         try:
             tables[part] = read_table(file, spec.target[0], MAX_ROWS, spec.sheet)

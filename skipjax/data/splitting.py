@@ -180,12 +180,13 @@ def _window_starts(source: Source, spec: SplitKeys) -> tuple[np.ndarray | None, 
 
 def _report_crossing(source: Source, parts: Rows, sets: np.ndarray) -> None:
     """What still crosses does so in a split that the data came with, or in an old folder's."""
-    for part, crosses in _crossing(parts, source.groups).items() if source.groups is not None else ():
-        if crosses.any():
-            raise SkipjaxError(
-                f"{crosses.sum():,} {part} examples of {source.origin} are in groups that are also trained on; give "
-                "each group to one side, or give all the examples as one set"
-            )
+    if source.groups is not None:
+        for part, crosses in _crossing(parts, source.groups).items():
+            if crosses.any():
+                raise SkipjaxError(
+                    f"{crosses.sum():,} {part} examples of {source.origin} are in groups that are also trained on; give "
+                    "each group to one side, or give all the examples as one set"
+                )
     for part, crosses in _crossing(parts, sets).items():
         if crosses.any():
             logger.warning(

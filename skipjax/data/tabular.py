@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from skipjax._common.defaults import FIRST_EDITION
-from skipjax._common.tables import MISSING, UNNAMED, Table, refuse_summaries, stacked
+from skipjax._common.tables import MISSING, UNNAMED, RawTable, refuse_summaries, stacked
 from skipjax._common.wording import counted, some
 from skipjax.data.column_reader import ColumnReader
 from skipjax.data.columns import Column
@@ -26,14 +26,14 @@ MAX_ROWS, MAX_CATEGORIES = 1_000_000, 10_000
 _INDEX_OF_FIRST_EDITION = re.compile(rf"index|{UNNAMED.pattern}")
 
 
-def _refuse_unnamed_total(table: Table, name: str, values: np.ndarray) -> None:
+def _refuse_unnamed_total(table: RawTable, name: str, values: np.ndarray) -> None:
     """A row of sums need not say so."""
     others, has_gaps = values[:-1], any(not cells[len(table) - 1] for cells in table.columns.values())
     if has_gaps and len(others) > 2 and values[-1] > others.max() and np.isclose(values[-1], others.sum(), rtol=1e-3):
         raise SkipjaxError(f"{table.place(len(table) - 1)} holds the sum of the column {name!r}; remove that row")
 
 
-def _unread(table: Table, spec: TableKeys) -> dict[str, Column]:
+def _unread(table: RawTable, spec: TableKeys) -> dict[str, Column]:
     """The columns that are no inputs whatever they hold."""
     unread = {name: Column(name, "left out", "the index of a pandas table") for name in table.index}
     if spec.edition == FIRST_EDITION:
@@ -47,7 +47,7 @@ def _unread(table: Table, spec: TableKeys) -> dict[str, Column]:
     return unread | ({spec.time: Column(spec.time, "time")} if spec.time else {})
 
 
-def _one_table(tables: Mapping[str, tuple[str, Table]], spec: TableKeys, needed: list[str]) -> Table:
+def _one_table(tables: Mapping[str, tuple[str, RawTable]], spec: TableKeys, needed: list[str]) -> RawTable:
     (_, first), *others = tables.values()
     for _, table in tables.values():
         refuse_summaries(table, of_examples=True)
@@ -65,7 +65,7 @@ def _warn_of_losses(columns: list[Column], unlabelled: int, spec: TableKeys, ori
         )
 
 
-def read_tabular(tables: Mapping[str, tuple[str, Table]], spec: TableKeys, origin: str) -> Source:
+def read_tabular(tables: Mapping[str, tuple[str, RawTable]], spec: TableKeys, origin: str) -> Source:
     """`tables` has each part's file name and table."""
     first, targets = tables[TRAIN][1], spec.target or []
     per_column = spec.missing if isinstance(spec.missing, dict) else {}
@@ -87,7 +87,7 @@ def read_tabular(tables: Mapping[str, tuple[str, Table]], spec: TableKeys, origi
         y, outputs = reader.classes(targets[0], sizes, origin)
     else:
         numbers = np.column_stack([reader.numbers(name)[0] for name in targets])
-        _refuse_unnamed_total(Table(reader.cells, reader.cells[targets[0]].place), targets[0], numbers[:, 0])
+        _refuse_unnamed_total(RawTable(reader.cells, reader.cells[targets[0]].place), targets[0], numbers[:, 0])
         y, outputs = real_targets(numbers, spec.task, origin, targets)
     inputs = [reader.input(name) for name in names]
     judged = judged_inputs(inputs, y.reshape(len(y), -1)[:, 0], spec, sizes[TRAIN])

@@ -38,7 +38,9 @@ def finite_numbers(cells: Cells, mark: str, is_input: bool) -> np.ndarray:
 def refuse_sentinel(cells: Cells, values: np.ndarray) -> None:
     """Ask about a number such as -999 that lies far from all the others, since it may stand for a missing value."""
     known = values[~np.isnan(values)]
-    for extreme in (known.min(), known.max()) if len(known) else ():
+    if not len(known):
+        return
+    for extreme in (known.min(), known.max()):
         rest = known[known != extreme] if _NINES.fullmatch(str(extreme)) else known[:0]
         if not len(rest) or not np.ptp(rest):
             continue

@@ -1,10 +1,10 @@
 """The section that splits each loss gap into overconfidence and the rest."""
 
+from skipjax._common.shown_tables import Table
 from skipjax._common.wording import number, with_interval
 from skipjax.analysis.calibration import PARTS, Calibration, Comparison
 from skipjax.report import figures
 from skipjax.report.page import Block, Plot, Section
-from skipjax.report.tables import Table
 
 
 def finding(found: Comparison) -> str:

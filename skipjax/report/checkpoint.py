@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from skipjax._common.shown_tables import Table
 from skipjax._common.wording import counted, significant
 from skipjax.measures import Diff, PathShares, Summary
-from skipjax.report.tables import Table
 
 # Each column's format. One that ends in "g" gives the number of significant digits.
 _LAYER_COLUMNS = {

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from skipjax import plots
+from skipjax._common.shown_tables import Table
 from skipjax._common.wording import some
 from skipjax.measures import Diff, PathShares, Summary
 from skipjax.report import checkpoint
 from skipjax.report.page import Answer, Block, Plot, Section, render
-from skipjax.report.tables import Table
 
 _MOST_IN_THE_TITLE = 3
 

@@ -3,6 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
+from skipjax._common.shown_tables import Table, frame_to_csv
 from skipjax._common.wording import with_interval
 from skipjax.analysis.findings import Findings
 from skipjax.analysis.ranking import FEWEST_CELLS, GAP_NAMES
@@ -23,7 +24,6 @@ from skipjax.report import (
 )
 from skipjax.report.export import export
 from skipjax.report.page import Answer, Block, Command, Plot, Section, render
-from skipjax.report.tables import Table, frame_to_csv
 from skipjax.store.files import is_read_only, write_bytes
 from skipjax.store.records import MOST_COSTED
 

@@ -1,10 +1,10 @@
 """The section on training with the decorrelation penalty."""
 
+from skipjax._common.shown_tables import Table
 from skipjax._common.wording import with_interval
 from skipjax.analysis.descent import Change, Descent
 from skipjax.report.page import Section
 from skipjax.report.scores import format_of, spoken
-from skipjax.report.tables import Table
 
 _MOST_IN_A_SENTENCE = 3
 

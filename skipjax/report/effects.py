@@ -10,13 +10,13 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from skipjax._common.shown_tables import Table
 from skipjax._common.wording import with_interval
 from skipjax.analysis.effects import Effects, Skip
 from skipjax.plots import COLOURS
 from skipjax.report.figures import grid
 from skipjax.report.page import Block, Plot, Section
 from skipjax.report.scores import format_of, spoken
-from skipjax.report.tables import Table
 from skipjax.stats import Estimate
 
 

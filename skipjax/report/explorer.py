@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 from PIL import Image
 
+from skipjax._common.shown_tables import Table, rows_to_csv
 from skipjax._common.strict_json import plain
 from skipjax._common.wording import number, significant, some, with_interval
 from skipjax.analysis.cells import CellRuns
@@ -15,7 +16,6 @@ from skipjax.analysis.findings import Findings
 from skipjax.plots import COLOURS
 from skipjax.report.page import Section, Widget, data_uri
 from skipjax.report.scores import format_of, headline, scores_of, spoken
-from skipjax.report.tables import Table, rows_to_csv
 
 _PAIRINGS = ("inputs", "flow")
 _MEASURES = ("wc", "pbc", "pbgc", "cross_term")

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from skipjax._common.shown_tables import FORMATS, Table
 from skipjax.report.page import Block, Plot, Section, Widget
-from skipjax.report.tables import FORMATS, Table
 from skipjax.store.files import write_bytes
 
 

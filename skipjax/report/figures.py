@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from skipjax.analysis.cells import CellRuns
-from skipjax.analysis.ranking import GAP_NAMES, Ranking
+from skipjax.analysis.ranking import GAP_NAMES, GapRanking
 from skipjax.measures import PREDICTING
 from skipjax.plots import COLOURS, literal
 from skipjax.report.ranking import RIVAL, rows_of
@@ -21,7 +21,7 @@ from skipjax.report.scores import spoken
 _LOG_SCALE_FROM_EPOCHS = 300
 _MOST_LABELLED_CELLS = 40
 _PAPERS_MEASURES = {
-    "the skip paper's measures": ("log_pfn", "log_psn", "pb", "pbc", "pbgc"),
+    "the skip paper's measures, with pbc and pbgc per layer": ("log_pfn", "log_psn", "pb", "pbc", "pbgc"),
     "the weight-correlation paper's measures": ("log_pfn", "log_psn", "pb", "pbc", "wc", "sosp", "parameters"),
 }
 
@@ -38,7 +38,7 @@ def grid(panels: int, columns: int, width: float, height: float) -> tuple[Figure
     return figure, axes
 
 
-def ranking_figure(ranking: Ranking) -> Figure:
+def ranking_figure(ranking: GapRanking) -> Figure:
     rows = rows_of(ranking)
     figure, (axes,) = grid(1, 1, 5.8, 1.1 + 0.24 * len(rows))
     styles, keys = dict(zip((*PREDICTING, RIVAL), zip(COLOURS, "^oDvs", strict=False), strict=True)), {}
@@ -54,7 +54,7 @@ def ranking_figure(ranking: Ranking) -> Figure:
     return figure
 
 
-def scatter_figure(ranking: Ranking) -> Figure:
+def scatter_figure(ranking: GapRanking) -> Figure:
     figure, panels = grid(len(ranking.measures), 3, 2.2, 1.8)
     means = ranking.means
     for axes, (name, entry) in zip(panels, ranking.measures.items(), strict=True):

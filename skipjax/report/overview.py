@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from skipjax._common.shown_tables import facts
 from skipjax._common.wording import counted, settings, some
 from skipjax.analysis.findings import Findings
 from skipjax.report.page import Section
-from skipjax.report.tables import facts
 from skipjax.store.results import Run
 
 _MOST_NAMED, _MOST_MODELS = 12, 4

@@ -10,8 +10,8 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
+from skipjax._common.shown_tables import FORMATS, Table
 from skipjax.report.glossary import Linker
-from skipjax.report.tables import FORMATS, Table
 
 
 def data_uri(content: bytes, kind: str) -> str:

@@ -1,5 +1,6 @@
 """The section that tests the two papers' claims."""
 
+from skipjax._common.shown_tables import Table
 from skipjax._common.wording import p_value, with_interval
 from skipjax.analysis.claims import Claims
 from skipjax.analysis.findings import Findings
@@ -7,7 +8,6 @@ from skipjax.analysis.ranking import GAP_NAMES, normalised
 from skipjax.analysis.recovery import Recovery
 from skipjax.report import figures
 from skipjax.report.page import Block, Plot, Section
-from skipjax.report.tables import Table
 
 
 def _claims_table(claims: Claims) -> Table:
@@ -51,6 +51,7 @@ def sections(findings: Findings) -> list[Section]:
     if findings.claims and findings.ranking:
         text = (
             "The skip paper claims that pbgc_total orders networks by their gap better than simpler measures do. "
+            "Where all networks have the same number of layers, pbgc orders them alike and stands for it. "
             "The weight-correlation paper claims the same of pbc against pb."
         )
         figure = figures.normalised_figure(normalised(findings.ranking.means), findings.labels)

@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from skipjax._common.shown_tables import Table
 from skipjax._common.wording import interval, number, with_interval
 from skipjax.analysis.posterior import CellPosterior, Posteriors
 from skipjax.plots import COLOURS, literal
 from skipjax.report.page import Plot, Section
 from skipjax.report.scores import format_of, spoken
-from skipjax.report.tables import Table
 from skipjax.store.folder import Store
 
 MOST_DRAWN = 8

@@ -3,13 +3,13 @@
 import math
 from typing import NamedTuple
 
+from skipjax._common.shown_tables import Table
 from skipjax._common.wording import interval, p_value, with_interval
 from skipjax.analysis.claims import AtEqualLoss
-from skipjax.analysis.ranking import GAP_NAMES, OTHER_SEEDS, SKIP_COUNT, TRAINING_LOSS, VALIDATION_SET, Ranking
+from skipjax.analysis.ranking import GAP_NAMES, OTHER_SEEDS, SKIP_COUNT, TRAINING_LOSS, VALIDATION_SET, GapRanking
 from skipjax.analysis.trust import Trust
 from skipjax.measures import PREDICTING, available
 from skipjax.report.page import Section
-from skipjax.report.tables import Table
 from skipjax.stats import Association, Estimate
 
 RIVAL = "simple rival"
@@ -38,7 +38,7 @@ class Row(NamedTuple):
     association: Association | None
 
 
-def rows_of(ranking: Ranking) -> list[Row]:
+def rows_of(ranking: GapRanking) -> list[Row]:
     """The measures, from the group that sees least, and then the rivals."""
 
     def row(name: str, sees: str, entry: Association) -> Row:
@@ -52,7 +52,7 @@ def rows_of(ranking: Ranking) -> list[Row]:
     return rows
 
 
-def ranking_table(ranking: Ranking, name: str) -> Table:
+def ranking_table(ranking: GapRanking, name: str) -> Table:
     def statistics(row: Row) -> list[str]:
         if (found := row.association) is None:
             return [""] * 5
@@ -70,7 +70,7 @@ def ranking_table(ranking: Ranking, name: str) -> Table:
     return Table(name, ["measure", "sees", "Kendall tau", "p", "Spearman", "p", "dCor", "p", "n"], rows, caption)
 
 
-def brief_table(rankings: list[Ranking]) -> Table:
+def brief_table(rankings: list[GapRanking]) -> Table:
     """Kendall's tau alone, with each gap."""
     taus = [{row.name: with_interval(row.tau) for row in rows_of(ranking)} for ranking in rankings]
     rows = [[row.name, row.sees, *(tau.get(row.name, "n/a") for tau in taus)] for row in rows_of(rankings[0])]
@@ -78,7 +78,7 @@ def brief_table(rankings: list[Ranking]) -> Table:
     return Table("taus", header, rows, "Kendall tau, with its 95% interval.")
 
 
-def finding(ranking: Ranking) -> str:
+def finding(ranking: GapRanking) -> str:
     """The best measure, every one that is clearly right or backwards, and how the rivals do."""
     scope = f"the {len(ranking.means)} {ranking.unit} by their {GAP_NAMES[ranking.gap]}"
     if not ranking.measures:

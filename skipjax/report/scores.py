@@ -1,8 +1,8 @@
 """How a task's scores are named and printed."""
 
+from skipjax._common.shown_tables import Table
 from skipjax._common.wording import number, with_interval
 from skipjax.analysis.findings import Findings
-from skipjax.report.tables import Table
 from skipjax.store.records import Manifest, usual_score
 
 _NAMES = {"rmse": "RMSE", "rho": "correlation", "auc": "AUC"}

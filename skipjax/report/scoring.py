@@ -5,12 +5,12 @@ import math
 from collections import Counter
 from typing import Any
 
+from skipjax._common.shown_tables import Table
 from skipjax._common.wording import number, with_interval
 from skipjax.analysis.ranking import GAP_NAMES, SKIP_COUNT, TRAINING_LOSS, YARDSTICK
 from skipjax.analysis.scoring import Entry, Scoreboard
 from skipjax.measures import PREDICTING
 from skipjax.report.ranking import RIVAL, RIVALS
-from skipjax.report.tables import Table
 
 _SHOWN_OF_A_GROUP = 2
 LEGEND = (

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from skipjax._common.tables import DECIMAL_MARKS, UNNAMED, Table, decimal_mark, read_table, refuse_summaries
+from skipjax._common.tables import DECIMAL_MARKS, UNNAMED, RawTable, decimal_mark, read_table, refuse_summaries
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.stats.association import MAX_ROWS, Association, associate, label_codes
 from skipjax.stats.conditional import Conditional, Design
@@ -47,7 +47,7 @@ class Ranking:
     note: str = ""
 
 
-def _matching(table: Table, patterns: Sequence[str]) -> list[str]:
+def _matching(table: RawTable, patterns: Sequence[str]) -> list[str]:
     """The columns that names, comma-separated names or shell patterns select."""
     found: list[str] = []
     for given in [patterns] if isinstance(patterns, str) else patterns:
@@ -60,7 +60,7 @@ def _matching(table: Table, patterns: Sequence[str]) -> list[str]:
 
 
 def _measure_columns(
-    table: Table, names: list[str], mark: str, required: bool
+    table: RawTable, names: list[str], mark: str, required: bool
 ) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     values, skipped = {}, {}
     for name in names:
@@ -90,16 +90,16 @@ def _group_means(values: np.ndarray, gap: np.ndarray, groups: np.ndarray) -> tup
     return means[0], means[1]
 
 
-def _is_a_sweeps(table: Table) -> bool:
+def _is_a_sweeps(table: RawTable) -> bool:
     return {"run", "status"} <= set(table.columns)
 
 
-def _varied_settings(table: Table) -> list[str]:
+def _varied_settings(table: RawTable) -> list[str]:
     """The columns of a sweep's results that hold what it varied besides the topology."""
     return list(filter(_VARIED.fullmatch, table.columns)) if _is_a_sweeps(table) else []
 
 
-def _roles(table: Table, chosen: list[str]) -> dict[str, str]:
+def _roles(table: RawTable, chosen: list[str]) -> dict[str, str]:
     """Why a column is no measure, unless it is asked for."""
     roles = {name: role for name in table.columns for role, known in _NO_MEASURE.items() if known.fullmatch(name)}
     roles |= dict.fromkeys(table.index, "index")
@@ -110,7 +110,7 @@ def _roles(table: Table, chosen: list[str]) -> dict[str, str]:
     return {name: role for name, role in roles.items() if name not in chosen}
 
 
-def _combined(table: Table, names: Sequence[str], mark: str) -> np.ndarray:
+def _combined(table: RawTable, names: Sequence[str], mark: str) -> np.ndarray:
     """A code for each combination of these columns' values."""
     rows = len(table)
     columns = [table[name].tolist() if name == "topology" else table[name].settings(mark) for name in names]
@@ -118,7 +118,7 @@ def _combined(table: Table, names: Sequence[str], mark: str) -> np.ndarray:
     return label_codes(list(zip(*coded, strict=True)), rows) if names else np.zeros(rows, int)
 
 
-def _unnamed_setting(table: Table, settings: Sequence[str], mark: str) -> str:
+def _unnamed_setting(table: RawTable, settings: Sequence[str], mark: str) -> str:
     """A sentence, if two rows are the same run as far as the known columns tell."""
     first: dict[int, int] = {}
     for row, run in enumerate(_combined(table, ["topology", "seed", *settings], mark)):

@@ -19,7 +19,7 @@ def named_leaves(tree: Any) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class BatchCheckpoint:
     """The arrays that training changes, with a row for each run, and how they were computed so far."""
 
     step: int
@@ -27,9 +27,11 @@ class Checkpoint:
     history: dict[str, np.ndarray]
     execution: list[Segment]
 
-    def rows(self, rows: Any) -> "Checkpoint":
+    def rows(self, rows: Any) -> "BatchCheckpoint":
         history = {name: values[:, rows] for name, values in self.history.items()}
-        return Checkpoint(self.step, {name: leaf[rows] for name, leaf in self.leaves.items()}, history, self.execution)
+        return BatchCheckpoint(
+            self.step, {name: leaf[rows] for name, leaf in self.leaves.items()}, history, self.execution
+        )
 
     def restore(self, fresh: Any) -> Any:
         """A tree like `fresh`, with the saved arrays. Raises `DamagedError` if they are not that tree's."""

@@ -12,13 +12,13 @@ Number = float | None
 Matrix = list[list[Number]]
 
 
-class Record(BaseModel):
+class StoredRecord(BaseModel):
     """In a stored record, None stands for a number that is not finite."""
 
     model_config = ConfigDict(frozen=True)
 
 
-class Drawing(Record):
+class Drawing(StoredRecord):
     """A skip graph, over hidden states numbered from 1."""
 
     states: int
@@ -30,7 +30,7 @@ class Drawing(Record):
         return self.skips == [(state, state + 1) for state in range(1, self.states)]
 
 
-class Configuration(Record):
+class Configuration(StoredRecord):
     """A study's tables as they apply to one cell, with the defaults filled in. A key without a value is left out."""
 
     data: dict[str, Any]
@@ -39,7 +39,7 @@ class Configuration(Record):
     posterior: dict[str, Any] | None
 
 
-class CellEntry(Record):
+class CellEntry(StoredRecord):
     """One topology under one setup. `setup` names its settings, and `label` both.
 
     `settings` has the keys of its `configuration` that the study varies. `edges` spells out a graph that `topology`
@@ -63,7 +63,7 @@ class CellEntry(Record):
     reading: list[str] = []
 
 
-class Trial(Record):
+class Trial(StoredRecord):
     """A graph that a search tried, and its validation scores. None means that a run diverged, or was not made."""
 
     topology: str
@@ -73,7 +73,7 @@ class Trial(Record):
     full: float | None
 
 
-class SearchRecord(Record):
+class SearchRecord(StoredRecord):
     """What a search did before its last comparison. `budget` and `spent` count full training runs."""
 
     budget: int
@@ -84,7 +84,7 @@ class SearchRecord(Record):
     trials: list[Trial]
 
 
-class Manifest(Record):
+class Manifest(StoredRecord):
     """study.json: all that a report needs to know of the study. `measures` has each one's key in `Measured.values`.
 
     `sees` has each measure's group. The study chooses by `score`, of which more is better if `prefers_highest`. While a
@@ -117,7 +117,7 @@ def usual_score(task: str, metric: str | None) -> str:
     return "loss" if task == "language" or metric is None else metric
 
 
-class Cost(Record):
+class Cost(StoredRecord):
     """One network by itself: operations to predict one example, and the time of a training step on `device`."""
 
     parameters: int
@@ -126,7 +126,7 @@ class Cost(Record):
     device: str
 
 
-class Segment(Record):
+class Segment(StoredRecord):
     """How a run was computed, from one step on."""
 
     device: str
@@ -138,7 +138,7 @@ class Segment(Record):
     from_step: int
 
 
-class ChainDiagnostics(Record):
+class ChainDiagnostics(StoredRecord):
     """How well a run's snapshots mixed and how Gaussian they are, as in `skipjax.posterior.Diagnostics`."""
 
     snapshots: int
@@ -151,7 +151,7 @@ class ChainDiagnostics(Record):
     anderson_darling: Number
 
 
-class FullMatrixSummary(Record):
+class FullMatrixSummary(StoredRecord):
     """A correlation matrix of all weights, summed up by layer. Only a Laplace posterior's has the last three fields."""
 
     signed: Matrix
@@ -164,7 +164,7 @@ class FullMatrixSummary(Record):
     kronecker_log_volume: Number = None
 
 
-class PosteriorResult(Record):
+class PosteriorResult(StoredRecord):
     """What a study's [posterior] table found for one run.
 
     `cosines` and `chance` have R and its chance level, by pairing. With `full`, `constant` counts the weights that
@@ -190,7 +190,7 @@ class PosteriorResult(Record):
         return {source: summary for source, summary in both.items() if summary}
 
 
-class RunResult(Record):
+class RunResult(StoredRecord):
     """result.json. `history` has a value, or for "rho" a row, for each logged epoch. `files` has their checksums.
 
     `posterior_fault` says why a posterior that the study asked for could not be analysed.
@@ -209,14 +209,14 @@ class RunResult(Record):
     files: dict[str, str] = {}
 
 
-class Correlation(Record):
+class Correlation(StoredRecord):
     """R and its chance level, each a square of layers by layers."""
 
     R: Any
     chance: Any
 
 
-class Measured(Record):
+class Measured(StoredRecord):
     """measures.json. `correlation` is by pairing, and was taken at this `revision` of `wc`.
 
     `windows` gives the axes of each convolution's kernel, and `scores` a classifier's balanced error and AUC.

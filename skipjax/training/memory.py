@@ -21,7 +21,9 @@ def bytes_of(tree: Any) -> int:
 def _room_in_cgroups(root: Path) -> Iterator[int]:
     """What is left under each limit of a container or a Slurm job. psutil sees only the whole machine."""
     membership = root / "proc/self/cgroup"
-    for line in membership.read_text().splitlines() if membership.exists() else ():
+    if not membership.exists():
+        return
+    for line in membership.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue

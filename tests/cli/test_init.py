@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skipjax.cli.init import JOBS
+from skipjax.cli.init import TEMPLATES
 from skipjax.sweep import CertificateStudy, Study
 
 
@@ -15,7 +15,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 def test_each_job_gets_a_valid_study_that_says_how_to_run_it(cli, tmp_path):
     assert cli("init").code == 0
-    for name, job in JOBS.items():
+    for name, job in TEMPLATES.items():
         file = tmp_path / "studies" / f"{name}.toml"
         (CertificateStudy if job.command == "certify" else Study).from_toml(file)
         assert f"skipjax {job.command} {name}.toml" in file.read_text()

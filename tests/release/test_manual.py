@@ -18,6 +18,7 @@ ROOT, MANUAL = Path(__file__).parents[2], Path(__file__).with_name("0.2.0") / "m
 PAGES = sorted(page.relative_to(MANUAL) for page in MANUAL.rglob("*.md"))
 # What a released example needs in place of what, and the words by which the changelog says so.
 UPGRADES = {"(x, y), draws=2000)": ("(x, y), draws=2000, prior_is_independent=True)", "`prior_is_independent=True`")}
+RENAMED = {("skipjax.measures", "Estimate"): "SampledMatrix"}
 
 
 def blocks(page, language):
@@ -30,13 +31,13 @@ def blocks(page, language):
 def test_the_changelog_gives_every_upgrade_step():
     changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
     assert [words for _, words in UPGRADES.values() if words not in changelog] == []
+    assert [name for name in RENAMED.values() if name not in changelog] == []
 
 
 def test_every_released_name_can_be_imported():
     rows = [line.split() for line in (MANUAL / "names.txt").read_text().splitlines()]
-    assert [
-        name for module, *names in rows for name in names if not hasattr(importlib.import_module(module), name)
-    ] == []
+    today = [(module, RENAMED.get((module, name), name)) for module, *names in rows for name in names]
+    assert [name for module, name in today if not hasattr(importlib.import_module(module), name)] == []
 
 
 def test_every_released_study_is_valid(tmp_path):

@@ -3,10 +3,10 @@ import re
 import pytest
 
 from skipjax import measures
+from skipjax._common.shown_tables import Table, rows_to_csv
 from skipjax._common.wording import p_value, significant, some
 from skipjax.cli.output import print_table
 from skipjax.report import glossary
-from skipjax.report.tables import Table, rows_to_csv
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from skipjax._common.tables.cells import DECIMAL_MARKS, MISSING, MISSING_OR_A_VALUE, Cells, decimal_mark, number_pattern
 from skipjax._common.tables.reading import SUFFIXES, from_frame, read_table
 from skipjax._common.tables.summaries import refuse_summaries
-from skipjax._common.tables.table import UNNAMED, MissingColumnError, Table, stacked
+from skipjax._common.tables.table import UNNAMED, MissingColumnError, RawTable, stacked
 
 __all__ = [
     "DECIMAL_MARKS",
@@ -13,7 +13,7 @@ __all__ = [
     "UNNAMED",
     "Cells",
     "MissingColumnError",
-    "Table",
+    "RawTable",
     "decimal_mark",
     "from_frame",
     "number_pattern",

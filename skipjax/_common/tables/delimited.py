@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from skipjax._common.tables.cells import number_pattern
-from skipjax._common.tables.header import Header, Row, headers
+from skipjax._common.tables.header import HeaderLine, Row, headers
 from skipjax.errors import SkipjaxError
 
 _DELIMITERS = ",;\t|"
@@ -30,11 +30,11 @@ def _first_rows(content: bytes, delimiter: str) -> Iterator[Row]:
         return  # The quotes do not pair up under this delimiter.
 
 
-def find_header(content: bytes, key: str) -> Header:
+def find_header(content: bytes, key: str) -> HeaderLine:
     return headers({delimiter: _first_rows(content, delimiter) for delimiter in _DELIMITERS}, key)[0]
 
 
-def _parsed(content: bytes, header: Header) -> tuple[pa.Table, dict[int, list[str]]]:
+def _parsed(content: bytes, header: HeaderLine) -> tuple[pa.Table, dict[int, list[str]]]:
     """The rows that are as wide as the header, and by their position the others."""
     names, others = header.names, {}
 
@@ -66,11 +66,12 @@ def _holds_rows(cell: str, position: int, usual: list[str], delimiter: str) -> b
     return all(_NUMBER.fullmatch(piece) or not piece for piece, other in neighbours if _NUMBER.fullmatch(other))
 
 
-def _line_numbers(table: pa.Table, header: Header, is_quoted: bool) -> np.ndarray:
+def _line_numbers(table: pa.Table, header: HeaderLine, is_quoted: bool) -> np.ndarray:
     """The line on which each row starts."""
     breaks = np.zeros(len(table), np.int32)
-    for column in table.columns if is_quoted else ():
-        breaks += pc.count_substring(column, "\n").to_numpy()
+    if is_quoted:
+        for column in table.columns:
+            breaks += pc.count_substring(column, "\n").to_numpy()
     lines = header.line + 1 + np.arange(len(table)) + np.cumsum(breaks) - breaks
     if breaks.any():
         usual = list(table.slice(breaks.argmin(), 1).to_pylist()[0].values())
@@ -82,7 +83,7 @@ def _line_numbers(table: pa.Table, header: Header, is_quoted: bool) -> np.ndarra
     return lines
 
 
-def read_rows(content: bytes, header: Header) -> tuple[pa.Table, np.ndarray]:
+def read_rows(content: bytes, header: HeaderLine) -> tuple[pa.Table, np.ndarray]:
     """Every row below the header as text, and the line that it is on."""
     table, others = _parsed(content, header)
     width, is_quoted = len(header.cells), b'"' in content

@@ -15,7 +15,7 @@ _NUMBER = re.compile(rf"({number_pattern('.')}|{number_pattern(',')})%?")
 Row = tuple[int, list[str]]
 
 
-class Header(NamedTuple):
+class HeaderLine(NamedTuple):
     """`reading` is the delimiter or the sheet in which the header was found, and `line` its last line there."""
 
     reading: str
@@ -32,7 +32,7 @@ class Header(NamedTuple):
         return names
 
 
-def headers(readings: Mapping[str, Iterable[Row]], key: str) -> list[Header]:
+def headers(readings: Mapping[str, Iterable[Row]], key: str) -> list[HeaderLine]:
     """For each reading that has one, the first row that names `key` among other columns. Refuses if none has."""
     found, widest = [], list[str]()
     for reading, rows in readings.items():
@@ -42,7 +42,7 @@ def headers(readings: Mapping[str, Iterable[Row]], key: str) -> list[Header]:
             if key not in names:
                 cells = [key if cell.casefold() == key.casefold() else cell for cell in cells]
             if key in cells and len(names) > 1:
-                found.append(Header(reading, line, cells))
+                found.append(HeaderLine(reading, line, cells))
                 break
             if len(names) > len(widest) and not _NUMBER.fullmatch(names[-1]):
                 widest = names

@@ -13,8 +13,8 @@ import pyarrow.parquet
 
 from skipjax._common.tables import delimited
 from skipjax._common.tables.cells import Cells
-from skipjax._common.tables.header import Header, headers
-from skipjax._common.tables.table import Table
+from skipjax._common.tables.header import HeaderLine, headers
+from skipjax._common.tables.table import RawTable
 from skipjax.errors import SkipjaxError, first_line, suggest
 
 MAX_BYTES = 200_000_000
@@ -35,11 +35,11 @@ def _refuse_too_large(path: Path, size: int) -> None:
 
 def _below_header(
     text: dict[str, pa.ChunkedArray],
-    header: Header,
+    header: HeaderLine,
     lines: np.ndarray,
     most_rows: int,
     stored_as_numbers: set[str] | None,
-) -> Table:
+) -> RawTable:
     """The rows that hold anything and do not repeat the header. `stored_as_numbers` is None for delimited text."""
     is_blank, is_header = np.ones(len(lines), bool), np.ones(len(lines), bool)
     word = "line" if stored_as_numbers is None else "row"
@@ -59,7 +59,7 @@ def _below_header(
     _refuse_too_long(len(kept), most_rows)
     if not len(kept):
         raise SkipjaxError(f"the table has no rows under its header on {word} {header.line}; add some")
-    table = Table(columns, place)
+    table = RawTable(columns, place)
     return table.take(kept) if len(kept) < len(lines) else table
 
 
@@ -74,7 +74,7 @@ def _content(path: Path) -> bytes:
     return content
 
 
-def _read_delimited(path: Path, key: str, most_rows: int) -> Table:
+def _read_delimited(path: Path, key: str, most_rows: int) -> RawTable:
     try:
         content = _content(path)
         if b"\0" in content:
@@ -107,7 +107,7 @@ def _spelt(value: Any) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _read_excel(path: Path, key: str, most_rows: int, sheet: str | None) -> Table:
+def _read_excel(path: Path, key: str, most_rows: int, sheet: str | None) -> RawTable:
     import pandas as pd
 
     try:
@@ -156,16 +156,16 @@ def _row_from_1(row: int) -> str:
     return f"row {row + 1}"
 
 
-def _from_arrow(names: list[str], columns: list[pa.ChunkedArray], index: list[str]) -> Table:
+def _from_arrow(names: list[str], columns: list[pa.ChunkedArray], index: list[str]) -> RawTable:
     if repeated := [name for name in names if names.count(name) > 1]:
         raise SkipjaxError(f"the table names two columns {repeated[0]!r}; rename one")
     if not columns or not len(columns[0]):
         raise SkipjaxError("the table has no rows; add some")
     cells = {name: _stored_cells(name, column) for name, column in zip(names, columns, strict=True)}
-    return Table(cells, _row_from_1, tuple(index))
+    return RawTable(cells, _row_from_1, tuple(index))
 
 
-def _read_parquet(path: Path, most_rows: int) -> Table:
+def _read_parquet(path: Path, most_rows: int) -> RawTable:
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             _refuse_too_long(file.metadata.num_rows, min(most_rows, MAX_CELLS // (file.metadata.num_columns or 1)))
@@ -179,7 +179,7 @@ def _read_parquet(path: Path, most_rows: int) -> Table:
     return _from_arrow(table.column_names, table.columns, index)
 
 
-def from_frame(frame: Any) -> Table:
+def from_frame(frame: Any) -> RawTable:
     """A pandas table. The levels of its index that have names become columns."""
     index = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(index) if index else frame
@@ -194,7 +194,7 @@ def from_frame(frame: Any) -> Table:
     return _from_arrow([str(name) for name in frame.columns], columns, [str(name) for name in index])
 
 
-def read_table(path: Path, key: str, most_rows: int, sheet: str | None = None) -> Table:
+def read_table(path: Path, key: str, most_rows: int, sheet: str | None = None) -> RawTable:
     """Read Parquet, Excel or delimited UTF-8 text. In the last two, the header is the first row that names `key`."""
     if path.suffix.lower() in _EXCEL:
         return _read_excel(path, key, most_rows, sheet)

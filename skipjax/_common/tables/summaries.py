@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from skipjax._common.tables.table import Table
+from skipjax._common.tables.table import RawTable
 from skipjax.errors import SkipjaxError
 
 # These words can also be a setting's value, such as a kind of pooling.
@@ -16,14 +16,14 @@ _SUMMARY = (
 _ROWS_AT_THE_END = 3
 
 
-def _refuse(table: Table, name: str, rows: np.ndarray) -> None:
+def _refuse(table: RawTable, name: str, rows: np.ndarray) -> None:
     if len(rows):
         raise SkipjaxError(
             f"{table.place(rows[0])} ({table[name][rows[0]]!r}) looks like a summary of other rows; remove or rename it"
         )
 
 
-def refuse_summaries(table: Table, *, of_examples: bool = False) -> None:
+def refuse_summaries(table: RawTable, *, of_examples: bool = False) -> None:
     """Refuse a row that opens with a word such as Total, unless that is one of a few recurring values.
 
     A table `of_examples` may hold any word. There such a row must also be among the last, or have empty cells.

@@ -20,7 +20,7 @@ class MissingColumnError(SkipjaxError):
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class RawTable:
     """`place` says where the user finds a row. `index` names the columns that were a pandas table's index."""
 
     columns: dict[str, Cells]
@@ -36,7 +36,7 @@ class Table:
             raise MissingColumnError(f"the table has no column {name!r}; {suggest(name, self.columns)}")
         return self.columns[name]
 
-    def take(self, rows: np.ndarray) -> "Table":
+    def take(self, rows: np.ndarray) -> "RawTable":
         whole = self.place
 
         def place(row: int) -> str:
@@ -46,10 +46,10 @@ class Table:
             name: dataclasses.replace(cells, text=cells.text.take(rows), place=place)
             for name, cells in self.columns.items()
         }
-        return Table(columns, place, self.index)
+        return RawTable(columns, place, self.index)
 
 
-def stacked(tables: Mapping[str, Table], names: list[str]) -> Table:
+def stacked(tables: Mapping[str, RawTable], names: list[str]) -> RawTable:
     """These columns of several files' tables, one below the other. The keys are the files' names."""
     files, places = list(tables), [table.place for table in tables.values()]
     starts = np.cumsum([0, *map(len, tables.values())])
@@ -66,4 +66,4 @@ def stacked(tables: Mapping[str, Table], names: list[str]) -> Table:
         text = pa.concat_tables([pa.table([cells.text], [name]) for cells in parts])[name]
         own_mark = parts[0].own_mark if all(cells.own_mark for cells in parts) else None
         columns[name] = Cells(name, text, place, own_mark, all(cells.splits_at_commas for cells in parts))
-    return Table(columns, place, tables[files[0]].index)
+    return RawTable(columns, place, tables[files[0]].index)

@@ -16,7 +16,7 @@ import numpy as np
 from skipjax import __version__
 from skipjax._common.devices import machine
 from skipjax.store.batches import Batch
-from skipjax.store.checkpoint import Checkpoint, named_leaves
+from skipjax.store.checkpoint import BatchCheckpoint, named_leaves
 from skipjax.store.files import DamagedError
 from skipjax.store.folder import Store
 from skipjax.store.records import RunResult, Segment
@@ -80,7 +80,7 @@ class Worker:
     def _resumed(self, batch: Batch, trainer: Trainer, fresh: State) -> tuple[Progress, list[Segment]]:
         try:
             if batch.has_checkpoint(self.store):
-                saved = Checkpoint.load(self.store, batch)
+                saved = BatchCheckpoint.load(self.store, batch)
                 state = trainer.place(saved.restore(_changing(fresh)))
                 state = state._replace(seed=fresh.seed, gates=fresh.gates, rates=fresh.rates)
                 rows = np.minimum(np.arange(len(state.seed)), len(batch.runs) - 1)
@@ -118,7 +118,9 @@ class Worker:
             self.advanced(batch.runs, progress.step / trainer.task.timeline.total)
             stopping = self.stop.is_set()
             if stopping or time.monotonic() - saved_at >= self.checkpoint_seconds:
-                whole = Checkpoint(progress.step, named_leaves(_changing(progress.state)), progress.history, execution)
+                whole = BatchCheckpoint(
+                    progress.step, named_leaves(_changing(progress.state)), progress.history, execution
+                )
                 whole.rows(slice(len(batch.runs))).save(self.store, batch)
                 saved_at = time.monotonic()
             if stopping:
@@ -157,7 +159,7 @@ class Worker:
     def split(self, batch: Batch, parts: Iterable[Iterable[int]]) -> list[Batch]:
         """Replace a batch by one for each part of its rows, each with its share of the checkpoint."""
         try:
-            saved = Checkpoint.load(self.store, batch)
+            saved = BatchCheckpoint.load(self.store, batch)
         except DamagedError:
             saved = None
         smaller = []
