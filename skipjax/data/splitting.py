@@ -184,8 +184,8 @@ def _report_crossing(source: Source, parts: Rows, sets: np.ndarray) -> None:
         for part, crosses in _crossing(parts, source.groups).items():
             if crosses.any():
                 raise SkipjaxError(
-                    f"{crosses.sum():,} {part} examples of {source.origin} are in groups that are also trained on; give "
-                    "each group to one side, or give all the examples as one set"
+                    f"{crosses.sum():,} {part} examples of {source.origin} are in groups that are also trained on; "
+                    "give each group to one side, or give all the examples as one set"
                 )
     for part, crosses in _crossing(parts, sets).items():
         if crosses.any():

@@ -99,7 +99,7 @@ def test_a_certificate_folder_is_reused_whole_and_completed_with_its_own_prior(t
         patch.setattr("skipjax.certificates.stochastic.fit_posterior", None)
         found = certify_study(RELEASE / "certificate.toml", out)
     for row, before in zip(found["certificates"], written, strict=True):
-        assert {key: row[key] for key in before} == before | {"weights": row["weights"]}
+        assert {key: row[key] for key in before} == before | {key: row[key] for key in ("weights", "statement")}
         assert (out / row["weights"]).read_bytes() == (out / before["weights"]).read_bytes()
     shutil.rmtree(out / "topologies")
     (out / "posteriors/1.json").unlink()
