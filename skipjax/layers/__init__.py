@@ -1,15 +1,13 @@
-"""The one adapter that decides what a pytree means: which arrays are layers, in what order and with which axes."""
+"""What a pytree means: which arrays are layers, in what order and with which axes.
 
-from skipjax.layers.adapters import FACTOR, is_adapter
-from skipjax.layers.dataflow import CONVOLUTION_SCOPE
-from skipjax.layers.folding import BATCH_NORM_EPSILON
-from skipjax.layers.formulas import Source
-from skipjax.layers.inventory import effective, find_layers, listed_by_name, logged, read_layers, stored_layers
-from skipjax.layers.layout import NOT_A_LAYER, Layout, match, narrowed
-from skipjax.layers.leaves import by_name, flatten
-from skipjax.layers.matching import counterparts, initial_store
-from skipjax.layers.pytorch import evaluating
-from skipjax.layers.records import (
+`core` holds the records, `evidence` says what each array is, and `derived` computes weights from their factors. The
+modules beside them put these together into an `Inventory`.
+"""
+
+from skipjax.layers.core.formulas import Source
+from skipjax.layers.core.layout import NOT_A_LAYER, Layout, match, narrowed
+from skipjax.layers.core.pytorch import evaluating
+from skipjax.layers.core.records import (
     Inventory,
     Layer,
     Skipped,
@@ -21,10 +19,19 @@ from skipjax.layers.records import (
     terms_of,
     trained_in_store,
 )
-from skipjax.layers.roles import Family
+from skipjax.layers.core.trees import by_name
+from skipjax.layers.core.values import Statement, Stored, is_a, load, widen
+from skipjax.layers.derived.adapters import FACTOR, is_adapter
+from skipjax.layers.derived.folding import BATCH_NORM_EPSILON
+from skipjax.layers.derived.weights import effective
+from skipjax.layers.evidence.dataflow import CONVOLUTION_SCOPE
+from skipjax.layers.evidence.flattening import flatten
+from skipjax.layers.evidence.roles import Family
+from skipjax.layers.evidence.transformers import OUTPUT, PRE_NORMS, WRITERS, family_of
+from skipjax.layers.inventory import find_layers, logged, read_layers, stored_layers
+from skipjax.layers.matching import counterparts, initial_store
+from skipjax.layers.order import listed_by_name
 from skipjax.layers.tracing import trace, traced
-from skipjax.layers.transformers import OUTPUT, PRE_NORMS, WRITERS, family_of
-from skipjax.layers.values import Statement, Stored, is_a, load, widen
 
 __all__ = ["Inventory", "Layer", "Layout", "Skipped", "find_layers", "trace"]
 # For skipjax's other packages only.

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers.formulas import bound, holds, sources_of
-from skipjax.layers.inventory import deselected, effective
-from skipjax.layers.layout import Layout
-from skipjax.layers.leaves import Parts, flatten, parts_of
-from skipjax.layers.records import Inventory, arrays_in, terms_of
-from skipjax.layers.roles import Family
-from skipjax.layers.ties import find_ties
+from skipjax.layers.core.formulas import Source, bound, holds, sources_of
+from skipjax.layers.core.layout import Layout, why_deselected
+from skipjax.layers.core.leaves import Parts, parts_of
+from skipjax.layers.core.records import Inventory, arrays_in, terms_of
+from skipjax.layers.derived.weights import effective
+from skipjax.layers.evidence.flattening import flatten
+from skipjax.layers.evidence.roles import Family
+from skipjax.layers.evidence.ties import find_ties
 
 # DataParallel, torch.compile and Flax's collections wrap a model, and older BERT files name a norm's arrays otherwise.
 _WRAPPERS = ("module", "_orig_mod", "params")
@@ -21,10 +22,12 @@ _DEEPEST_PREFIX = 3
 
 
 def _key(name: str) -> Parts:
+    """The parts of a name, without what differs between two ways of saving one model."""
     return tuple(_SYNONYMS.get(part, part) for part in parts_of(name) if part not in _WRAPPERS)
 
 
 def _keyed(names: Sequence[str]) -> dict[Parts, str]:
+    """Each name under its key, if no other name has that key."""
     counts = Counter(map(_key, names))
     return {_key(name): name for name in names if counts[_key(name)] == 1}
 
@@ -34,7 +37,7 @@ def _endings(keys: Sequence[Parts]) -> dict[Parts, list[Parts]]:
     found: dict[Parts, list[Parts]] = {}
     for key in keys:
         for depth in range(min(_DEEPEST_PREFIX, max(len(key) - 2, 0)) + 1):
-            # A prefix names the model. One that ends in a number names one of its blocks.
+            # Only a prefix that names the whole model may differ. One that ends in a number names a block.
             if not (depth and re.search(r"(^|_|layer|block)\d+$", key[depth - 1])):
                 found.setdefault(key[depth:], []).append(key[:depth])
     return found
@@ -42,11 +45,15 @@ def _endings(keys: Sequence[Parts]) -> dict[Parts, list[Parts]]:
 
 def counterparts(names: Sequence[str], others: Sequence[str]) -> dict[str, str]:
     """For each name, the other tree's name for that array, if it has one. Wrappers and one prefix may differ."""
-    own, theirs, same = _keyed(names), _keyed(others), set(others)
-    pairs = {name: theirs[key] for key, name in own.items() if key in theirs} | {a: a for a in names if a in same}
+    own, theirs = _keyed(names), _keyed(others)
+    same = set(others)
+    pairs = {name: theirs[key] for key, name in own.items() if key in theirs}
+    pairs |= {name: name for name in names if name in same}
     if len(pairs) == min(len(names), len(others)):
         return pairs
-    endings, votes = _endings(list(theirs)), Counter[tuple[Parts, Parts]]()
+    # Find the one change of prefix that pairs the most names.
+    endings = _endings(list(theirs))
+    votes: Counter[tuple[Parts, Parts]] = Counter()
     for ending, prefixes in _endings(list(own)).items():
         votes.update((a, b) for a in prefixes for b in endings.get(ending, ()) if a != b)
     most = max(votes.values(), default=0)
@@ -69,29 +76,27 @@ def initial_store(inventory: Inventory, init: Any, layout: Layout | Inventory | 
     sources = [source.name for term in terms_of(inventory).values() for source in sources_of(term)]
     wanted = [*dict.fromkeys([*inventory.trainable, *sources, *(entry.name for entry in inventory.skipped)])]
     pairs = counterparts(wanted, [*dict.fromkeys([*(leaf.name for leaf in trained), *arrays])])
-    # Where init has the factors too, the inventory's own formula makes the weight from them.
-    as_stored = {
-        source.name
-        for parts in map(sources_of, terms_of(inventory).values())
-        if all(part.name in pairs and holds(arrays, part._replace(name=pairs[part.name])) for part in parts)
-        and (len(parts) > 1 or pairs[parts[0].name] not in computed)
-        for source in parts
-    }
+    # Where init has all the factors too, they are passed on, and the inventory's own formula makes the weight.
+    as_stored = set()
+    for parts in map(sources_of, terms_of(inventory).values()):
+        has_all = all(part.name in pairs and holds(arrays, Source(pairs[part.name], part.shape)) for part in parts)
+        if has_all and (len(parts) > 1 or pairs[parts[0].name] not in computed):
+            as_stored |= {part.name for part in parts}
     found = {
-        name: (arrays if name in as_stored or other not in computed else computed)[other]
+        name: computed[other] if other in computed and name not in as_stored else arrays[other]
         for name, other in pairs.items()
     }
     # One file may keep both names of a tied array, and the other only the second.
-    found = {
-        entry.tied_to: found[entry.name] for entry in inventory.skipped if entry.tied_to and entry.name in found
-    } | found
+    tied = {entry.tied_to: found[entry.name] for entry in inventory.skipped if entry.tied_to and entry.name in found}
+    found = tied | found
     fix = "pass the same model's initial weights, or compare two models with skipjax diff"
     try:
         arrays_in(inventory, found)
     except SkipjaxError as error:
         raise SkipjaxError(f"{error} in init; {fix}") from None
-    selection, matched = layout if isinstance(layout, Layout) else Layout(), set(pairs.values())
-    extra = [leaf for leaf in trained if leaf.name not in matched and not deselected(leaf, selection)]
+    selection = layout if isinstance(layout, Layout) else Layout()
+    matched = set(pairs.values())
+    extra = [leaf for leaf in trained if leaf.name not in matched and not why_deselected(selection, leaf.name)]
     ties = find_ties(sorted(trained, key=lambda leaf: leaf.name not in matched), family) if extra else {}
     if extra := [leaf for leaf in extra if leaf.name not in ties]:
         raise SkipjaxError(f"init has an array {extra[0].name!r} that the weights lack; {fix}")

@@ -9,8 +9,7 @@ from flax import nnx
 
 from skipjax.checkpoints import open_checkpoint
 from skipjax.errors import SkipjaxError
-from skipjax.layers import find_layers, trace
-from skipjax.layers.leaves import by_name
+from skipjax.layers import by_name, find_layers, trace
 
 NAMES = ["conv", "Conv_0", "Dense_3", "query", "out", "embed", "wte", "norm", "bn1", "ema", "opt", "deconv", "c_proj"]
 NAMES += ["scan", "attention", "mask", "mean", "optimizer", "linear", "head"]

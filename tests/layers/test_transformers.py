@@ -9,7 +9,7 @@ from skipjax import measures
 from skipjax.checkpoints import open_checkpoint
 from skipjax.errors import SkipjaxError
 from skipjax.layers import Layout, find_layers
-from skipjax.layers.transformers import PRE_NORMS, TRANSFORMERS
+from skipjax.layers.evidence.transformers import PRE_NORMS, TRANSFORMERS
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 

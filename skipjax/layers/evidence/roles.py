@@ -2,14 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers import copies
-from skipjax.layers.layout import match
-from skipjax.layers.leaves import Leaf, Parts
+from skipjax.layers.core.layout import match
+from skipjax.layers.core.leaves import Leaf, Parts
+from skipjax.layers.evidence import copies
 
+UNUSED = "not used by the network"
 _STATISTIC = re.compile(r"(running_|moving_)?(mean|var|variance|std)|num_batches_tracked")
 _BUFFER = re.compile(
     r"(.*_)?(mask|masks|masked_bias|final_logits_bias|inv_freq|freqs|freqs_cis|cached|coords_table|anchors)|tril|pe"
@@ -19,7 +20,7 @@ _EMBEDDING = re.compile(r"embed(?!.*(_out|proj|linear|dense))|(^|_)emb($|_)|^(wt
 _TABLE = re.compile(r"embed|(^|_)(emb|pos|cls)($|_)|tokens?$|_table$|^(wte|wpe)$")
 _BIAS = re.compile(r"b_?\d*|b_[a-z]+|(.*_)?bias(es)?(_.*|\d*)")
 _NORM = re.compile(r"(.*_)?(scale|offset|gamma|beta)(_?\d*)")
-NORM_MODULE = re.compile(r"(.*norm|ln|bn|gn)(_?\d*|_f)")
+_NORM_MODULE = re.compile(r"(.*norm|ln|bn|gn)(_?\d*|_f)")
 _KERNEL = re.compile(r"w_?\d*|w_?[a-z]{1,3}\d*|(.*_)?(kernel|weight)s?(_.*|\d*)|\d*")
 _FACTOR = re.compile(r"(.*weight(_.*)?_(v|orig)|original\d*)")
 _REAL = re.compile(r"b?float(16|32|64)")
@@ -27,7 +28,7 @@ _NARROW = re.compile(r"q?u?int[1-8](x\d)?|[UI]8|(float|F)[468](_.*)?")
 
 
 class Role(NamedTuple):
-    """Why an array is no kernel. `is_guess` if only the name of a module says so."""
+    """Why an array is no kernel. `is_guess` is true if the reason rests on a name alone, which earns a warning."""
 
     reason: str
     trainable: bool
@@ -35,7 +36,7 @@ class Role(NamedTuple):
 
 
 class Family:
-    """All arrays of a tree, with each one's neighbours at hand."""
+    """The arrays of a tree by module. It tells what an array is from its name, its shape and its neighbours."""
 
     def __init__(self, leaves: Sequence[Leaf]) -> None:
         self.leaves = leaves
@@ -43,7 +44,7 @@ class Family:
         self._scopes: dict[Parts, list[Leaf]] = defaultdict(list)
         for leaf in leaves:
             self._modules[leaf.parts[:-1]][leaf.last] = leaf
-            for scope in scopes_around(leaf):
+            for scope in leaf.scopes:
                 self._scopes[scope].append(leaf)
         # The places where a Flax collection or train state has a `params` entry.
         self._collections = {
@@ -86,9 +87,9 @@ class Family:
 
     def untrained(self, leaf: Leaf) -> Role | None:
         """Why an array is no trainable value of the model, or None if it is one."""
-        is_used = leaf.stated is not None and leaf.stated.basis == "trace" and leaf.stated.role != UNUSED
+        is_used = leaf.stated is not None and leaf.is_traced and leaf.stated.role != UNUSED
         reason = None if is_used else self._copies.get(leaf.name)
-        # An optimiser holds no modules of its own, but for its moments.
+        # An array with a known module type under an optimiser's name is the model's, unless it is one of the moments.
         is_module = leaf.stated is not None and reason == copies.OPTIMISER and not copies.is_moment(leaf)
         if reason and not is_module:
             return Role(reason, False, not copies.is_moment(leaf))
@@ -109,24 +110,23 @@ class Family:
         return None if leaf.size else Role("empty", False)
 
     def refuse_quantised(self, leaf: Leaf) -> None:
-        """For an array that is not floating point. Whole numbers may also be indices, or the bits of a random key."""
+        """Refuse an array that is not floating point if it seems to hold weights, and not indices or a random key."""
         is_named = bool(re.search(r"weight|kernel|packed|^w$|^qzeros$", leaf.last))
         has_scale = any("scale" in name or "absmax" in name for name in self.siblings(leaf))
-        is_suspect = bool(_NARROW.fullmatch(leaf.dtype)) or (has_scale and not _INDEX.fullmatch(leaf.last))
+        is_narrow = bool(_NARROW.fullmatch(leaf.dtype))
+        is_suspect = is_narrow or (has_scale and not _INDEX.fullmatch(leaf.last))
         is_stated = leaf.stated is not None and leaf.stated.axes is not None
-        if (is_named and _NARROW.fullmatch(leaf.dtype)) or (
-            len(leaf.shape) > 1 and (is_named or is_suspect or is_stated)
-        ):
+        if (is_named and is_narrow) or (len(leaf.shape) > 1 and (is_named or is_suspect or is_stated)):
             raise SkipjaxError(
                 f"{leaf.name!r} holds {leaf.dtype} values, so the model is quantised or complex; convert its weights "
                 f"to real floating point (dequantise them), or leave it out with --exclude '{leaf.name}'"
             )
 
     def plain(self, leaf: Leaf) -> Role | None:
-        """What a trainable array is if it cannot be a kernel whatever its axes: a bias or a norm's parameter."""
+        """The role of a trainable array that is a bias, a norm's parameter or another vector. None for any other."""
         if _NORM.fullmatch(leaf.last):
             return Role("norm parameter", True)
-        if NORM_MODULE.fullmatch(leaf.module) and leaf.last in ("weight", "bias") and self._elementwise(leaf):
+        if _NORM_MODULE.fullmatch(leaf.module) and leaf.last in ("weight", "bias") and self._has_one_shape(leaf):
             return Role("norm parameter", True, len(self.siblings(leaf)) == 1)
         if _BIAS.fullmatch(leaf.last):
             return Role("bias", True)
@@ -135,11 +135,12 @@ class Family:
             return Role("norm parameter", True)
         return Role("vector or scalar", True) if len(leaf.shape) < 2 else None
 
-    def _elementwise(self, leaf: Leaf) -> bool:
+    def _has_one_shape(self, leaf: Leaf) -> bool:
+        """Whether the arrays of the leaf's module all have one shape, as a norm's do."""
         return len({sibling.shape for sibling in self.siblings(leaf).values() if sibling.shape}) <= 1
 
     def table(self, leaf: Leaf) -> Role | None:
-        """What a trainable array of two or more axes is, if it is no kernel."""
+        """The role of a trainable array of two or more axes that is no kernel, such as an embedding. Else None."""
         if leaf.last == "kernel":
             return None
         if _TABLE.search(leaf.last):
@@ -165,17 +166,9 @@ class Family:
             )
 
     def advice(self, leaf: Leaf, options: Sequence[str]) -> str:
-        """The fix for an array whose axes are in doubt. It covers the array's numbered kin if all have its shape."""
+        """The options that settle an array's axes. They cover all names that differ in numbers, if the shapes agree."""
         pattern = re.sub(r"\d+", "#", leaf.name)
         if any(other.shape != leaf.shape for other in self.leaves if match(pattern, other.name)):
             pattern = leaf.name
         flags = " or ".join(f"--axes '{pattern or '*'}={axes}'" for axes in options)
         return f"give {flags} (i input, o output, t tap, s stack; none for no layer), or Layout(axes=...) in Python"
-
-
-UNUSED = "not used by the network"
-
-
-def scopes_around(leaf: Leaf) -> Iterator[Parts]:
-    """The modules around an array, from its own to the whole tree."""
-    return (leaf.parts[:depth] for depth in range(max(len(leaf.parts) - 1, 0), -1, -1))

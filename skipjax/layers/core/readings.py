@@ -1,20 +1,35 @@
-"""A reading gives a letter to each axis of a stored kernel. Evidence strikes readings out."""
+"""A reading gives a letter to each axis of a stored kernel: i input, o output, t tap or s stack."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers.leaves import Leaf
-from skipjax.layers.records import sizes
+from skipjax.layers.core.leaves import Leaf
 
 
 class Reading(NamedTuple):
-    """`others` are the readings that the evidence allows as well. Empty `axes` mean that none could be chosen."""
+    """The `axes` that the evidence `basis` chose, and the `others` that it allows as well.
+
+    `axes` is empty if the evidence chose none.
+    """
 
     axes: str
     basis: str
     others: tuple[str, ...] = ()
     groups: int = 1
+
+
+def sizes(shape: tuple[int, ...], axes: str, letter: str) -> tuple[int, ...]:
+    """The sizes of the axes that have this letter."""
+    return tuple(size for size, axis in zip(shape, axes, strict=True) if axis == letter)
+
+
+def folded_groups(axes: str, groups: int) -> int:
+    """How many groups share the stored input axis.
+
+    PyTorch's transposed convolutions store (in, out / groups, ...). All others store in / groups, which gives 1.
+    """
+    return groups if axes.lstrip("s").startswith("iot") else 1
 
 
 def spell_out(axes: str, leaf: Leaf) -> str:
@@ -30,7 +45,7 @@ def spell_out(axes: str, leaf: Leaf) -> str:
 
 
 def distinct(readings: Iterable[str], leaf: Leaf) -> list[str]:
-    """The first of each set of readings that give the same numbers, since they differ only in axes of size 1."""
+    """Drop each reading that differs from an earlier one only in axes of size 1, and so gives the same numbers."""
     by_effect: dict[tuple[str, ...], str] = {}
     for axes in readings:
         by_effect.setdefault(tuple(letter for letter, size in zip(axes, leaf.shape, strict=True) if size > 1), axes)
@@ -38,10 +53,11 @@ def distinct(readings: Iterable[str], leaf: Leaf) -> list[str]:
 
 
 def _bias_shape(axes: str, shape: tuple[int, ...]) -> list[int]:
-    """A stack's axis has the same place in the bias as in the kernel."""
+    """The shape of the bias under a reading. A stack's axis has the same place in the bias as in the kernel."""
     expected = list(sizes(shape, axes, "o"))
-    for axis in (axis for axis, letter in enumerate(axes) if letter == "s"):
-        expected.insert(axis, shape[axis])
+    for axis, letter in enumerate(axes):
+        if letter == "s":
+            expected.insert(axis, shape[axis])
     return expected
 
 

@@ -1,22 +1,23 @@
-"""What each array of a tree is, from all the evidence. Selecting a part of the tree changes none of it."""
+"""Weighing all the evidence on each array. The result is the same whichever part of the tree is selected."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from skipjax._common.wording import some
 from skipjax.errors import SkipjaxError
-from skipjax.layers import transformers
-from skipjax.layers.layout import NOT_A_LAYER, Layout, lookup
-from skipjax.layers.leaves import Leaf
-from skipjax.layers.matrices import read_matrices
-from skipjax.layers.readings import Reading, spell_out
-from skipjax.layers.roles import UNUSED, Family, Role
-from skipjax.layers.tensors import Tensors, fused_experts
+from skipjax.layers.core.layout import NOT_A_LAYER, Layout, lookup
+from skipjax.layers.core.leaves import Leaf
+from skipjax.layers.core.readings import Reading, spell_out
+from skipjax.layers.evidence import transformers
+from skipjax.layers.evidence.matrices import read_matrices
+from skipjax.layers.evidence.roles import UNUSED, Family, Role
+from skipjax.layers.evidence.tensors import TensorReader, fused_experts
 
 _MEANINGS = {"none": "an embedding", "iot": "a transposed convolution", "oit": "a convolution", "s": "a stack"}
 
 
 def _role(leaf: Leaf, family: Family) -> Role | None:
+    """Why an array is no kernel, or None if it is one."""
     said = leaf.stated
     if role := family.untrained(leaf):
         return role
@@ -33,18 +34,21 @@ def _meaning(axes: str) -> str:
     return next((f"{axes} ({meaning})" for start, meaning in _MEANINGS.items() if axes.startswith(start)), axes)
 
 
-class Classes:
-    """An array has a `role` or, if it is a kernel, a `reading`. The user's `layout` overrules both."""
+class ArrayClassifier:
+    """Gives each kernel a `reading`, and any other array a `role`. The user's `layout` overrules the evidence."""
 
     def __init__(self, leaves: Sequence[Leaf], layout: Layout) -> None:
-        self.family, self._layout = Family(leaves), layout
+        self.family = Family(leaves)
+        self._layout = layout
         self._roles = {leaf: _role(leaf, self.family) for leaf in leaves}
         kernels = [leaf for leaf, role in self._roles.items() if role is None]
         self._matrices = read_matrices([leaf for leaf in kernels if len(leaf.shape) == 2], self.family)
-        self._tensors = Tensors(self.family, {leaf for leaf, role in self._roles.items() if not role or role.trainable})
+        trained = {leaf for leaf, role in self._roles.items() if not role or role.trainable}
+        self._tensors = TensorReader(self.family, trained)
 
     def role(self, leaf: Leaf) -> Role | None:
-        axes, role = lookup(self._layout.axes, leaf.name), self._roles[leaf]
+        axes = lookup(self._layout.axes, leaf.name)
+        role = self._roles[leaf]
         # Only an array's full name overrules what it seems to be: a wider pattern leaves biases and statistics alone.
         if axes not in (None, NOT_A_LAYER) and leaf.name in self._layout.axes:
             return None
@@ -53,7 +57,7 @@ class Classes:
         return Role("declared not a layer", True) if axes == NOT_A_LAYER and (not role or role.trainable) else role
 
     def reading(self, leaf: Leaf) -> Reading:
-        """Raises where the evidence leaves no reading, or several and none that the names favour."""
+        """The kernel's axes. Raises if the evidence leaves no reading, or several and the names favour none."""
         said = leaf.stated
         if given := lookup(self._layout.axes, leaf.name):
             return Reading(spell_out(given, leaf), "given", groups=said.groups if said else 1)
@@ -70,17 +74,19 @@ class Classes:
                 f"the layout of {leaf.name!r} of shape {leaf.shape} is ambiguous ({' or '.join(options)}); "
                 + self.family.advice(leaf, found.others)
             )
-        bias, taps = self.family.bias(leaf), "t" * (len(leaf.shape) - 2)
+        bias = self.family.bias(leaf)
+        taps = "t" * (len(leaf.shape) - 2)
         raise SkipjaxError(
             f"{leaf.name!r} of shape {leaf.shape} does not fit its bias of shape {bias.shape if bias else ()}; "
             + self.family.advice(leaf, [taps + "io", "oi" + taps])
         )
 
     def doubts(self, readings: dict[Leaf, Reading], roles: dict[Leaf, Role]) -> list[str]:
-        """Warnings of other readings, and of matrices that are left out on a name's word."""
-        alike, left_out = defaultdict(list), defaultdict(list)
+        """Warnings for kernels that have other readings too, and for matrices left out because of a name alone."""
+        alike = defaultdict(list)
         for leaf, reading in readings.items():
             alike[reading.axes, reading.others].append(leaf)
+        left_out = defaultdict(list)
         for leaf, role in roles.items():
             if role.is_guess and leaf.is_matrix:
                 left_out[role.reason].append(leaf)

@@ -1,4 +1,4 @@
-"""Norms folded into the weights. A norm's gain scales a layer as much as the layer's own weights do."""
+"""NormMatcher folded into the weights. A norm's gain scales a layer as much as the layer's own weights do."""
 
 import dataclasses
 import re
@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 from skipjax._common.wording import some
 from skipjax.errors import SkipjaxError
-from skipjax.layers import transformers
-from skipjax.layers.formulas import Formula, of_reals
-from skipjax.layers.leaves import Leaf, Parts
-from skipjax.layers.readings import Reading
-from skipjax.layers.records import folded_groups, sizes
+from skipjax.layers.core.formulas import Formula, of_reals
+from skipjax.layers.core.leaves import Leaf, Parts
+from skipjax.layers.core.readings import Reading, folded_groups, sizes
+from skipjax.layers.evidence import transformers
 
 BATCH_NORM_EPSILON = 1e-5
 _GAINS = ("weight", "scale", "gamma")
@@ -28,13 +27,8 @@ class Fold(NamedTuple):
     variance: Leaf | None
 
 
-def module_of(leaf: Leaf) -> Parts:
-    """Linen keeps one module's arrays in two collections."""
-    return tuple(part for part in leaf.parts[:-1] if part not in ("params", "batch_stats"))
-
-
 def _batch_norm_names(module: Parts) -> list[Parts]:
-    """Where the batch norm after a layer usually stands."""
+    """The paths that the batch norm after a layer usually has."""
     if not module:
         return []
     *around, own = module
@@ -45,23 +39,22 @@ def _batch_norm_names(module: Parts) -> list[Parts]:
     return [(*around, name) for name in names if name != own]
 
 
-class Norms:
-    """Which norm goes with which kernel."""
+class NormMatcher:
+    """Finds the norm that goes with each kernel."""
 
     def __init__(self, leaves: Sequence[Leaf]) -> None:
         self._modules: dict[Parts, dict[str, Leaf]] = defaultdict(dict)
         for leaf in leaves:
-            self._modules[module_of(leaf)][leaf.last] = leaf
+            self._modules[leaf.module_path][leaf.last] = leaf
         self.batch_norms = {path for path in self._modules if self._vector(path, _VARIANCES)}
 
     def _vector(self, module: Parts, names: Sequence[str]) -> Leaf | None:
         return next((leaf for name, leaf in self._modules.get(module, {}).items() if name in names), None)
 
     def _pre_norm(self, leaf: Leaf) -> Fold | None:
-        place, norms = (
-            transformers.place_of(leaf),
-            transformers.PRE_NORMS.get(transformers.family_of(leaf.config) or ""),
-        )
+        """The norm that feeds this layer, in a known transformer."""
+        place = transformers.place_of(leaf)
+        norms = transformers.PRE_NORMS.get(transformers.family_of(leaf.config) or "")
         if not place or not norms or place.role in transformers.WRITERS or place.is_cross:
             return None
         name = norms.mlp if place.role in (transformers.GATE, transformers.UP) else norms.attention
@@ -70,10 +63,11 @@ class Norms:
         return Fold(".".join(module), "i", gain, None) if gain else None
 
     def _batch_norm(self, leaf: Leaf) -> Fold | None:
-        if leaf.stated and leaf.stated.basis == "trace":
+        """The batch norm that follows this layer, by a trace or else by its name."""
+        if leaf.stated and leaf.is_traced:
             modules = [leaf.stated.normed_by]
         else:
-            modules = list(_batch_norm_names(module_of(leaf)))
+            modules = list(_batch_norm_names(leaf.module_path))
         module = next((path for path in modules if path in self.batch_norms), None)
         if module is None:
             return None
@@ -104,23 +98,26 @@ def folded(leaf: Leaf, reading: Reading, fold: Fold) -> Leaf:
     return dataclasses.replace(leaf, formula=Formula(of_reals(scaled), inputs, leaf.shape))
 
 
-def remarks(norms: Norms, folds: Mapping[Leaf, Fold], is_folding: bool) -> tuple[list[str], list[str]]:
-    """Warnings and notes. A batch norm scales each unit, which changes no cosine between units."""
-    changed = "norm and correlation" if any(fold.letter == "i" for fold in folds.values()) else "norm, and `flow`,"
+def remarks(norms: NormMatcher, folds: Mapping[Leaf, Fold], is_folding: bool) -> tuple[list[str], list[str]]:
+    """The warnings and the notes about folding, or about leaving the norms unfolded."""
     if not is_folding:
+        if not folds:
+            return [], []
+        # A batch norm scales whole units, which changes no cosine between them.
+        scales_inputs = any(fold.letter == "i" for fold in folds.values())
+        changed = "norm and correlation" if scales_inputs else "norm, and `flow`,"
         note = f"{len(folds)} layers have a norm beside them, whose gain changes every {changed} if it is counted"
-        return [], [f"{note}; --fold-norms counts it"] * bool(folds)
+        return [], [f"{note}; --fold-norms counts it"]
     if not folds:
         raise SkipjaxError(
             "no norm is known to belong to a layer, so none can be folded; that takes batch norms, or the config.json "
             f"of one of these transformers: {', '.join(transformers.PRE_NORMS)}"
         )
-    guessed = [
-        f"{fold.norm} after {leaf.name}"
-        for leaf, fold in folds.items()
-        if fold.variance and not (leaf.stated and leaf.stated.basis == "trace")
-    ]
+    guessed = [f"{fold.norm} after {leaf.name}" for leaf, fold in folds.items() if fold.variance and not leaf.is_traced]
     left = sorted({".".join(path) for path in norms.batch_norms} - {fold.norm for fold in folds.values()})
-    warnings = [f"batch norms are matched to layers by their names: {some(guessed, 3)}"] * bool(guessed)
-    warnings += [f"no layer is known to come just before {some(left)}, which stay unfolded"] * bool(left)
+    warnings = []
+    if guessed:
+        warnings.append(f"batch norms are matched to layers by their names: {some(guessed, 3)}")
+    if left:
+        warnings.append(f"no layer is known to come just before {some(left)}, which stay unfolded")
     return warnings, [f"norms are folded into {len(folds)} layers"]

@@ -8,9 +8,9 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 
-from skipjax.layers.leaves import Leaf, Parts
-from skipjax.layers.readings import Reading, distinct, fitting
-from skipjax.layers.roles import Family, scopes_around
+from skipjax.layers.core.leaves import Leaf, Parts
+from skipjax.layers.core.readings import Reading, distinct, fitting
+from skipjax.layers.evidence.roles import Family
 
 _HEADS_OUT = re.compile(r"query|key|value|qkv|kv|[qkv](_proj)?")
 _HEADS_IN = re.compile(r"(attention_)?(out|output)|o|(o|out)_proj")
@@ -19,7 +19,8 @@ _VECTORS = ("bias", "scale", "b", "offset")
 _LARGEST_WINDOW = 32
 _OF_THREE = ("tio", "ioo", "iio")
 
-Evidence = tuple[str, Callable[[str], bool]]
+# The name of a piece of evidence, and whether it allows a reading.
+Clue = tuple[str, Callable[[str], bool]]
 
 
 def _without(shape: tuple[int, ...], axis: int | None) -> tuple[int, ...]:
@@ -27,7 +28,15 @@ def _without(shape: tuple[int, ...], axis: int | None) -> tuple[int, ...]:
 
 
 def _stacked(axes: str, axis: int | None) -> str:
-    return axes if axis is None else axes + "s" if axis < 0 else axes[:axis] + "s" + axes[axis:]
+    """The axes with a stack's axis put in at this place, where -1 is the end."""
+    if axis is None:
+        return axes
+    return axes + "s" if axis < 0 else axes[:axis] + "s" + axes[axis:]
+
+
+def _preferring(readings: list[str], is_wanted: Callable[[str], object]) -> list[str]:
+    """The readings that are wanted, or all of them if none is."""
+    return list(filter(is_wanted, readings)) or readings
 
 
 def _is_window(sides: tuple[int, ...]) -> bool:
@@ -40,18 +49,25 @@ def fused_experts(leaf: Leaf, family: Family) -> str | None:
     if len(pair) != 2 or leaf not in pair:
         return None
     (count, *down), up = sorted((other.shape for other in pair), key=lambda shape: shape[1] * shape[2])
-    return "sio" if up == (count, down[1], 2 * down[0]) else "soi" if up == (count, 2 * down[1], down[0]) else None
+    if up == (count, down[1], 2 * down[0]):
+        return "sio"
+    return "soi" if up == (count, 2 * down[1], down[0]) else None
 
 
-class Tensors:
-    """Reads the kernels of one tree. What a module's arrays show together is worked out once."""
+class TensorReader:
+    """Reads the kernels of one tree, and caches what the arrays of each module show together."""
 
     def __init__(self, family: Family, trained: set[Leaf]) -> None:
-        self._family, self._trained = family, trained
-        self._shared_in, self._output_in = functools.cache(self._shared_axes), functools.cache(self._attention_output)
+        self._family = family
+        self._trained = trained
+        self._shared_in = functools.cache(self._shared_axes)
+        self._output_in = functools.cache(self._attention_output)
 
     def _shared_axes(self, scope: Parts) -> tuple[int, ...] | None:
-        """The axes that every array of a module shares, its vectors too. None if it has none to bear witness."""
+        """The axes that have one size in all arrays of a module, biases and norms too, and so may be a stack's.
+
+        None if the module has too few kinds of array to tell.
+        """
         arrays = [leaf for leaf in self._family.within(scope) if leaf in self._trained]
         vectors = [leaf for leaf in arrays if leaf.last in _VECTORS]
         has_norm = any(leaf.last == "scale" for leaf in vectors)
@@ -63,10 +79,14 @@ class Tensors:
         return tuple(axis for axis in ((0, 1, -1) if has_norm else (0,)) if len({a.shape[axis] for a in arrays}) == 1)
 
     def _stack_axes(self, leaf: Leaf) -> tuple[int, ...] | None:
-        return next((axes for scope in scopes_around(leaf) if (axes := self._shared_in(scope)) is not None), None)
+        """The shared axes of the innermost module around the array that can tell."""
+        return next((axes for scope in leaf.scopes if (axes := self._shared_in(scope)) is not None), None)
 
     def _attention_output(self, scope: Parts, rank: int, axis: int | None) -> tuple[Leaf, list[Leaf]] | None:
-        """Among four kernels, the one of shape (heads, size, width) whose heads the others write; and all four."""
+        """If a module has the four kernels of attention: the output's, of shape (heads, size, width), and all four.
+
+        `axis` is that of a stack, which is ignored.
+        """
         four = [a for a in self._family.within(scope) if len(a.parts) == len(scope) + 2 and len(a.shape) == rank]
         shapes = {leaf: _without(leaf.shape, axis) for leaf in four if leaf.last not in _VECTORS}
         if len(shapes) != 4 or len({shape[0] for shape in shapes.values()}) == 1:
@@ -82,42 +102,53 @@ class Tensors:
         return (outputs[0], list(shapes)) if len(outputs) == 1 else None
 
     def _as_attention(self, leaf: Leaf) -> set[str]:
-        found, rank = set(), len(leaf.shape)
-        for axis in {3: (None,), 4: self._stack_axes(leaf) or (0,)}.get(rank, ()):
+        """The readings under which the kernel and three of its neighbours fit together as attention."""
+        rank = len(leaf.shape)
+        if rank not in (3, 4):
+            return set()
+        stack_axes: Sequence[int | None] = (None,) if rank == 3 else self._stack_axes(leaf) or (0,)
+        found = set()
+        for axis in stack_axes:
             output, four = self._output_in(leaf.parts[:-2], rank, axis) or (None, [])
-            found |= {_stacked("iio" if leaf is output else "ioo", axis)} if leaf in four else set()
+            if leaf in four:
+                found.add(_stacked("iio" if leaf is output else "ioo", axis))
         return found
 
     def _outputs_last(self, leaf: Leaf) -> Reading:
-        """A kernel of Flax, Keras or Haiku."""
-        rank, bias, shared = len(leaf.shape), self._family.bias(leaf), self._stack_axes(leaf) or ()
+        """Read a kernel of Flax, Keras or Haiku, which store the outputs last."""
+        rank = len(leaf.shape)
+        bias = self._family.bias(leaf)
+        shared = self._stack_axes(leaf) or ()
         if leaf.last == "depthwise_kernel":
             return Reading("t" * (rank - 2) + "oi", "convention")
 
-        def cores(rank: int) -> list[str]:
-            usual = list(_OF_THREE) if rank == 3 else ["t" * (rank - 2) + "io", *["iooo"] * (rank == 4)]
+        def unstacked(rank: int) -> list[str]:
+            """The readings of one layer with this many axes, the likeliest first."""
+            usual = list(_OF_THREE) if rank == 3 else ["t" * (rank - 2) + "io"]
+            if rank == 4:
+                usual.append("iooo")
             flipped = ["t" * (rank - 2) + "oi"] if rank > 2 and _TRANSPOSED.search(leaf.module) else []
             return flipped + usual if leaf.last == "w" else usual + flipped
 
         def stacks(axes: Sequence[int]) -> list[str]:
-            return [_stacked(core, axis) for axis in axes for core in cores(rank - 1)]
+            return [_stacked(one, axis) for axis in axes for one in unstacked(rank - 1)]
 
-        usual = cores(rank) + stacks((0, *shared)) + ["ssio"] * (rank == 4 and bool(shared or bias))
+        usual = unstacked(rank) + stacks((0, *shared))
+        if rank == 4 and (shared or bias):
+            usual.append("ssio")
         rare = ["t" * (rank - 2) + "oi", *stacks((1,))]
         readings = fitting(usual, leaf, bias) or fitting(rare, leaf, bias)
         attention = self._as_attention(leaf)
-        evidence: list[Evidence] = [
+        evidence: list[Clue] = [
             ("shared axis", lambda axes: any(axes[axis] == "s" for axis in shared)),
             ("siblings", attention.__contains__),
         ]
-        return self._decided(leaf, readings, evidence, functools.partial(self._named_last, leaf), leaf.shape[:-2])
+        return self._decided(
+            leaf, readings, evidence, functools.partial(self._favoured_by_names, leaf), leaf.shape[:-2]
+        )
 
-    def _named_last(self, leaf: Leaf, readings: list[str]) -> list[str]:
+    def _favoured_by_names(self, leaf: Leaf, readings: list[str]) -> list[str]:
         """The readings that the names favour."""
-
-        def prefer(is_wanted: Callable[[str], object]) -> None:
-            readings[:] = list(filter(is_wanted, readings)) or readings
-
         attends = re.search(r"att(n|ention)|mha", "/".join(leaf.parts).lower()) or any(
             other.module in ("query", "q", "q_proj") and other.parts[:-2] == leaf.parts[:-2]
             for other in self._family.within(leaf.parts[:-2])
@@ -125,39 +156,50 @@ class Tensors:
         is_scanned = any(re.match(r"scan|vmap", part.lower()) for part in leaf.parts)
         heads = "ioo" if _HEADS_OUT.fullmatch(leaf.module) else "iio" if _HEADS_IN.fullmatch(leaf.module) else None
         if "conv" in leaf.module:
-            prefer(lambda axes: "t" in axes)
-            prefer(lambda axes: axes.replace("s", "")[-2:] == readings[0].replace("s", "")[-2:])
+            readings = _preferring(readings, lambda axes: "t" in axes)
+            ending = readings[0].replace("s", "")[-2:]
+            readings = _preferring(readings, lambda axes: axes.replace("s", "")[-2:] == ending)
         elif re.fullmatch(r"(scan|vmap)*(dense|linear)(_\d+)?", leaf.module):
-            prefer(lambda axes: axes.replace("s", "") == "io")
+            readings = _preferring(readings, lambda axes: axes.replace("s", "") == "io")
         elif attends and heads:
-            prefer(lambda axes: axes.replace("s", "") == heads)
+            readings = _preferring(readings, lambda axes: axes.replace("s", "") == heads)
         is_outermost = "conv" in leaf.module and len([part for part in leaf.parts if part != "params"]) <= 2
         if is_scanned or is_outermost or self._stack_axes(leaf) == ():
-            prefer(lambda axes: ("s" in axes) == is_scanned)
-        window, has_bias = leaf.shape[:-2], self._family.bias(leaf) is not None
+            readings = _preferring(readings, lambda axes: ("s" in axes) == is_scanned)
+        window = leaf.shape[:-2]
+        has_bias = self._family.bias(leaf) is not None
         is_named = f"{len(window)}d" in leaf.module or (len(window) == 2 and "conv" in leaf.module)
         if max(window) <= _LARGEST_WINDOW and (
             _is_window(window) or is_named or (has_bias and "general" not in leaf.module)
         ):
-            prefer(lambda axes: axes == "t" * len(window) + "io")
+            readings = _preferring(readings, lambda axes: axes == "t" * len(window) + "io")
         return readings
 
     def _following_norm(self, leaf: Leaf) -> int | None:
-        """The length of the norm after a kernel in a Sequential. One that is only named alike may come before it."""
+        """The length of the norm after a kernel in a Sequential.
+
+        Elsewhere a norm with a matching name may come before the kernel, so it is no evidence.
+        """
         if len(leaf.parts) < 2 or not leaf.parts[-2].isdecimal():
             return None
         vectors = self._family.module((*leaf.parts[:-2], str(int(leaf.parts[-2]) + 1))).values()
         return max(vector.size for vector in vectors) if vectors and all(len(a.shape) < 2 for a in vectors) else None
 
     def _outputs_first(self, leaf: Leaf) -> Reading:
-        """A kernel of PyTorch or Equinox."""
-        taps, bias = "t" * (len(leaf.shape) - 2), self._family.bias(leaf)
-        ordinary, transposed, stack = "oi" + taps, "io" + taps, "soi" + taps[1:]
+        """Read a kernel of PyTorch or Equinox, which store the outputs first."""
+        bias = self._family.bias(leaf)
+        taps = "t" * (len(leaf.shape) - 2)
+        ordinary = "oi" + taps
+        transposed = "io" + taps
+        stack = "soi" + taps[1:]
         readings = fitting([ordinary, transposed, stack], leaf, bias)
-        if not readings and bias and bias.size % leaf.shape[1] == 0 == leaf.shape[0] % (bias.size // leaf.shape[1]):
-            return Reading(transposed, "bias", groups=bias.size // leaf.shape[1])
+        if not readings and bias:
+            # A grouped, transposed convolution stores (in, out / groups, ...).
+            groups, rest = divmod(bias.size, leaf.shape[1])
+            if not rest and leaf.shape[0] % groups == 0:
+                return Reading(transposed, "bias", groups=groups)
         length = self._following_norm(leaf)
-        evidence: list[Evidence] = [
+        evidence: list[Clue] = [
             ("shared axis", lambda axes: axes == stack and 0 in (self._stack_axes(leaf) or ())),
             ("neighbouring norm", lambda axes: axes != stack and leaf.shape[axes.index("o")] == length),
             ("window", lambda axes: axes != stack and _is_window(leaf.shape[2:])),
@@ -174,14 +216,16 @@ class Tensors:
         self,
         leaf: Leaf,
         readings: list[str],
-        evidence: Sequence[Evidence],
+        evidence: Sequence[Clue],
         named: Callable[[list[str]], list[str]],
         window: tuple[int, ...] = (),
     ) -> Reading:
+        """Strike out readings by each clue in turn. If several remain, `named` gives those that the names favour."""
         basis = "shape" if self._family.bias(leaf) is None else "bias"
         for source, allows in evidence:
             if len(distinct(readings, leaf)) > 1 and (kept := list(filter(allows, readings))):
-                readings, basis = kept, source
+                readings = kept
+                basis = source
         options = distinct(dict.fromkeys(readings), leaf)
         favoured = distinct(named(list(dict.fromkeys(readings))), leaf)
         if len(options) == 1:

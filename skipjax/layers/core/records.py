@@ -1,5 +1,6 @@
-"""What the adapter finds in a tree."""
+"""The result of reading a tree: its layers, and the arrays that are none."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,9 +9,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from skipjax.layers.formulas import Formula, Source, Term, bound, sources_of
-from skipjax.layers.leaves import by_name
-from skipjax.layers.values import load
+from skipjax.layers.core.formulas import Formula, Source, Term, bound, sources_of
+from skipjax.layers.core.readings import folded_groups, sizes
+from skipjax.layers.core.trees import by_name
+from skipjax.layers.core.values import load
+
+# The start of the reason for skipping an array that another weight is computed from.
+FACTOR_OF = "factor of "
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Layer:
     groups: int = 1
     _position: int | None = 0
     _stack: tuple[int, ...] = ()
-    # The layer's outputs run from the first of these to the second, out of `_shares`.
+    # The array's outputs are cut into `_shares` equal shares, and the layer has those from `_part[0]` up to `_part[1]`.
     _part: tuple[int, int] = (0, 1)
     _shares: int = 1
     _formula: Formula | None = None
@@ -123,6 +128,7 @@ class Inventory:
     notes: tuple[str, ...] = ()
     edges: tuple[tuple[str, str], ...] | None = None
     skips: tuple[tuple[str, str], ...] | None = None
+    # The weights that are computed, by name, and the stored arrays in them that training changes.
     _formulas: tuple[tuple[str, Formula], ...] = ()
     _factors: tuple[str, ...] = ()
 
@@ -159,18 +165,14 @@ class Inventory:
         return "".join(pd.DataFrame(table).to_html(index=False) for table in tables if table)
 
 
-def sizes(shape: tuple[int, ...], axes: str, letter: str) -> tuple[int, ...]:
-    return tuple(size for size, axis in zip(shape, axes, strict=True) if axis == letter)
-
-
-def folded_groups(axes: str, groups: int) -> int:
-    """PyTorch's transposed convolutions store (in, out / groups, ...); all others store in / groups."""
-    return groups if axes.lstrip("s").startswith("iot") else 1
-
-
 def position_of(layer: Layer) -> int | None:
     """Where the layer's array, or its main factor, stands among the leaves of its tree. None in a PyTorch module."""
     return layer._position
+
+
+def at_position(layer: Layer, position: int | None) -> Layer:
+    """The same layer, for a tree in which its array stands elsewhere."""
+    return dataclasses.replace(layer, _position=position)
 
 
 def stack_index(layer: Layer) -> tuple[int, ...]:
@@ -183,13 +185,13 @@ def kernel_in(layer: Layer, stored: Any) -> Any:
 
 
 def terms_of(inventory: Inventory) -> dict[str, Term]:
-    """How to get each trainable array."""
+    """For each trainable array, the stored array or the formula that gives it."""
     formulas = dict(inventory._formulas)
     return {name: formulas.get(name, Source(name, shape)) for name, shape in inventory.trainable.items()}
 
 
 def arrays_in(inventory: Inventory, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The trainable arrays by name, not yet loaded, from a tree's arrays by name."""
+    """The trainable arrays by name, not yet loaded. `stored` holds a tree's arrays by name."""
     return {name: bound(term, stored) for name, term in terms_of(inventory).items()}
 
 

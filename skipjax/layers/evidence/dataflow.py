@@ -1,4 +1,4 @@
-"""Running a jaxpr on what is known of its values, to see which weights meet the input in a matrix product."""
+"""Stepping through a jaxpr without computing it, to see which weights meet the input in a matrix product."""
 
 import dataclasses
 import functools
@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from skipjax.layers.formulas import Formula, Source, Term, evaluate
-from skipjax.layers.views import Base, View
+from skipjax.layers.core.formulas import Formula, Source, Term, evaluate
+from skipjax.layers.evidence.views import View, ViewedArray
 
 # skipjax's own convolutions are matrix products on CPU. They mark themselves with this `jax.named_scope`.
 CONVOLUTION_SCOPE = "skipjax_convolution"
@@ -31,7 +31,10 @@ _ROUNDS = 3
 
 
 class Use(NamedTuple):
-    """An array as the kernel of a product. `axes` is None if they could not be followed there."""
+    """One use of the array `name` as the kernel of a product, whose input is the activation `reads`.
+
+    `view` and `axes` are None if the array's axes could not be followed to the product.
+    """
 
     name: str
     view: View | None
@@ -42,12 +45,18 @@ class Use(NamedTuple):
 
 @dataclass(frozen=True)
 class Value:
-    """One that depends on the input has a `state`. Any other has a `term`, and names the `arrays` that it is made of.
+    """What is known of one variable of the jaxpr.
 
-    `after` lists the uses whose output this is, but for shifts and scales. `pinned` is a convolution in the making.
+    Attributes:
+        activation: its place in `Dataflow.activations`, if it depends on the input.
+        term: how to compute it, if it does not.
+        arrays: the names of the stored arrays that `term` is made of.
+        views: the arrays that it is a rearrangement of.
+        after: the places in `Dataflow.uses` whose output it is, apart from shifts and scales.
+        pinned: inside one of skipjax's own convolutions, the kernel as it was before being rearranged.
     """
 
-    state: int | None = None
+    activation: int | None = None
     term: Term | None = None
     arrays: frozenset[str] = frozenset()
     views: tuple[View, ...] = ()
@@ -55,8 +64,8 @@ class Value:
     pinned: View | None = None
 
 
-class State(NamedTuple):
-    """Made by the kernels of some `uses`, or by joining other states. An input has neither."""
+class Activation(NamedTuple):
+    """A value that depends on the input: the output of some `uses`, or a join of `parents`. An input has neither."""
 
     uses: tuple[int, ...] = ()
     parents: tuple[int, ...] = ()
@@ -73,27 +82,28 @@ def _bind(primitive: Any, params: Mapping[str, Any], position: int, *arrays: Any
 
 def _roles(equation: Any, side: int) -> dict[int, str]:
     """A letter for each axis of one operand of a product."""
-    numbers, rank = equation.params.get("dimension_numbers"), equation.invars[side].aval.ndim
+    numbers = equation.params.get("dimension_numbers")
+    rank = equation.invars[side].aval.ndim
     if equation.primitive.name == "conv_general_dilated":
         return dict.fromkeys(range(rank), "t") | {numbers.rhs_spec[0]: "o", numbers.rhs_spec[1]: "i"}
     ragged = equation.params.get("ragged_dot_dimension_numbers")
     summed, batched = ragged.dot_dimension_numbers if ragged else numbers
-    stacks = (*batched[side], *(ragged.rhs_group_dimensions if ragged and side else ()))
+    stacks = list(batched[side])
+    if ragged and side:
+        stacks += ragged.rhs_group_dimensions
     return dict.fromkeys(range(rank), "o") | dict.fromkeys(summed[side], "i") | dict.fromkeys(stacks, "s")
 
 
 def _with_window(axes: str | None, view: View) -> str | None:
-    """A square window that is flattened with the channels, to multiply patches of an image, is a convolution's."""
+    """Read a kernel as a convolution's if a square window is flattened with its channels, as for patches of images."""
     shape = view.base.shape
     if max(map(len, view.axes), default=0) < 3:
         return axes
-    return (
-        "ttio"
-        if axes == "iiio" and shape[0] == shape[1]
-        else "oitt"
-        if axes == "oiii" and shape[2] == shape[3]
-        else axes
-    )
+    if axes == "iiio" and shape[0] == shape[1]:
+        return "ttio"
+    if axes == "oiii" and shape[2] == shape[3]:
+        return "oitt"
+    return axes
 
 
 def _is_batch(value: Value, rank: int) -> bool:
@@ -101,12 +111,32 @@ def _is_batch(value: Value, rank: int) -> bool:
     return rank > 2 and not any(view.base.formula is None and all(view.axes) for view in value.views)
 
 
+def _pinned(value: Value) -> Value:
+    """Remember a kernel as it enters one of skipjax's convolutions, since no view can follow it through those."""
+    if not value.pinned and value.views and len(value.views[0].axes) == 4:
+        return dataclasses.replace(value, pinned=value.views[0])
+    return value
+
+
+def _called_program(equation: Any) -> Any:
+    """The program that an equation of jit, remat, shard_map or a custom derivative calls. None for any other."""
+    if equation.primitive.name in (*_LOOPS, "reduce"):
+        return None
+    for key in ("jaxpr", "call_jaxpr", "call"):
+        if key in equation.params:
+            program = equation.params[key]
+            jaxpr = getattr(program, "jaxpr", program)
+            if len(jaxpr.invars) == len(equation.invars) and len(jaxpr.outvars) == len(equation.outvars):
+                return program
+    return None
+
+
 class Dataflow:
     """What a network does with its arrays.
 
     Attributes:
         uses: the kernels of its layers, in the order of their calls.
-        states: where each value that depends on the input comes from.
+        activations: where each value that depends on the input comes from.
         looked_up: the arrays that the input indexes.
         touched: those that affect the input or the output at all.
         multiplied: those that reach some product, other than as its input.
@@ -115,24 +145,25 @@ class Dataflow:
 
     def __init__(self, trained: Iterable[str]) -> None:
         self.uses: list[Use] = []
-        self.states: list[State] = []
+        self.activations: list[Activation] = []
         self.looked_up: set[str] = set()
         self.touched: set[str] = set()
         self.multiplied: set[str] = set()
         self.follows: dict[str, str] = {}
-        self._trained, self._known = set(trained), dict[Term, Any]()
+        self._trained = set(trained)
+        self._constants: dict[Term, Any] = {}
 
-    def _state(self, state: State) -> int:
-        self.states.append(state)
-        return len(self.states) - 1
+    def _numbered(self, activation: Activation) -> int:
+        self.activations.append(activation)
+        return len(self.activations) - 1
 
     def input(self) -> Value:
-        return Value(self._state(State()))
+        return Value(self._numbered(Activation()))
 
     @staticmethod
     def weight(source: Source, dtype: Any) -> Value:
         term = Formula(functools.partial(jnp.asarray, dtype=dtype), (source,), source.shape)
-        return Value(None, term, frozenset([source.name]), (View.of(Base(*source)),))
+        return Value(None, term, frozenset([source.name]), (View.of(ViewedArray(*source)),))
 
     def run(self, program: Any, arguments: Sequence[Value]) -> list[Value]:
         jaxpr = getattr(program, "jaxpr", program)
@@ -148,78 +179,76 @@ class Dataflow:
         return [read(variable) for variable in jaxpr.outvars]
 
     def _equation(self, equation: Any, operands: list[Value]) -> list[Value]:
-        name, params = equation.primitive.name, equation.params
+        name = equation.primitive.name
+        params = equation.params
         if CONVOLUTION_SCOPE in str(equation.source_info.name_stack):
-            operands = [
-                dataclasses.replace(value, pinned=value.views[0])
-                if not value.pinned and value.views and len(value.views[0].axes) == 4
-                else value
-                for value in operands
-            ]
-        has_input = any(value.state is not None for value in operands)
+            operands = [_pinned(value) for value in operands]
+        has_input = any(value.activation is not None for value in operands)
         if has_input and name == "scan":
             return self._scan(equation, operands)
         if has_input and name == "cond":
             branches = [self.run(branch, operands[1:]) for branch in params["branches"]]
             return [self._joined(results) for results in zip(*branches, strict=True)]
         if has_input and name == "while":
-            fixed, carried = (
-                operands[params["cond_nconsts"] :][: params["body_nconsts"]],
-                operands[-len(equation.outvars) :],
-            )
+            fixed = operands[params["cond_nconsts"] :][: params["body_nconsts"]]
+            carried = operands[-len(equation.outvars) :]
             for _ in range(_ROUNDS):
                 carried = self.run(params["body_jaxpr"], fixed + carried)
             return carried
-        # jit, remat, custom derivatives and shard_map all hold the function that they call.
-        for inner in (params[key] for key in ("jaxpr", "call_jaxpr", "call") if key in params and name not in _LOOPS):
-            jaxpr = getattr(inner, "jaxpr", inner)
-            if name != "reduce" and (len(jaxpr.invars), len(jaxpr.outvars)) == (len(operands), len(equation.outvars)):
-                return self.run(inner, operands)
+        if (program := _called_program(equation)) is not None:
+            return self.run(program, operands)
         if name in _PRODUCTS and (output := self._product(equation, operands)):
             return [output]
         return [self._result(equation, operands, position) for position in range(len(equation.outvars))]
 
     def _joined(self, operands: Sequence[Value]) -> Value:
-        states = tuple(dict.fromkeys(value.state for value in operands if value.state is not None))
+        """The value that comes of combining these, outside any layer."""
+        activations = tuple(dict.fromkeys(value.activation for value in operands if value.activation is not None))
         self.touched.update(*(value.arrays for value in operands))
-        return Value(states[0] if len(states) == 1 else self._state(State(parents=states)))
+        return Value(activations[0] if len(activations) == 1 else self._numbered(Activation(parents=activations)))
 
     def _product(self, equation: Any, operands: list[Value]) -> Value | None:
-        """The output of a layer, or None if this product is none."""
-        is_dot = equation.primitive.name == "dot_general"
-        for side in (1, 0) if is_dot else (1,):
+        """Record the kernels of a product and give its output, or None if the product is no layer."""
+        kernel_sides = (1, 0) if equation.primitive.name == "dot_general" else (1,)
+        for side in kernel_sides:
             kernel, x = operands[side], operands[1 - side]
             # A constant, such as a recurrent layer's first state, counts as an input, and so do learnt tokens. A pinned
             # kernel meets constants only to be rearranged.
             is_input = not x.arrays or _is_batch(x, equation.invars[1 - side].aval.ndim)
-            if x.state is None and (not is_input or kernel.pinned or not kernel.views):
+            if x.activation is None and (not is_input or kernel.pinned or not kernel.views):
                 continue
-            groups, first = equation.params.get("feature_group_count", 1), len(self.uses)
+            groups = equation.params.get("feature_group_count", 1)
+            first = len(self.uses)
             followed = [(view, _with_window(view.letters(_roles(equation, side)), view)) for view in kernel.views]
-            for view, axes in [(kernel.pinned, "ttio")] if kernel.pinned else followed:
+            if kernel.pinned:
+                followed = [(kernel.pinned, "ttio")]
+            for view, axes in followed:
                 # The rows of an embedding that the input picks are no kernel, but the experts that it picks are.
-                if axes or kernel.state is None:
-                    self.uses.append(Use(view.base.name, view, axes, groups, x.state))
+                if axes or kernel.activation is None:
+                    self.uses.append(Use(view.base.name, view, axes, groups, x.activation))
             if not kernel.views and not kernel.pinned:
-                self.uses += [Use(name, None, None, 1, x.state) for name in sorted(kernel.arrays)]
+                self.uses += [Use(name, None, None, 1, x.activation) for name in sorted(kernel.arrays)]
             if uses := tuple(range(first, len(self.uses))):
                 self.touched |= kernel.arrays | x.arrays
                 self.multiplied |= kernel.arrays
-                return Value(self._state(State(uses)), after=uses)
+                return Value(self._numbered(Activation(uses)), after=uses)
         self.multiplied.update(*(value.arrays for value in operands))
         return None
 
     def _index(self, value: Value) -> int | None:
+        """The value as a whole number, if it is a constant."""
         if value.term is None or value.arrays:
             return None
         with jax.ensure_compile_time_eval():
-            index = evaluate(value.term, {}, self._known)
+            index = evaluate(value.term, {}, self._constants)
         return None if isinstance(index, jax.core.Tracer) else int(index)
 
     def _moved(self, view: View, equation: Any, operands: Sequence[Value], position: int) -> View | None:
         """The view after an operation that only rearranges, or None."""
-        name, params = equation.primitive.name, equation.params
-        before, after = equation.invars[0].aval.shape, equation.outvars[position].aval.shape
+        name = equation.primitive.name
+        params = equation.params
+        before = equation.invars[0].aval.shape
+        after = equation.outvars[position].aval.shape
         if name == "transpose":
             return view.arranged(params["permutation"])
         if name == "squeeze":
@@ -253,23 +282,27 @@ class Dataflow:
             return tuple(view for value in operands for view in value.views)
         if name in _UNCHANGED:
             return operands[position].views
-        moved = [self._moved(view, equation, operands, position) for view in (operands[0].views if operands else ())]
+        if not operands:
+            return ()
+        moved = [self._moved(view, equation, operands, position) for view in operands[0].views]
         return tuple(view for view in moved if view) if all(moved) else ()
 
     def _changed(self, operands: Sequence[Value], term: Formula) -> tuple[View, ...]:
-        """A kernel that is changed elementwise, as by a mask or a norm, is a kernel still."""
+        """The view of a kernel after an elementwise change, such as by a mask or a norm. It stays that kernel."""
         views = [value.views[0] for value in operands if len(value.views) == 1]
         whole = [view for view in views if view.size == math.prod(term.shape)]
         if not whole:
             return ()
         main = max(whole, key=lambda view: view.base.name in self._trained)
-        return (View.of(Base(main.base.name, term.shape, term, main.base.picks + main.picks)),)
+        return (View.of(ViewedArray(main.base.name, term.shape, term, main.base.picks + main.picks)),)
 
     def _result(self, equation: Any, operands: Sequence[Value], position: int) -> Value:
-        name, views = equation.primitive.name, self._views(equation, operands, position)
-        if name in _UNCHANGED and name != "concatenate" and operands[position].state is not None:
+        """One output of an equation that is no layer and calls no other program."""
+        name = equation.primitive.name
+        views = self._views(equation, operands, position)
+        if name in _UNCHANGED and name != "concatenate" and operands[position].activation is not None:
             return operands[position]
-        inputs = [value for value in operands if value.state is not None]
+        inputs = [value for value in operands if value.activation is not None]
         arrays = frozenset().union(*(value.arrays for value in operands))
         if not inputs:
             compute = functools.partial(_bind, equation.primitive, equation.params, position)
@@ -277,12 +310,12 @@ class Dataflow:
             term = Formula(compute, tuple(value.term for value in operands if value.term), shape)
             views = self._changed(operands, term) if name in _ELEMENTWISE else views
             return Value(None, term, arrays, views, pinned=next((a.pinned for a in operands if a.pinned), None))
-        if name in ("gather", "dynamic_slice") and operands[0].state is None and operands[0].arrays:
+        if name in ("gather", "dynamic_slice") and operands[0].activation is None and operands[0].arrays:
             self.looked_up |= {view.base.name for view in operands[0].views}
             self.touched |= arrays
-            return Value(self._state(State()), views=views)
+            return Value(self._numbered(Activation()), views=views)
         if name == "select_n":
-            # jnp.take fills in what is out of range.
+            # jnp.take ends in a select_n that fills in what is out of range. The rows that it took keep their view.
             views = next((value.views for value in inputs if value.views), ())
         after = inputs[0].after if name in _AFFINE and len(inputs) == 1 else ()
         if len(after) == 1:
@@ -291,23 +324,28 @@ class Dataflow:
 
     def _slice_of(self, value: Value, shape: tuple[int, ...], index: int) -> Value:
         if value.term is None:
-            return Value(value.state)
+            return Value(value.activation)
         views = (view.sliced(shape, (1, *shape[1:]), [index] * len(shape)) for view in value.views)
         term = Formula(lambda array: array[index], (value.term,), shape[1:])
         return Value(None, term, value.arrays, tuple(view.arranged(range(1, len(shape))) for view in views if view))
 
     def _scan(self, equation: Any, operands: list[Value]) -> list[Value]:
-        """Unrolled as far as a stack of layers may go. What is sliced has one axis more outside than inside."""
-        body, length = equation.params["jaxpr"], equation.params["length"]
-        inner, shapes = getattr(body, "jaxpr", body), [variable.aval.shape for variable in equation.invars]
+        """Run a scan's body once for each layer of the longest stack of kernels, and at least `_ROUNDS` times."""
+        body = equation.params["jaxpr"]
+        inner = getattr(body, "jaxpr", body)
+        shapes = [variable.aval.shape for variable in equation.invars]
+        # An operand that is scanned over has one axis more outside the body than inside.
         sliced = sum(len(shape) > variable.aval.ndim for shape, variable in zip(shapes, inner.invars, strict=True))
         kept = sum(a.aval.ndim == b.aval.ndim for a, b in zip(equation.outvars, inner.outvars, strict=True))
         first_sliced = len(operands) - sliced
-        fixed, carried = operands[: first_sliced - kept], operands[first_sliced - kept : first_sliced]
+        fixed = operands[: first_sliced - kept]
+        carried = operands[first_sliced - kept : first_sliced]
         stacks = [shape[0] for value, shape in zip(operands, shapes, strict=True) if value.views and len(shape) > 2]
-        rounds = list(range(length))[:: -1 if equation.params["reverse"] else 1][: max([_ROUNDS, *stacks])]
+        indices = range(equation.params["length"])
+        if equation.params["reverse"]:
+            indices = indices[::-1]
         outputs = []
-        for index in rounds:
+        for index in indices[: max([_ROUNDS, *stacks])]:
             slices = [self._slice_of(operands[k], shapes[k], index) for k in range(first_sliced, len(operands))]
             results = self.run(body, [*fixed, *carried, *slices])
             carried = results[:kept]

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers.values import Stored, load
+from skipjax.layers.core.values import Stored, load
 
 
 class Source(NamedTuple):
-    """A stored array."""
+    """The name and shape of a stored array."""
 
     name: str
     shape: tuple[int, ...]
@@ -20,7 +20,10 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """`compute` of the `inputs`' values. A tree that lacks its sources may hold the result itself, under `name`."""
+    """A weight that `compute` makes from the values of `inputs`.
+
+    If a tree lacks the inputs but has an array called `name`, that array is taken for the result.
+    """
 
     compute: Callable[..., Any]
     inputs: tuple["Formula | Source", ...]
@@ -32,7 +35,7 @@ Term = Formula | Source
 
 
 def of_reals(compute: Callable[..., Any]) -> Callable[..., Any]:
-    """`compute` in float32 at least, on NumPy or JAX arrays alike."""
+    """Wrap `compute` so that it gets its NumPy or JAX arrays in float32, unless they are in float64."""
 
     @np.errstate(invalid="ignore", divide="ignore", over="ignore")
     def widened(*arrays: Any) -> Any:
@@ -42,7 +45,9 @@ def of_reals(compute: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def sources_of(term: Term) -> list[Source]:
-    seen, waiting = {term: None}, [term]
+    """The stored arrays that a term is made of, each once."""
+    seen = {term: None}
+    waiting = [term]
     while waiting:
         for part in getattr(waiting.pop(), "inputs", ()):
             if part not in seen:
@@ -56,7 +61,7 @@ def holds(arrays: Mapping[str, Any], source: Source) -> bool:
 
 
 def evaluate(term: Term, arrays: Mapping[str, Any], done: dict[Term, Any]) -> Any:
-    """The term's value. `done` keeps those of its parts, which may be shared."""
+    """The term's value. `done` caches the values of its parts, so that a shared part is computed once."""
     if term not in done:
         if isinstance(term, Source):
             done[term] = load(arrays[term.name])
@@ -66,7 +71,9 @@ def evaluate(term: Term, arrays: Mapping[str, Any], done: dict[Term, Any]) -> An
 
 
 @dataclass(frozen=True, eq=False)
-class Computed(Stored):
+class ComputedArray(Stored):
+    """The value of a formula, computed when it is read."""
+
     formula: Formula
     arrays: Mapping[str, Any]
     shape: tuple[int, ...]
@@ -77,6 +84,7 @@ class Computed(Stored):
 
 
 def _resolved(term: Term, arrays: Mapping[str, Any]) -> Term:
+    """The term, with a stored result in place of each formula whose inputs are not among the arrays."""
     if all(holds(arrays, source) for source in sources_of(term)):
         return term
     if term.name is not None and holds(arrays, Source(term.name, term.shape)):
@@ -89,7 +97,10 @@ def _resolved(term: Term, arrays: Mapping[str, Any]) -> Term:
 
 
 def bound(term: Term, arrays: Mapping[str, Any]) -> Any:
-    """The term in a tree with these arrays, not yet loaded. Raises the start of a message if they do not suffice."""
+    """The term's array in a tree with these arrays, not yet loaded.
+
+    If an array is missing, the error says which, and the caller adds the advice.
+    """
     term = _resolved(term, arrays)
     if isinstance(term, Source):
         return arrays[term.name]
@@ -97,4 +108,4 @@ def bound(term: Term, arrays: Mapping[str, Any]) -> Any:
     if any(isinstance(array, jax.core.Tracer) for array in given):
         return evaluate(term, arrays, {})
     is_double = all(str(array.dtype).endswith("float64") for array in given)
-    return Computed(term, arrays, term.shape, "float64" if is_double else "float32")
+    return ComputedArray(term, arrays, term.shape, "float64" if is_double else "float32")

@@ -1,4 +1,4 @@
-"""What a user may tell the adapter, by name pattern."""
+"""What a user may say about a tree's arrays, by patterns of their names."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -59,16 +59,20 @@ class Layout:
                 )
         split = {key: tuple(parts) if isinstance(parts, list) else parts for key, parts in self.split.items()}
         object.__setattr__(self, "split", split)
-        sizes = [
-            (key, size) for key, parts in split.items() for size in (parts if isinstance(parts, tuple) else [parts])
-        ]
-        for pattern, count in (*sizes, *self.groups.items()):
-            if not isinstance(count, int) or count < 1:
-                raise SkipjaxError(f"{count!r} is not a count for {pattern!r}; give a whole number of 1 or more")
+        for pattern, parts in split.items():
+            _require_counts(pattern, parts if isinstance(parts, tuple) else [parts])
+        for pattern, groups in self.groups.items():
+            _require_counts(pattern, [groups])
 
     def __hash__(self) -> int:
         tables = (frozenset(table.items()) for table in (self.axes, self.split, self.groups))
         return hash((self.include, self.exclude, self.order, self.untied, self.qkv, self.fold_norms, *tables))
+
+
+def _require_counts(pattern: str, counts: Iterable[Any]) -> None:
+    for count in counts:
+        if not isinstance(count, int) or count < 1:
+            raise SkipjaxError(f"{count!r} is not a count for {pattern!r}; give a whole number of 1 or more")
 
 
 def match(pattern: str, name: str) -> re.Match[str] | None:
@@ -94,7 +98,7 @@ def require_matches(setting: str, patterns: Iterable[str], names: Sequence[str])
 
 
 def narrowed(layout: Layout, names: Sequence[str], others: Sequence[str]) -> Layout:
-    """The layout without the patterns that match some of the `others` and none of the `names`."""
+    """The layout for a tree that has these `names`: patterns that match only some of the `others` are dropped."""
 
     def is_kept(pattern: str) -> bool:
         return any(match(pattern, name) for name in names) or not any(match(pattern, name) for name in others)
@@ -105,3 +109,12 @@ def narrowed(layout: Layout, names: Sequence[str], others: Sequence[str]) -> Lay
     }
     include = tuple(filter(is_kept, layout.include)) or layout.include
     return replace(layout, include=include, exclude=tuple(filter(is_kept, layout.exclude)), **tables)
+
+
+def why_deselected(layout: Layout, name: str) -> str | None:
+    """Why the layout leaves this array out, or None if it keeps it."""
+    if any(match(pattern, name) for pattern in layout.exclude):
+        return "excluded"
+    if layout.include and not any(match(pattern, name) for pattern in layout.include):
+        return "not included"
+    return None

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 from skipjax._common.wording import some
 from skipjax.errors import SkipjaxError
-from skipjax.layers.formulas import Formula, of_reals
-from skipjax.layers.leaves import Leaf, flatten
-from skipjax.layers.values import Statement
+from skipjax.layers.core.formulas import Formula, of_reals
+from skipjax.layers.core.leaves import Leaf
+from skipjax.layers.core.records import FACTOR_OF
+from skipjax.layers.core.values import Statement
+from skipjax.layers.evidence.flattening import flatten
 
-# PEFT's, loralib's, Diffusers', kohya's and NNX's names: the module, which factor it is, and the adapter's own name.
+# A factor's name in PEFT, loralib, Diffusers, kohya or NNX. The groups are the module, "embedding_" if that is one,
+# which factor it is, and the adapter's own name.
 FACTOR = re.compile(
     r"(.*?)(?:^|[./])(?:lora/)?lora[._](embedding_)?(A|B|a|b|down|up)(?:\.(?!weight$)(\w+))?(?:\.weight)?"
 )
@@ -34,14 +37,16 @@ class Adapter(NamedTuple):
 
     @property
     def scale(self) -> float | None:
-        """None if the tree does not say. An array `alpha` is divided by the rank."""
+        """The number that multiplies the update, beside the array `alpha` if there is one. None if it is unknown."""
         if self.alpha:
             return 1 / self.down.shape[0]
-        return 1.0 if self.is_flax else self.down.stated.scale if self.down.stated else None
+        if self.is_flax:
+            return 1.0
+        return self.down.stated.scale if self.down.stated else None
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of the update, as (out, in, taps...)."""
+        """The shape of the update, as (out, in, taps...)."""
         return (self.up.shape[1], self.down.shape[0]) if self.is_flax else (self.up.shape[0], *self.down.shape[1:])
 
     def update(self) -> Formula:
@@ -52,10 +57,10 @@ class Adapter(NamedTuple):
         return Formula(of_reals(product), tuple(factor.term for factor in self.factors), self.shape)
 
 
-class Detached(NamedTuple):
-    """The leaves without the adapters' factors, and each adapter by the name of its weight.
+class AdapterSplit(NamedTuple):
+    """The leaves without the adapters' factors, and each adapter under the name of its weight.
 
-    An adapter without a weight is `alone`: its update stands among the leaves, in the weight's place.
+    `alone` names the weights that the tree lacks. For each of them, the update itself stands among the leaves.
     """
 
     leaves: list[Leaf]
@@ -65,24 +70,28 @@ class Detached(NamedTuple):
     notes: list[str]
 
 
-def _checked(module: str, factors: dict[str, list[Leaf]], alpha: Leaf | None) -> Adapter:
+def _fits(adapter: Adapter) -> bool:
+    """Whether the two factors can be multiplied into the update of one dense layer or convolution."""
+    down, up = (factor.shape[::-1] if adapter.is_flax else factor.shape for factor in (adapter.down, adapter.up))
+    most_axes = 2 if adapter.is_flax else 5
+    return 2 <= len(down) == len(up) <= most_axes and down[0] == up[1] and set(up[2:]) <= {1}
+
+
+def _adapter(module: str, factors: dict[str, list[Leaf]], alpha: Leaf | None) -> Adapter:
     if any(len(alike) > 1 for alike in factors.values()):
         raise SkipjaxError(f"{module} has several LoRA adapters; save the one that you use, or merge it")
     if len(factors) == 2:
         adapter = Adapter(factors["down"][0], factors["up"][0], alpha)
-        down, up = (factor.shape[::-1] if adapter.is_flax else factor.shape for factor in adapter.factors[:2])
-        if (
-            len(down) == len(up) > 1
-            and down[0] == up[1]
-            and set(up[2:]) <= {1}
-            and len(down) <= 5 - 3 * adapter.is_flax
-        ):
+        if _fits(adapter):
             return adapter
     raise SkipjaxError(f"the LoRA factors of {module} are incomplete, stacked or do not fit; merge them before saving")
 
 
 def _unwrapped(leaves: list[Leaf]) -> list[Leaf]:
-    """PEFT moves an adapted layer into `base_layer`, and keeps a module that it trains whole beside its original."""
+    """The leaves under the names that they had before PEFT wrapped the model.
+
+    PEFT moves an adapted layer into `base_layer`. A module that it trains whole is a copy, whose original is dropped.
+    """
     names = {leaf: re.sub(r"base_layer\.|modules_to_save\.\w+\.", "", leaf.name) for leaf in leaves}
     replaced = {name for leaf, name in names.items() if "modules_to_save" in leaf.name}
     return [
@@ -92,42 +101,61 @@ def _unwrapped(leaves: list[Leaf]) -> list[Leaf]:
     ]
 
 
-def detached(leaves: list[Leaf]) -> Detached:
+def _factors_by_module(leaves: list[Leaf]) -> dict[str, dict[str, list[Leaf]]]:
+    """For each adapted module, its factors under "down" and "up"."""
     modules: dict[str, dict[str, list[Leaf]]] = defaultdict(lambda: defaultdict(list))
     for leaf in leaves:
         if "lora_magnitude" in leaf.name or leaf.last == "dora_scale":
             raise SkipjaxError(
                 f"{leaf.name!r} belongs to a DoRA adapter; merge it with merge_and_unload() and save that"
             )
-        is_merged = leaf.stated and (leaf.stated.role or "").startswith("factor")
+        # A trace may have found the array in its weight's formula already.
+        is_merged = leaf.stated and (leaf.stated.role or "").startswith(FACTOR_OF)
         if (found := FACTOR.fullmatch(leaf.name)) and not is_merged:
             modules[found[1]]["down" if found[3] in ("A", "a", "down") else "up"].append(leaf)
+    return modules
+
+
+def _update_as_leaf(adapter: Adapter, name: str) -> Leaf:
+    if "embedding_" in adapter.down.name:
+        said = Statement("LoRA", role="embedding")
+    else:
+        said = Statement("LoRA", "oi" + "t" * (len(adapter.shape) - 2))
+    return dataclasses.replace(adapter.down, stated=said, formula=adapter.update()).renamed(name)
+
+
+def detached(leaves: list[Leaf]) -> AdapterSplit:
+    """Take the adapters' factors out of the leaves. `adapted` adds an update once its weight's axes are known."""
+    modules = _factors_by_module(leaves)
     if not modules:
-        return Detached(leaves, {}, set(), [], [])
+        return AdapterSplit(leaves, {}, set(), [], [])
     leaves = _unwrapped(leaves)
-    named, adapters, alone = {leaf.name: leaf for leaf in leaves}, {}, {}
+    named = {leaf.name: leaf for leaf in leaves}
+    adapters = {}
     for module, factors in modules.items():
-        adapter = _checked(module, factors, named.get(f"{module}.alpha"))
-        name = (f"{module}/kernel" if adapter.is_flax else f"{module}.weight").lstrip("./")
-        adapters[name] = adapter
-        if name not in named:
-            axes = "oi" + "t" * (len(adapter.shape) - 2)
-            said = Statement("LoRA", role="embedding") if "embedding_" in adapter.down.name else Statement("LoRA", axes)
-            alone[name] = dataclasses.replace(adapter.down, stated=said, formula=adapter.update()).renamed(name)
+        adapter = _adapter(module, factors, named.get(f"{module}.alpha"))
+        name = f"{module}/kernel" if adapter.is_flax else f"{module}.weight"
+        adapters[name.lstrip("./")] = adapter
+    alone = [name for name in adapters if name not in named]
+    warnings = []
+    if alone:
+        warnings.append(
+            f"{some(alone, 3)} are LoRA updates without their weights; to measure the adapted model, give --base"
+        )
+    if unscaled := [name for name, adapter in adapters.items() if adapter.scale is None]:
+        warnings.append(
+            f"nothing gives LoRA's scale (alpha / rank) for {some(unscaled, 3)}, so it is taken as 1; keep "
+            "adapter_config.json beside the weights, or measure the live model"
+        )
+    added = [name for name in adapters if name in named]
+    notes = [f"the LoRA update is added to {some(added, 3)}"] if added else []
     used = {factor for adapter in adapters.values() for factor in adapter.factors}
-    remarks = {
-        "the LoRA update is added to {}": [name for name in adapters if name not in alone],
-        "{} are LoRA updates without their weights; to measure the adapted model, give --base": list(alone),
-        "nothing gives LoRA's scale (alpha / rank) for {}, so it is taken as 1; keep adapter_config.json beside the "
-        "weights, or measure the live model": [name for name, adapter in adapters.items() if adapter.scale is None],
-    }
-    added, *warnings = ([text.format(some(names, 3))] * bool(names) for text, names in remarks.items())
-    kept = [leaf for leaf in leaves if leaf not in used] + list(alone.values())
-    return Detached(kept, adapters, set(alone), warnings[0] + warnings[1], added)
+    kept = [leaf for leaf in leaves if leaf not in used] + [_update_as_leaf(adapters[name], name) for name in alone]
+    return AdapterSplit(kept, adapters, set(alone), warnings, notes)
 
 
 def adapted(leaf: Leaf, adapter: Adapter, axes: str | None) -> Leaf:
-    """The weight with its update. Without `axes` it is an embedding, stored as (in, out)."""
+    """The weight plus its adapter's update. A weight without `axes` is an embedding, which is stored as (in, out)."""
     is_flipped = len(leaf.shape) == 2 and axes != "oi"
     if (adapter.shape[::-1] if is_flipped else adapter.shape) != leaf.shape:
         raise SkipjaxError(

@@ -5,10 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from skipjax.layers.leaves import Leaf, natural_key
-from skipjax.layers.matrices import GPT2
-from skipjax.layers.readings import Reading
-from skipjax.layers.values import Statement
+from skipjax.layers.core.leaves import Leaf, natural_key
+from skipjax.layers.core.readings import Reading
+from skipjax.layers.core.values import Statement
 
 BASIS = "configuration"
 QUERY, KEY, VALUE, FUSED, OUTPUT = "query", "key", "value", "query, key and value", "attention output"
@@ -42,6 +41,8 @@ TRANSFORMERS = (
     "whisper",
     "xlm-roberta",
 )
+# Hugging Face's GPT-2 stores these as (in, out), and its other matrices as (out, in).
+GPT2_MODULES = re.compile(r"c_attn|q_attn|c_fc|c_proj")
 # None of these has a transposed convolution. timm's configurations name an architecture.
 _CONVOLUTIONAL = re.compile(
     r"(wide_)?resne[x]?t.*|vgg.*|densenet.*|convnext.*|regnet.*|efficientnet.*|mobilenet.*|vit_.*"
@@ -59,12 +60,13 @@ _ROLES = {
 }
 _BLOCK = re.compile(r"(.*?(?:^|\.)(?:h|layers?|blocks?)\.(\d+))\.(.+)")
 _CROSS = re.compile(r"cross|encoder_attn|EncDecAttention")
+# The layers before the blocks and after them, each in the order in which they run.
 _BEFORE = ("feature_extractor", "feature_projection", "embed", r"encoder\.conv")
 _AFTER = ("pooler", r"pre_classifier|transform\b|projector|dense$", "")
 
 
-class Place(NamedTuple):
-    """A layer of a transformer's block. `block` is that module's name, with dots."""
+class BlockPlace(NamedTuple):
+    """Where a layer stands in a transformer: the dotted name of its `block`, and its `role` there."""
 
     block: str
     role: str
@@ -77,30 +79,32 @@ def family_of(config: Mapping[str, Any] | None) -> str | None:
     return name if isinstance(name, str) and (name in TRANSFORMERS or _CONVOLUTIONAL.fullmatch(name)) else None
 
 
-def number(config: Mapping[str, Any] | None, *keys: str) -> int | None:
+def _size_in(config: Mapping[str, Any] | None, *keys: str) -> int | None:
+    """The first positive whole number that the configuration has under one of these keys."""
     return next((value for key in keys if isinstance(value := (config or {}).get(key), int) and value > 0), None)
 
 
 def may_be_table(leaf: Leaf) -> bool | None:
     """Whether a matrix has as many rows as some embedding in the configuration. None without a vocabulary there."""
-    if not number(leaf.config, "vocab_size"):
+    if not _size_in(leaf.config, "vocab_size"):
         return None
     if leaf.module == "lm_head":
         return False
     keys = [key for key in leaf.config or () if re.search(r"vocab_size|position|buckets", key)]
     # Some models keep two more rows, for padding.
-    return any(0 <= leaf.shape[0] - size <= 2 for key in keys if (size := number(leaf.config, key)))
+    return any(0 <= leaf.shape[0] - size <= 2 for key in keys if (size := _size_in(leaf.config, key)))
 
 
 def with_config(leaf: Leaf) -> Leaf:
-    """State what the usual conventions would get wrong."""
-    family, said = family_of(leaf.config), leaf.stated
+    """The leaf with its axes stated, where its family stores it against its library's convention."""
+    family = family_of(leaf.config)
+    said = leaf.stated
     if (said and said.axes) or leaf.last not in ("weight", "kernel") or len(leaf.shape) < 2:
         return leaf
-    if family == "gpt2" and GPT2.fullmatch(leaf.module):
+    if family == "gpt2" and GPT2_MODULES.fullmatch(leaf.module):
         return dataclasses.replace(leaf, stated=Statement(BASIS, "io" if leaf.last == "weight" else "oi"))
     if family == "wav2vec2" and "pos_conv_embed" in leaf.parts and leaf.last == "weight":
-        groups = number(leaf.config, "num_conv_pos_embedding_groups") or 1
+        groups = _size_in(leaf.config, "num_conv_pos_embedding_groups") or 1
         return dataclasses.replace(leaf, stated=Statement(BASIS, "oit", groups=groups))
     return leaf
 
@@ -119,28 +123,31 @@ def _module(leaf: Leaf) -> str:
     return ".".join(leaf.parts[:-1])
 
 
-def place_of(leaf: Leaf) -> Place | None:
+def place_of(leaf: Leaf) -> BlockPlace | None:
     found = _BLOCK.fullmatch(_module(leaf))
     if family_of(leaf.config) not in TRANSFORMERS or not found:
         return None
     roles = (role for role, pattern in _ROLES.items() if re.fullmatch(rf"(.*\.)?({pattern})", found[3]))
-    return next((Place(found[1], role, bool(_CROSS.search(found[3]))) for role in roles), None)
+    return next((BlockPlace(found[1], role, bool(_CROSS.search(found[3]))) for role in roles), None)
 
 
 def head_counts(leaf: Leaf) -> dict[str, int]:
     """How many heads each projection writes. Empty if the configuration does not say."""
     stack = "decoder" if "decoder" in leaf.parts else "encoder"
-    heads = number(leaf.config, f"{stack}_attention_heads", "num_attention_heads", "n_head", "n_heads", "num_heads")
+    heads = _size_in(leaf.config, f"{stack}_attention_heads", "num_attention_heads", "n_head", "n_heads", "num_heads")
     if not heads:
         return {}
-    shared = number(leaf.config, "num_key_value_heads") or heads
+    shared = _size_in(leaf.config, "num_key_value_heads") or heads
     return {QUERY: heads, KEY: shared, VALUE: shared}
 
 
 def _rank(leaf: Leaf) -> tuple[Any, ...] | None:
-    name, place = _module(leaf), place_of(leaf)
+    """A key that sorts layers from input to output, or None for a layer of a block whose role is unknown."""
+    name = _module(leaf)
+    place = place_of(leaf)
     stack = int("decoder" in leaf.parts[:-2])
     if place is not None:
+        # A block runs its self-attention, then any cross-attention, then its MLP.
         step = 2 if place.role in (GATE, UP, DOWN) else int(place.is_cross)
         return stack, 1, int(place.block.rpartition(".")[2]), step, list(_ROLES).index(place.role)
     if _BLOCK.fullmatch(name):

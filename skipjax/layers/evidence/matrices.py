@@ -5,19 +5,17 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from skipjax.layers.leaves import Leaf, Parts
-from skipjax.layers.order import is_numbered_family
-from skipjax.layers.readings import Reading, fitting
-from skipjax.layers.roles import Family, scopes_around
+from skipjax.layers.core.leaves import Leaf, Parts, is_numbered_family
+from skipjax.layers.core.readings import Reading, fitting
+from skipjax.layers.evidence.roles import Family
+from skipjax.layers.evidence.transformers import GPT2_MODULES
 
-# Hugging Face's GPT-2 stores these as (in, out), and its other matrices as (out, in).
-GPT2 = re.compile(r"c_attn|q_attn|c_fc|c_proj")
 _BOTH = ("io", "oi")
 
 
 def _kin(leaf: Leaf) -> tuple[str, bool]:
-    """Matrices of one kin are stored alike."""
-    return re.sub(r"_?\d+", "", leaf.last), bool(GPT2.fullmatch(leaf.module))
+    """A key that is equal for matrices which a library stores alike: the name without numbers, and if it is GPT-2's."""
+    return re.sub(r"_?\d+", "", leaf.last), bool(GPT2_MODULES.fullmatch(leaf.module))
 
 
 def _chained(matrices: Sequence[Leaf]) -> set[str]:
@@ -31,12 +29,13 @@ def _chained(matrices: Sequence[Leaf]) -> set[str]:
 
 
 def _shown(members: Sequence[Leaf], by_bias: dict[Leaf, list[str]]) -> set[str]:
-    """How some matrices of one kin show themselves to be stored."""
+    """The readings that the biases, or else the shapes, of these matrices of one kin show."""
     if shown := {by_bias[leaf][0] for leaf in members if len(by_bias[leaf]) == 1}:
         return shown
     if "kernel" in members[0].last:
         return set()
     widening = [leaf.shape for leaf in members if leaf.module in ("c_attn", "c_fc")]
+    # GPT-2's attention and MLP both start with a layer that has more outputs than inputs.
     return {"io" if rows < columns else "oi" for rows, columns in widening} or _chained(members)
 
 
@@ -53,19 +52,19 @@ def _by_convention(leaf: Leaf) -> Reading:
 
 
 def read_matrices(matrices: Sequence[Leaf], family: Family) -> dict[str, Reading]:
-    """The bias decides. A square matrix, or one with no bias, is stored the way that its nearest kin are."""
+    """Read each matrix by its bias or, if that does not decide, like the nearest matrices of its kin."""
     by_bias = {leaf: fitting(_BOTH, leaf, family.bias(leaf)) for leaf in matrices}
     groups: dict[tuple[Parts, Hashable], list[Leaf]] = defaultdict(list)
     for leaf in matrices:
-        for scope in scopes_around(leaf):
+        for scope in leaf.scopes:
             groups[scope, _kin(leaf)].append(leaf)
     shown = {key: _shown(members, by_bias) for key, members in groups.items()}
 
     def read(leaf: Leaf) -> Reading:
         if len(by_bias[leaf]) < 2:
             return Reading("".join(by_bias[leaf]), "bias")
-        nearest = next(filter(None, (shown[scope, _kin(leaf)] for scope in scopes_around(leaf))), set())
-        if len(nearest | ({"io"} if "kernel" in leaf.last else set())) > 1:
+        nearest = next(filter(None, (shown[scope, _kin(leaf)] for scope in leaf.scopes)), set())
+        if len(nearest) > 1 or ("kernel" in leaf.last and "oi" in nearest):
             return Reading("", "", _BOTH)
         return Reading(min(nearest), "siblings") if nearest else _by_convention(leaf)
 

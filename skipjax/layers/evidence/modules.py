@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from skipjax.layers.leaves import Leaf
-from skipjax.layers.pytorch import BASIS
-from skipjax.layers.values import Statement
+from skipjax.layers.core.leaves import Leaf
+from skipjax.layers.core.values import Statement
+from skipjax.layers.evidence.pytorch import MODULE_TYPE
 
 _NORMS = ("LayerNorm", "RMSNorm", "GroupNorm", "BatchNorm", "InstanceNorm")
 
@@ -27,22 +27,23 @@ def _axes(leaf: Leaf) -> str | None:
 
 def _statement(leaf: Leaf) -> Statement | None:
     if leaf.owner("flax", "Variable") is not None and leaf.owner("flax", "Param") is None:
-        return Statement(BASIS, role="state, not a Param", trainable=False)
+        return Statement(MODULE_TYPE, role="state, not a Param", trainable=False)
     if leaf.owner("equinox", "StateIndex", "State") is not None:
-        return Statement(BASIS, role="running statistic", trainable=False)
+        return Statement(MODULE_TYPE, role="running statistic", trainable=False)
     if axes := _axes(leaf):
         module = leaf.owner("equinox", "Conv", "ConvTranspose") or leaf.owner("flax", "Conv")
         groups = getattr(module, "groups", None) or getattr(module, "feature_group_count", 1)
         # Any further leading axes come from vmap or scan.
-        return Statement(BASIS, axes.rjust(len(leaf.shape), "s"), groups=groups)
+        return Statement(MODULE_TYPE, axes.rjust(len(leaf.shape), "s"), groups=groups)
     if leaf.owner("equinox", "Embedding") is not None or leaf.owner("flax", "Embed") is not None:
-        return Statement(BASIS, role="embedding")
+        return Statement(MODULE_TYPE, role="embedding")
     if leaf.owner("equinox", *_NORMS) is not None or leaf.owner("flax", *_NORMS) is not None:
-        return Statement(BASIS, role="norm parameter")
+        return Statement(MODULE_TYPE, role="norm parameter")
     return None
 
 
 def with_module_types(leaf: Leaf) -> Leaf:
+    """The leaf with what its module's type says of it, unless other evidence has spoken already."""
     if leaf.stated or all(type(node) in (dict, list, tuple) for node in leaf.owners):
         return leaf
     return dataclasses.replace(leaf, stated=_statement(leaf))

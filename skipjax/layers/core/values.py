@@ -9,13 +9,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+# The `basis` of a statement that a trace made.
+TRACE = "trace"
+
 
 @dataclass(frozen=True)
 class Statement:
-    """What a source of evidence, the `basis`, says of one array: a kernel's `axes`, or else the `role` that it has.
+    """What one source of evidence says of one array.
 
-    `others` are readings that the source leaves open. `place` sorts kernels from input to output. `scale` multiplies
-    a LoRA update, and `normed_by` is the module of the batch norm that follows a kernel.
+    Attributes:
+        basis: the source of evidence.
+        axes: a letter for each axis, if the array is a kernel.
+        role: what the array is, if it is no kernel.
+        trainable: whether training changes the array.
+        groups: the number of groups of a convolution.
+        others: the readings that the source leaves open.
+        place: a number that sorts kernels from input to output.
+        scale: the number that multiplies a LoRA update.
+        normed_by: the module of the batch norm that follows a kernel.
     """
 
     basis: str
@@ -30,7 +41,7 @@ class Statement:
 
 
 class Stored(abc.ABC):
-    """An array that is made only when it is needed. A file may say more of it, and name its model's `config`."""
+    """An array that is read only when it is needed. `stated` and `config` are what its file and folder say of it."""
 
     shape: tuple[int, ...]
     dtype: Any
@@ -43,7 +54,7 @@ class Stored(abc.ABC):
 
 
 def is_a(value: Any, library: str, *classes: str) -> bool:
-    """Whether `value` is one of a library's classes, or any of them if none is named. Nothing is imported."""
+    """Whether `value` is of one of these classes of a library, or of any if none is named. It imports no library."""
     return any(
         kind.__module__.partition(".")[0] == library and (not classes or kind.__name__ in classes)
         for kind in type(value).__mro__
@@ -65,13 +76,13 @@ def has_values(value: Any) -> bool:
 
 
 def widen(array: Any) -> jax.Array:
-    """At least float32."""
+    """The array in float32, unless it is in float64."""
     array = jnp.asarray(array)
     return array if array.dtype == jnp.float64 else array.astype(jnp.float32)
 
 
 def memory(value: Any) -> Hashable:
-    """Equal for two leaves that are views of the same values, as tied weights are."""
+    """A key that two arrays share if they are views of the same memory, as tied weights are."""
     if is_a(value, "torch") and value.data_ptr():
         return value.data_ptr(), value.numel()
     if isinstance(value, np.ndarray) and value.flags.forc:

@@ -1,0 +1,1 @@
+"""Weights that a network uses but a tree does not store, as formulas of the stored arrays."""

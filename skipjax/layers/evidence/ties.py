@@ -1,0 +1,69 @@
+"""Tied weights: arrays that stand in a tree under several names."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from skipjax.layers.core.formulas import sources_of
+from skipjax.layers.core.leaves import Leaf
+from skipjax.layers.core.values import Stored, memory
+from skipjax.layers.evidence.roles import Family
+
+_FIRST_VALUES = 64
+
+
+def _bits(leaf: Leaf) -> np.ndarray:
+    values = np.ascontiguousarray(leaf.value.read()).reshape(-1)
+    return values.view(f"u{values.itemsize}")
+
+
+def _is_in_file(leaf: Leaf) -> bool:
+    return isinstance(leaf.value, Stored) and len(sources_of(leaf.term)) == 1
+
+
+def _identity(leaf: Leaf) -> Hashable:
+    """A key that is equal for tied arrays.
+
+    A file does not record shared memory, so there equal values make a tie. Constant arrays, such as zeros, never do.
+    """
+    if not _is_in_file(leaf):
+        return memory(leaf.value) if len(sources_of(leaf.term)) == 1 else leaf
+    values = _bits(leaf)
+    if (values[:_FIRST_VALUES] == values[0]).all() and (values == values[0]).all():
+        return leaf
+    return hashlib.sha256(values.data).digest()
+
+
+def _candidates(leaves: Sequence[Leaf]) -> list[list[Leaf]]:
+    """Groups of matrices that may be tied. Sizes and first values tell most apart, which spares hashing them."""
+    matrices = [leaf for leaf in leaves if len(leaf.shape) > 1]
+    counts = Counter(leaf.size for leaf in matrices)
+    groups = defaultdict(list)
+    for leaf in matrices:
+        if counts[leaf.size] > 1:
+            start = _bits(leaf)[:_FIRST_VALUES].tobytes() if _is_in_file(leaf) else None
+            groups[leaf.size, start].append(leaf)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def find_ties(leaves: Sequence[Leaf], family: Family) -> dict[str, str]:
+    """For each repeat of a matrix, and the bias repeated with it, the name under which it comes first in `leaves`."""
+    ties = {}
+    for group in _candidates(leaves):
+        first: dict[Hashable, Leaf] = {}
+        for leaf in group:
+            original = first.setdefault(_identity(leaf), leaf)
+            if original is leaf:
+                continue
+            ties[leaf.name] = original.name
+            bias = family.bias(leaf)
+            if bias is None:
+                continue
+            for other in leaves:
+                is_candidate = other is not bias and other.shape == bias.shape and other.name not in ties
+                if is_candidate and _identity(other) == _identity(bias):
+                    ties[bias.name] = other.name
+                    break
+    return ties
