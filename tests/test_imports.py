@@ -47,6 +47,17 @@ def test_one_file_keeps_the_digest_that_stored_runs_are_named_by(tmp_path):
     assert load("p.net:f", tmp_path).digest == hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+def test_several_files_keep_the_digest_that_stored_runs_are_named_by(tmp_path):
+    files = {
+        "p/__init__.py": '"""Nets."""',
+        "p/net.py": "from . import sizes\ndef f():\n    import lib.helper",
+        "p/sizes.py": "N = 1",
+        "p/unused.py": "N = 2",
+        "lib/helper.py": "N = 3",
+    }
+    assert load("p.net:f", write(tmp_path, files)).digest == "1e3e2af3d862e313"
+
+
 def test_a_module_on_the_path_is_read_afresh_and_the_users_own_import_is_left_alone(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(write(tmp_path / "src", {"on_the_path.py": "N = 111"}))
     ordinary = importlib.import_module("on_the_path")
