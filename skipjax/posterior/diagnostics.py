@@ -1,5 +1,6 @@
 """Do the snapshots look Gaussian? Tests on their principal components, with autocorrelation allowed for."""
 
+import inspect
 import math
 from dataclasses import dataclass
 
@@ -44,9 +45,10 @@ def effective_sample_size(chain: ArrayLike) -> float:
 
 
 def anderson_darling(sample: np.ndarray) -> float:
-    """A^2 = -n - mean of (2i - 1) [log F(z_i) + log(1 - F(z_(n+1-i)))], for the sorted, standardised sample."""
-    z = np.sort(sample - sample.mean()) / sample.std(ddof=1)
-    return float(-len(z) - np.mean(np.arange(1, 2 * len(z), 2) * (stats.norm.logcdf(z) + stats.norm.logsf(z[::-1]))))
+    """The statistic A^2 against the normal distribution with the sample's mean and deviation."""
+    # From 1.17, SciPy warns unless it is told how to get a p-value. Before that it has no such argument.
+    options = {"method": "interpolate"} if "method" in inspect.signature(stats.anderson).parameters else {}
+    return float(stats.anderson(sample, **options).statistic)
 
 
 def principal_scores(rows: np.ndarray, components: int) -> np.ndarray:

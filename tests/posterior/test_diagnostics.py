@@ -21,11 +21,12 @@ def test_effective_sample_size_of_an_autoregressive_chain(memory):
     assert found == pytest.approx(200_000 * (1 - memory) / (1 + memory), rel=0.1)
 
 
-def test_anderson_darling_equals_scipys():
+@pytest.mark.filterwarnings("error")
+def test_anderson_darling_equals_its_definition_and_gives_no_warning():
     sample = np.random.default_rng(1).exponential(size=40)
-    assert anderson_darling(sample) == pytest.approx(
-        stats.goodness_of_fit(stats.norm, sample, n_mc_samples=1).statistic
-    )
+    below = stats.norm.cdf(np.sort(sample), sample.mean(), sample.std(ddof=1))
+    expected = -40 - np.mean(np.arange(1, 80, 2) * np.log(below * (1 - below[::-1])))
+    assert anderson_darling(sample) == pytest.approx(expected)
 
 
 def test_a_slow_gaussian_chain_passes_only_because_it_is_thinned():
