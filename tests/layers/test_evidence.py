@@ -203,3 +203,8 @@ def test_batch_norm_is_folded_as_pytorch_folds_it():
 def test_a_live_module_is_no_optimiser_whatever_its_name_and_shape():
     nn = pytest.importorskip("torch").nn
     assert len(find_layers(nn.ModuleDict({"opt": nn.Linear(4, 4), "head": nn.Linear(4, 4)})).layers) == 2
+
+
+def test_a_convolution_whose_bias_fits_no_reading_is_refused():
+    with pytest.raises(SkipjaxError, match="does not fit its bias"):
+        find_layers({"conv": {"kernel": np.ones((3, 3, 2)), "bias": np.ones(6)}})

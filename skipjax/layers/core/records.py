@@ -208,6 +208,7 @@ def trained_in_store(inventory: Inventory) -> set[str]:
 
 def kernel_factors(inventory: Inventory) -> list[str]:
     """Those of `trained_in_store` that the layers' kernels are made of, in the layers' order."""
-    terms, trained = terms_of(inventory), trained_in_store(inventory)
+    terms = terms_of(inventory)
+    trained = trained_in_store(inventory)
     sources = (source for layer in inventory.layers for source in sources_of(terms[layer.array]))
     return list(dict.fromkeys(source.name for source in sources if source.name in trained))

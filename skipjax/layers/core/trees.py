@@ -55,7 +55,7 @@ def array_name(path: Parts) -> str:
 
 def by_name(tree: Any) -> dict[str, Any]:
     """The arrays of a tree under their names, in natural order."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for node in nodes_of(tree):
         if is_a(node.value, "torch", "Module"):
             arrays |= {array_name((*node.path, array.name)): array.value for array in module_arrays(node.value)}

@@ -148,7 +148,7 @@ def merged(leaves: list[Leaf]) -> MergedWeights:
     for leaf in named.values():
         if found := _pytorch(leaf, named) or _masked(leaf, named) or _wrapped(leaf, named):
             by_main_factor[found.factors[0]] = found
-    roles = {}
+    roles: dict[Leaf, FactorRole] = {}
     by_kind = defaultdict(list)
     for found in by_main_factor.values():
         roles |= {factor: FactorRole(found.name, place < found.trained) for place, factor in enumerate(found.factors)}

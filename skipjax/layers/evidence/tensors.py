@@ -149,6 +149,8 @@ class TensorReader:
 
     def _favoured_by_names(self, leaf: Leaf, readings: list[str]) -> list[str]:
         """The readings that the names favour."""
+        if not readings:
+            return []
         attends = re.search(r"att(n|ention)|mha", "/".join(leaf.parts).lower()) or any(
             other.module in ("query", "q", "q_proj") and other.parts[:-2] == leaf.parts[:-2]
             for other in self._family.within(leaf.parts[:-2])

@@ -10,8 +10,14 @@ from skipjax.layers.core.readings import Reading
 from skipjax.layers.core.values import Statement
 
 BASIS = "configuration"
-QUERY, KEY, VALUE, FUSED, OUTPUT = "query", "key", "value", "query, key and value", "attention output"
-GATE, UP, DOWN = "gate", "up", "down"
+QUERY = "query"
+KEY = "key"
+VALUE = "value"
+FUSED = "query, key and value"
+OUTPUT = "attention output"
+GATE = "gate"
+UP = "up"
+DOWN = "down"
 WRITERS = (OUTPUT, DOWN)
 
 
