@@ -16,18 +16,22 @@ from skipjax.errors import SkipjaxError
 __all__: list[str] = []
 
 LARGEST = 127
-MAX_WEIGHTS, MAX_ROWS = 50_000_000, 500_000
+MAX_WEIGHTS = 50_000_000
+MAX_ROWS = 500_000
 STEPS = np.array([math.ldexp(8 + index % 8, index // 8 - 26) for index in range(256)])
-# The odds that a number is not 0, and the chance that one which has reached a size passes it.
+# An array's header picks one of each: the odds that a number is not 0,
 _ODDS = np.array([0, *(math.ldexp(2 + index % 2, index // 2 - 27) for index in range(1, 64))])
+# and the chance that a number which has reached some size is larger still.
 _GROWTH = np.arange(1, 32, 2) / 32
-_LENGTH_BYTES, _WORD = 3, np.dtype("<u4")
-# No unit of size costs less than log2(32 / 31) bits, so only a false codeword reaches this.
+_LENGTH_BYTES = 3
+_WORD = np.dtype("<u4")
+# Each unit of a number's size costs log2(32 / 31) bits or more, so only a damaged codeword holds more than this.
 _UNITS_PER_BIT = 32
 _PRECISION = 2**22
 _COIN = constriction.stream.model.Bernoulli(perfect=True)
 
-# Given flags and the chance of each, it returns the true flags: the writer those that it is given, the reader its own.
+# Encoding and decoding run the same code, through a channel that takes flags and the chance of each. The encoder's
+# channel writes the flags and returns them. The decoder's ignores them, and returns the flags that it reads.
 _Channel = Callable[[np.ndarray, np.ndarray], np.ndarray]
 Shape = tuple[int, ...]
 
@@ -66,6 +70,7 @@ def refuse_too_large(shapes: Sequence[Shape]) -> None:
 
 
 def _flags(channel: _Channel, flags: np.ndarray, chance: np.ndarray | float) -> np.ndarray:
+    """Pass flags through the channel, with their chances rounded to multiples of 1 / `_PRECISION`."""
     exact = np.clip(np.rint(np.broadcast_to(chance, flags.shape) * _PRECISION), 1, _PRECISION - 1) / _PRECISION
     return channel(flags.astype(np.int32), exact).astype(bool)
 
@@ -80,7 +85,8 @@ def _pattern(channel: _Channel, used: np.ndarray, odds: float) -> np.ndarray:
 
     For each axis, the odds are multiplied by (found + 1) / (expected + 1), counted so far at the same index.
     """
-    used, share = used.reshape(_long_axes(used.shape)).copy(), odds / (1 + odds)
+    used = used.reshape(_long_axes(used.shape)).copy()
+    share = odds / (1 + odds)
     found, expected = ([np.ones(size) for size in used.shape] for _ in range(2))
     for row in np.ndindex(used.shape[:-1]):
         here = odds * found[-1] / expected[-1]
@@ -98,7 +104,8 @@ def _pattern(channel: _Channel, used: np.ndarray, odds: float) -> np.ndarray:
 def _array(channel: _Channel, given: Quantised, most_units: float) -> Quantised:
     """Pass one array through the channel: its header, where it is not 0, and the signs and sizes there."""
     sizes = np.abs(given.counts).ravel()
-    used, units = int(np.count_nonzero(sizes)), int(sizes.sum(dtype=np.int64))
+    used = int(np.count_nonzero(sizes))
+    units = int(sizes.sum(dtype=np.int64))
     centre = _number(channel, given.centre, 1)
     nearest = 1 + int(np.abs(_ODDS[1:] - used / (sizes.size - used + 0.5)).argmin())
     odds = _ODDS[_number(channel, nearest if used else 0, 6)]
@@ -107,10 +114,12 @@ def _array(channel: _Channel, given: Quantised, most_units: float) -> Quantised:
     step = STEPS[_number(channel, int(np.searchsorted(STEPS, given.step)), 8)]
     growth = _GROWTH[_number(channel, len(_GROWTH) * (units - used) // max(units, 1), 4)]
     places = np.flatnonzero(_pattern(channel, given.counts != 0, odds))
-    counts, growing = np.zeros(sizes.size, np.int8), places
+    counts = np.zeros(sizes.size, np.int8)
+    growing = places
     negative = _flags(channel, given.counts.ravel()[places] < 0, 0.5)
     for size in range(1, LARGEST + 1):
-        if (most_units := most_units - len(growing)) < 0:
+        most_units -= len(growing)
+        if most_units < 0:
             raise SkipjaxError("the codeword asks for more than its length can hold, so it is damaged; get a good copy")
         counts[growing] = size
         if size == LARGEST or not len(growing):
@@ -140,7 +149,9 @@ def decode(codeword: bytes, shapes: Sequence[Shape]) -> list[Quantised]:
     if len(codeword) != _LENGTH_BYTES + _WORD.itemsize * int.from_bytes(codeword[:_LENGTH_BYTES], "little"):
         raise SkipjaxError("the codeword is not as long as it says, so it is damaged; get a good copy")
     words = np.frombuffer(codeword, _WORD, offset=_LENGTH_BYTES).astype(np.uint32)
-    decoder, units_left, arrays = constriction.stream.queue.RangeDecoder(words), _UNITS_PER_BIT * 8 * len(codeword), []
+    decoder = constriction.stream.queue.RangeDecoder(words)
+    units_left = _UNITS_PER_BIT * 8 * len(codeword)
+    arrays = []
     foreign = SkipjaxError("the codeword is damaged, or belongs to another network; check the file and the model")
     try:
         for shape in shapes:

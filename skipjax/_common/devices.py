@@ -30,15 +30,15 @@ def on_cpu() -> bool:
 
 
 def cores() -> int:
-    """Those that this process may use."""
+    """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager
 def pointed_at(other: Machine) -> Iterator[None]:
-    """Make programs for `other`, in every thread. Tasks and trainers keep their choices, so make them inside."""
+    """Make programs for `other`, in every thread. A task or trainer is fitted to a machine once, so make it inside."""
     _stand_ins.append(other)
-    # What JAX has traced holds the choices for the last machine.
+    # JAX would otherwise reuse the programs that it traced for the previous machine.
     jax.clear_caches()
     try:
         yield

@@ -8,7 +8,7 @@ from skipjax._common.user_code import Loaded, Loader
 
 
 class Live:
-    """Keeps an object whole on its way through the settings, which would take a dataclass or a tuple apart."""
+    """Wraps an object of the user's, since pydantic would take a dataclass or a tuple apart into its fields."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -21,7 +21,7 @@ class Live:
 
 
 def kept_whole(value: Any) -> Any:
-    """For a validator: whatever a TOML file could not hold becomes `Live`."""
+    """A validator that wraps in `Live` any value that a TOML file could not hold."""
     return value if isinstance(value, str | int | float | list | dict | Live | None) else Live(value)
 
 
@@ -31,6 +31,7 @@ def _in_json(value: Any) -> Any:
 
 # A name such as "module:function", or the thing itself.
 Code = Annotated[str | InstanceOf[Live], PlainSerializer(_in_json, when_used="json")]
+# A value that only Python can give, such as arrays.
 Held = Annotated[InstanceOf[Live], PlainSerializer(_in_json, when_used="json")]
 
 
@@ -40,5 +41,5 @@ def is_own(code: str | Live | None) -> bool:
 
 
 def loaded(code: str | Live, load: Loader) -> Loaded:
-    """A live object has no source to digest. It is known by the program that it traces to."""
+    """The object and its digest. A live one gets no digest: its runs are named after the program that it traces to."""
     return Loaded(code.value, "") if isinstance(code, Live) else load(code)

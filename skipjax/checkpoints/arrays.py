@@ -15,7 +15,7 @@ from skipjax.layers import Statement, Stored
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Each library has its own exceptions for a damaged file; they all become one line."""
+    """Turn whatever a library raises for a damaged file into one `SkipjaxError`."""
     try:
         yield
     except (SkipjaxError, OSError, MemoryError):
@@ -43,7 +43,7 @@ Arrays = dict[str, FileArray]
 
 
 def library(name: str, extra: str, why: str) -> Any:
-    """An optional dependency."""
+    """Import an optional dependency. If it is missing, say `why` it is needed and which extra installs it."""
     try:
         return importlib.import_module(name)
     except ImportError as error:

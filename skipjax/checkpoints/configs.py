@@ -10,8 +10,9 @@ from skipjax.checkpoints.arrays import Arrays, reading
 from skipjax.errors import SkipjaxError
 from skipjax.layers import FACTOR, Statement, counterparts
 
-MODEL, ADAPTER = "config.json", "adapter_config.json"
-# Another file in the folder may hold another model.
+MODEL = "config.json"
+ADAPTER = "adapter_config.json"
+# config.json describes only the files with these names. Any other in the folder may hold another model.
 _DESCRIBED = re.compile(r"(pytorch_|flax_|diffusion_pytorch_)?model\b.*")
 _PEFT_PREFIX = "base_model.model."
 
@@ -23,8 +24,16 @@ def _settings(path: Path) -> dict[str, Any] | None:
         return dict(json.loads(path.read_bytes()))
 
 
+def _lora_scale(settings: dict[str, Any], module: str, rank: int) -> float:
+    """alpha / rank or, with `use_rslora`, alpha / sqrt(rank). `alpha_pattern` may give the module its own alpha."""
+    patterns = settings.get("alpha_pattern") or {}
+    own = (alpha for pattern, alpha in patterns.items() if re.fullmatch(rf"(.*\.)?({pattern})", module))
+    power = 0.5 if settings.get("use_rslora") else 1
+    return next(own, settings["lora_alpha"]) / rank**power
+
+
 def _scaled(arrays: Arrays, path: Path) -> Arrays:
-    """LoRA's update is multiplied by alpha / rank or, with `use_rslora`, by alpha / sqrt(rank)."""
+    """An adapter's arrays, with the scale that its configuration gives stated on each factor A."""
     settings = _settings(path)
     if settings is None:
         return arrays
@@ -34,13 +43,7 @@ def _scaled(arrays: Arrays, path: Path) -> Arrays:
     for name, array in arrays.items():
         if (found := FACTOR.fullmatch(name)) and found[3] == "A":
             with reading(path):
-                own = (settings.get("alpha_pattern") or {}).items()
-                matching = (
-                    alpha for key, alpha in own if re.fullmatch(rf"(.*\.)?({key})", found[1].removeprefix(_PEFT_PREFIX))
-                )
-                scale = next(matching, settings["lora_alpha"]) / array.shape[0] ** (
-                    0.5 if settings.get("use_rslora") else 1
-                )
+                scale = _lora_scale(settings, found[1].removeprefix(_PEFT_PREFIX), rank=array.shape[0])
             scaled[name] = dataclasses.replace(array, stated=Statement("configuration", scale=scale))
     return arrays | scaled
 
@@ -65,14 +68,14 @@ def on_base(adapter: Arrays, base: Arrays) -> Arrays:
         raise SkipjaxError(
             f"the base model has no {plain[missing[0]]!r}; give the model that the adapter was trained on"
         )
-    config, joined = next(iter(base.values())).config, dict(base)
+    config = next(iter(base.values())).config
+    joined = dict(base)
     for name, target in targets.items():
-        module = (f"{name.removesuffix('.alpha')}.weight" if name.endswith(".alpha") else target).removesuffix(
-            ".weight"
-        )
-        own = plain.get(f"{module}.weight") if f"{module}.weight" in adapted else None
-        renamed = (
-            pairs[own].removesuffix(".weight") + name[len(module) :] if own else pairs.get(plain[target], plain[target])
-        )
+        module = name.removesuffix(".alpha") if name.endswith(".alpha") else target.removesuffix(".weight")
+        if f"{module}.weight" in adapted:
+            # A factor or its alpha moves into the base model's module.
+            renamed = pairs[plain[f"{module}.weight"]].removesuffix(".weight") + name[len(module) :]
+        else:
+            renamed = pairs.get(plain[target], plain[target])
         joined[renamed] = dataclasses.replace(adapter[name], config=config)
     return joined

@@ -28,6 +28,7 @@ _SAFETENSORS_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF1
 
 
 def _from_tree(path: Path, node: Any, prefix: str = "") -> Arrays:
+    """The arrays in nested mappings and lists. `jax.tree` would sort the keys, which fails if they mix types."""
     if isinstance(node, Mapping | list | tuple):
         items = node.items() if isinstance(node, Mapping) else enumerate(node)
         return {name: array for key, item in items for name, array in _from_tree(path, item, f"{prefix}{key}/").items()}
@@ -38,15 +39,16 @@ def _from_tree(path: Path, node: Any, prefix: str = "") -> Arrays:
 
 @lru_cache(maxsize=4)
 def _kept_open(opener: Callable[[], Any]) -> Any:
-    """Opening a file reads its whole list of arrays, which for thousands of small ones costs more than they do."""
+    """Keep the last few files open. Each opening reads the list of all arrays, which is slow if there are thousands."""
     return opener()
 
 
 def _safetensors(path: Path) -> Arrays:
-    opener, small = partial(safe_open, path, "np"), path.stat().st_size < _SMALL_FILE
+    opener = partial(safe_open, path, "np")
+    is_small = path.stat().st_size < _SMALL_FILE
 
     def fetch(name: str) -> np.ndarray:
-        if small:
+        if is_small:
             return _kept_open(opener).get_tensor(name)
         # Opening anew for each array unmaps the file again, so its pages do not pile up in memory.
         with opener() as file:
@@ -85,7 +87,7 @@ def _npz(path: Path, archive: zipfile.ZipFile) -> Arrays:
 
 
 def _plain_data() -> list[Any]:
-    """What training checkpoints hold beside tensors. Making any of these only stores values."""
+    """The types that training checkpoints hold beside tensors. Unpickling them only stores values."""
     of_numpy = {"scalar": np.float64(0).__reduce__()[0], "_reconstruct": np.zeros(0).__reduce__()[0]}
     renamed = [
         (made, f"numpy.{core}.multiarray.{name}") for name, made in of_numpy.items() for core in ("core", "_core")
@@ -97,7 +99,7 @@ def _plain_data() -> list[Any]:
 def _torch(path: Path, zipped: bool) -> Arrays:
     torch = library("torch", "torch", f"{path} is a PyTorch file or a pickle; to read it")
     try:
-        # Its remarks on pickle protocols would bury the message below.
+        # PyTorch's warnings about pickle protocols would bury the message below.
         with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(_plain_data()):
             return _from_tree(path, torch.load(path, map_location="cpu", weights_only=True, mmap=zipped))
     except pickle.UnpicklingError as error:

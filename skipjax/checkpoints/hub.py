@@ -24,11 +24,14 @@ def download(name: str) -> Path:
     hub = library("huggingface_hub", "hub", f"there is no file {name}; if it is a Hugging Face model")
     path, _, revision = name.partition("@")
     parts = path.strip("/").split("/")
-    model, inside = "/".join(parts[:2]), "".join(f"{part}/" for part in parts[2:])
-    # Exports are usually kept in a folder that is named after their format.
-    attempts = [(inside + stem, inside) for stem in sorted(STEMS, key=lambda stem: not stem.endswith(f".{parts[-1]}"))]
-    # The name may be a file's.
-    attempts[:0] = [(inside[:-1], inside.removesuffix(f"{parts[-1]}/"))] if "." in parts[-1] and inside else []
+    model = "/".join(parts[:2])
+    inside = "".join(f"{part}/" for part in parts[2:])
+    # An export usually lies in a folder that is named after its format, so that format is tried first.
+    stems = sorted(STEMS, key=lambda stem: not stem.endswith(f".{parts[-1]}"))
+    attempts = [(inside + stem, inside) for stem in stems]
+    if inside and "." in parts[-1]:
+        # The last part may be a file, and no folder.
+        attempts.insert(0, (inside[:-1], inside.removesuffix(f"{parts[-1]}/")))
     for file, folder in attempts:
         start, _, ending = file.rpartition(".")
         weights = [file, f"{file}.index.json", f"{start}-*-of-*.{ending}", f"{file}_data", f"{file}.data"]

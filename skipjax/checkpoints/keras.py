@@ -22,11 +22,12 @@ _KERNELS = {
     "depthwise": ["depthwise_kernel"],
     "cell": ["kernel", "recurrent_kernel", "bias"],
 }
+# The parts of one layer, in the order in which they run.
 _IN_A_LAYER = ("query", "key", "value", "output", "forward", "backward")
 
 
-class Known(NamedTuple):
-    """A layer of the model's configuration."""
+class KerasLayer(NamedTuple):
+    """A layer as the model's configuration lists it. `place` counts from the input."""
 
     kind: str
     groups: int
@@ -36,11 +37,12 @@ class Known(NamedTuple):
 def _opened(path: Path, archived: bool) -> tuple[Any, str | bytes | None]:
     """The HDF5 file, which stays open while its arrays are held, and the model's configuration."""
     h5py = library("h5py", "keras", f"{path} is a Keras or HDF5 file; to read it")
-    source, config = None, None
+    source = config = None
     if archived:
         # HDF5 is read out of order, which inside a zip archive would mean reading it anew each time.
         with zipfile.ZipFile(path) as archive:
-            source, config = io.BytesIO(archive.read(ARCHIVED_WEIGHTS)), archive.read("config.json")
+            source = io.BytesIO(archive.read(ARCHIVED_WEIGHTS))
+            config = archive.read("config.json")
     try:
         file = h5py.File(source or path, locking=False)
     except OSError as error:
@@ -62,16 +64,19 @@ def _configured(model: Any) -> Iterator[tuple[str, str, int]]:
             yield layer["config"].get("name"), _kind(layer["class_name"]), layer["config"].get("groups", 1)
 
 
-def _known(config: str | bytes | None) -> dict[str, Known]:
+def _layers_by_name(config: str | bytes | None) -> dict[str, KerasLayer]:
+    """The configuration's layers. Those that share a name are left out, since their arrays cannot be told apart."""
     layers = list(_configured(json.loads(config or "{}")))
     names = [name for name, _, _ in layers]
     return {
-        name: Known(kind, groups, place) for place, (name, kind, groups) in enumerate(layers) if names.count(name) == 1
+        name: KerasLayer(kind, groups, place)
+        for place, (name, kind, groups) in enumerate(layers)
+        if names.count(name) == 1
     }
 
 
 def _names(kind: str, shapes: list[tuple[int, ...]]) -> list[str]:
-    """Keras 3 numbers a layer's arrays in the order in which the layer makes them."""
+    """Names for a layer's arrays of these shapes. Keras 3 only numbers them, in the order in which it makes them."""
     if len(shapes[0]) < 2:
         is_batch_norm = kind == "batchnormalization" or len(shapes) == 4
         names = ["gamma", "beta"][: len(shapes) - 2] + _STATISTICS if is_batch_norm else ["gamma", "beta"]
@@ -80,7 +85,8 @@ def _names(kind: str, shapes: list[tuple[int, ...]]) -> list[str]:
     else:
         names = [*next((names for start, names in _KERNELS.items() if kind.startswith(start)), ["kernel"]), "bias"]
         # In a layer of the user's own, a second matrix is no bias.
-        names = names[:1] if names[1] == "bias" and shapes[1:] and len(shapes[1]) >= len(shapes[0]) else names
+        if names[1] == "bias" and len(shapes) > 1 and len(shapes[1]) >= len(shapes[0]):
+            names = names[:1]
     return [names[place] if place < len(names) else f"variable_{place}" for place in range(len(shapes))]
 
 
@@ -95,16 +101,19 @@ def _axes(kind: str, name: str, module: str, rank: int) -> str | None:
     return "t" * (rank - 2) + "io" if is_plain else None
 
 
-def _array(path: Path, dataset: Any, full_name: str, kind: str, known: Known | None) -> FileArray:
+def _array(path: Path, dataset: Any, full_name: str, kind: str, configured: KerasLayer | None) -> FileArray:
     if dataset.external or dataset.is_virtual:
         raise SkipjaxError(f"{path} keeps {dataset.name} in another file; save the model again, whole")
-    (module, _, name), shape, groups = full_name.rpartition("/"), dataset.shape, known.groups if known else 1
+    module, _, name = full_name.rpartition("/")
+    shape = dataset.shape
+    groups = configured.groups if configured else 1
     axes = _axes(kind, name, module.rpartition("/")[2], len(shape))
     if axes and (name == "depthwise_kernel" or kind.startswith("depthwise")):
         # (taps..., channels, multiplier) is a grouped convolution with one input in each group.
-        shape, groups = (*shape[:-2], 1, shape[-2] * shape[-1]), shape[-2]
+        groups = shape[-2]
+        shape = (*shape[:-2], 1, groups * shape[-1])
     inner = next((place for place, word in enumerate(_IN_A_LAYER) if word in module.partition("/")[2]), 0)
-    place = known and (known.place * len(_IN_A_LAYER) + inner)
+    place = configured.place * len(_IN_A_LAYER) + inner if configured else None
     stated = Statement(BASIS, axes, groups=groups, place=place) if axes else None
     if kind == "prelu":
         stated = Statement(BASIS, role="slope of an activation")
@@ -119,8 +128,9 @@ def _numbered(group: Any, names: tuple[str, ...], kinds: tuple[str, ...]) -> Ite
     own = group.get("vars", {})
     datasets = [own[key] for key in sorted(own, key=lambda key: (len(key), key))]
     kind = next((kind for kind in kinds if "attention" in kind and "dense" in kinds[-1]), kinds[-1] if kinds else "")
-    for dataset, name in zip(datasets, datasets and _names(kind, [array.shape for array in datasets]), strict=True):
-        yield dataset, (*names, name), kind
+    if datasets:
+        for dataset, name in zip(datasets, _names(kind, [array.shape for array in datasets]), strict=True):
+            yield dataset, (*names, name), kind
     for key, child in group.items():
         if key == "layers" or (key.startswith("_") and "vars" not in child):
             yield from _numbered(child, names, kinds)
@@ -137,15 +147,19 @@ def _named(group: Any) -> Iterator[tuple[Any, tuple[str, ...], str]]:
     for dataset in datasets:
         layer, *inner = dataset.name.removeprefix(group.name).strip("/").removesuffix(":0").split("/")
         # A weight's own name repeats its layer's, after the model's.
-        yield dataset, (layer, *inner[inner.index(layer) + 1 if layer in inner[:-1] else 0 :]), ""
+        if layer in inner[:-1]:
+            inner = inner[inner.index(layer) + 1 :]
+        yield dataset, (layer, *inner), ""
 
 
 def read_keras(path: Path, archived: bool) -> Arrays:
     file, config = _opened(path, archived)
-    known, arrays = _known(config), {}
+    configured = _layers_by_name(config)
+    arrays = {}
     is_numbered = "vars" in file or "layers" in file
-    for dataset, names, kind in _numbered(file, (), ()) if is_numbered else _named(file.get("model_weights", file)):
-        layer = next((known[name] for name in names if name in known), None)
+    datasets = _numbered(file, (), ()) if is_numbered else _named(file.get("model_weights", file))
+    for dataset, names, kind in datasets:
+        layer = next((configured[name] for name in names if name in configured), None)
         name = "/".join(names)
         if name in arrays:
             raise SkipjaxError(f"two layers of {path} are both named {name!r}; give them names of their own")

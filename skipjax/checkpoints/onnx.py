@@ -14,7 +14,7 @@ _NORMS = ("BatchNormalization", "LayerNormalization", "InstanceNormalization", "
 
 
 class Alias(NamedTuple):
-    """A stored array with its axes in this order."""
+    """A value of the graph that is the stored array `name`, with its axes in this `order`."""
 
     name: str
     order: tuple[int, ...]
@@ -23,8 +23,9 @@ class Alias(NamedTuple):
 def _graphs(graph: Any) -> Iterator[Any]:
     yield graph
     for node in graph.node:
-        for attribute in (attribute for attribute in node.attribute if attribute.HasField("g")):
-            yield from _graphs(attribute.g)
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _graphs(attribute.g)
 
 
 def _setting(node: Any, name: str, default: int) -> int:
@@ -33,18 +34,22 @@ def _setting(node: Any, name: str, default: int) -> int:
 
 def _axes(node: Any, slot: int, rank: int) -> str | None:
     """The axes of a node's input, if that is its kernel."""
-    kind, taps = node.op_type, "t" * (rank - 2)
+    kind = node.op_type
+    taps = "t" * (rank - 2)
     if rank < 2:
         return None
     if kind in ("Conv", "ConvTranspose", "ConvInteger") and slot == 1:
         return ("io" if kind == "ConvTranspose" else "oi") + taps
     if kind in ("MatMul", "Gemm", "MatMulInteger") and slot < 2:
-        letters = ("oi", "io")[slot != _setting(node, ("transA", "transB")[slot], 0)]
+        # A kernel on the right is (in, out) and one on the left (out, in), unless the node transposes it.
+        transposes = _setting(node, "transB" if slot else "transA", 0)
+        letters = "oi" if slot == transposes else "io"
         return letters.rjust(rank, "s")
     return "soi" if kind in ("LSTM", "GRU", "RNN") and slot in (1, 2) else None
 
 
 def _role(node: Any, slot: int, rank: int) -> Statement | None:
+    """What a node's input is, if that is no kernel."""
     if node.op_type == "BatchNormalization" and slot > 2:
         return Statement(BASIS, role="running statistic", trainable=False)
     if node.op_type in _NORMS:
@@ -73,10 +78,10 @@ def read_onnx(path: Path) -> Arrays:
         given = [(slot, aliases[name]) for slot, name in enumerate(node.input) if name in aliases]
         if node.op_type in _PASSING and given and given[0][0] == 0:
             name, order = given[0][1]
-            moves = next((list(a.ints) for a in node.attribute if a.name == "perm"), range(len(order))[::-1])
-            aliases[node.output[0]] = Alias(
-                name, tuple(order[k] for k in moves) if node.op_type == "Transpose" else order
-            )
+            if node.op_type == "Transpose":
+                moves = next((list(a.ints) for a in node.attribute if a.name == "perm"), range(len(order))[::-1])
+                order = tuple(order[axis] for axis in moves)
+            aliases[node.output[0]] = Alias(name, order)
             continue
         for slot, (name, order) in given:
             if said.get(name):

@@ -77,7 +77,7 @@ def _file(path: Path) -> Checkpoint:
 
 
 def _is_step(path: Path) -> bool:
-    """Orbax saves a step as a folder, and Flax's older `save_checkpoint` as a file with no ending."""
+    """Whether this is one saved step: a folder of Orbax's, or a file of Flax's older `save_checkpoint`."""
     if "orbax-checkpoint-tmp" in path.name or not _STEP.fullmatch(path.name):
         return False
     if path.is_file():

@@ -257,7 +257,8 @@ def chain_kl(
         The divergence in nats as `value`, which is NaN with `valid` false if a covariance is not positive definite.
     """
     moves = vector(squared_moves, "squared_moves")
-    layers, dtype = len(moves), moves.dtype
+    layers = len(moves)
+    dtype = moves.dtype
     n = _counts(counts, layers)
     layer = _owners(n)
     links = spread(adjacent, layers - 1, dtype, "adjacent")

@@ -76,7 +76,8 @@ def chain_kl(
         The divergence in nats as `value`, which is NaN with `valid` false if a covariance is not positive definite.
     """
     moves = vector(squared_moves, "squared_moves")
-    layers, dtype = len(moves), moves.dtype
+    layers = len(moves)
+    dtype = moves.dtype
     n, std_p = spread(counts, layers, dtype, "counts"), spread(prior_std, layers, dtype, "prior_std")
     v = jnp.square(spread(posterior_std, layers, dtype, "posterior_std") / std_p)
     q = chain_deficits(jnp.square(spread(adjacent, layers - 1, dtype, "adjacent")) * n[:-1] * n[1:])

@@ -62,7 +62,9 @@ def banded_logdet(bands: Values, sizes: Values) -> Result:
     if bands.ndim != 2 or not bands.size:
         raise SkipjaxError(f"bands has shape {bands.shape}; give (bandwidth + 1, layers), with R's diagonal first")
     layers = bands.shape[1]
-    rho, n, width = bands[0], spread(sizes, layers, bands.dtype, "sizes"), min(len(bands), layers) - 1
+    rho = bands[0]
+    n = spread(sizes, layers, bands.dtype, "sizes")
+    width = min(len(bands), layers) - 1
     if width == 0:
         return _total(rho, n, jnp.zeros_like(rho))
     root = jnp.sqrt(coupling(rho, n))
@@ -71,7 +73,8 @@ def banded_logdet(bands: Values, sizes: Values) -> Result:
     def eliminate(removed: jax.Array, column: jax.Array) -> tuple[jax.Array, jax.Array]:
         # `removed` is what earlier layers took from the next `width` rows and columns.
         removed = jnp.pad(removed, (0, 1))
-        q, column = removed[0, 0], column - removed[1:, 0]
+        q = removed[0, 0]
+        column = column - removed[1:, 0]
         return removed[1:, 1:] + jnp.outer(column, column) / (1 - q), q
 
     return _total(rho, n, jax.lax.scan(eliminate, jnp.zeros((width, width), bands.dtype), below)[1])
@@ -93,7 +96,8 @@ def homogeneous_logdet(diagonal: Values, cross: Values, sizes: Values) -> Result
         The log-determinant as `value`, which is NaN with `valid` false if the matrix is not positive definite.
     """
     rho = vector(diagonal, "diagonal")
-    n, shared = spread(sizes, len(rho), rho.dtype, "sizes"), spread(cross, 1, rho.dtype, "cross")[0]
+    n = spread(sizes, len(rho), rho.dtype, "sizes")
+    shared = spread(cross, 1, rho.dtype, "cross")[0]
 
     def eliminate(carry: tuple[jax.Array, jax.Array], w: jax.Array) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
         # left + removed = cross. Whichever is smaller is updated directly, so that neither loses its digits.

@@ -13,7 +13,7 @@ from skipjax.models.catalogue import Family, Inputs
 from skipjax.models.custom import own_block
 from skipjax.models.naming import Labelled, read_entry
 from skipjax.models.stack import Graph
-from skipjax.models.wirings.designs import Design
+from skipjax.models.wirings.designs import PublishedDesign
 from skipjax.topology import Mask, Topology
 
 _OF_GRAPHS_ONLY = ("merge", "gates")
@@ -42,11 +42,12 @@ class Architecture:
         return departures(self.options, FIRST["networks"].get(self.name, {}))
 
     def identity(self, graph: Graph | None) -> dict[str, Any]:
-        """All that decides what it computes."""
-        unused = _OF_GRAPHS_ONLY if isinstance(graph, Design) else ()
+        """All that decides what the network computes with this graph. Runs are named after it."""
+        unused = _OF_GRAPHS_ONLY if isinstance(graph, PublishedDesign) else ()
         code = {"revision": self.family.revision, "source": self.block.digest if self.block else self.family.source}
         settings = {key: value for key, value in self.departures.items() if key not in unused}
-        settings |= {"block": str(self.options["block"])} if self.block else {}
+        if self.block:
+            settings["block"] = str(self.options["block"])
         return {"name": self.name, **settings} | {key: value for key, value in code.items() if value}
 
     def _usual(self) -> Labelled:
@@ -54,19 +55,22 @@ class Architecture:
         if self.block and self.family.span > 1:
             # The user's block stands for a whole layer.
             graph = Topology.parse("residual", self.options["depth"] + 2)
-        is_transformer = self.family.span > 1 and not isinstance(graph, Mask)
-        return Labelled("residual" if is_transformer else "none" if graph is None else graph.name, graph)
+        if self.family.span > 1 and not isinstance(graph, Mask):
+            return Labelled("residual", graph)
+        return Labelled("none" if graph is None else graph.name, graph)
 
     def topologies(self, names: str | Sequence[str] | None) -> list[Labelled]:
         """The graphs that these names stand for, or with no names the usual one. A repeat keeps its first label."""
         usual = self._usual()
         if names is None:
             return [usual]
-        assert not isinstance(usual.graph, Design)
+        assert not isinstance(usual.graph, PublishedDesign)
         by_graph: dict[Graph | None, Labelled] = {}
         by_label: dict[str, Labelled] = {}
-        for entry in [names] if isinstance(names, str) else names:
-            for found in read_entry(entry, self.name, self.family, usual.graph, 1 if self.block else self.family.span):
+        entries = [names] if isinstance(names, str) else names
+        span = 1 if self.block else self.family.span
+        for entry in entries:
+            for found in read_entry(entry, self.name, self.family, usual.graph, span):
                 if by_label.setdefault(found.label, found) != found:
                     raise SkipjaxError(f"two topologies are labelled {found.label!r}; rename one")
                 by_graph.setdefault(found.graph, found)
@@ -80,8 +84,12 @@ class Architecture:
 
     def refuse_inputs(self, inputs: Inputs, is_language: bool) -> None:
         """Refuse data that a built-in network cannot read."""
-        held = "text" if is_language else "tokens" if inputs.vocabulary else "numbers"
-        held = "images" if held == "numbers" and len(inputs.shape or ()) == 3 else held
+        if is_language:
+            held = "text"
+        elif inputs.vocabulary:
+            held = "tokens"
+        else:
+            held = "images" if len(inputs.shape or ()) == 3 else "numbers"
         if self.family.reads not in (None, held) and (self.family.reads, held) != ("numbers", "images"):
             fix = {"text": "gpt", "tokens": "a model of your own", "numbers": "mlp", "images": "mlp, cnn or vit"}[held]
             raise SkipjaxError(f"{self.name} reads {self.family.reads}, but the data holds {held}; use {fix}")
@@ -94,7 +102,8 @@ class Architecture:
             return self.family.build(classes, inputs, **options)
         options["initializer"] = options.pop("init")
         if "block" in options:
-            name, args = str(options["block"]), options.pop("args")
+            name = str(options["block"])
+            args = options.pop("args")
             options["block"] = self.block and own_block(name, self.block, options["width"], args)
             options["learnt_gates"] = options.pop("gates") == "learnt"
         return self.family.build(classes=classes, **options)

@@ -12,7 +12,8 @@ def rotate(x: Array) -> Array:
     """Rotary positions (Su et al. 2021): at token t, features i and i + d / 2 turn by t x 10,000^(-2 i / d)."""
     half = x.shape[-1] // 2
     angles = np.arange(x.shape[1])[None, :, None, None] * ROTARY_BASE ** -(np.arange(half) / half)
-    cos, sin, first, second = np.cos(angles).astype(x.dtype), np.sin(angles).astype(x.dtype), *jnp.split(x, 2, axis=-1)
+    cos, sin = np.cos(angles).astype(x.dtype), np.sin(angles).astype(x.dtype)
+    first, second = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([first * cos - second * sin, first * sin + second * cos], axis=-1)
 
 

@@ -16,7 +16,8 @@ class BatchNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
-        shape, axes = x.shape[-1:], tuple(range(x.ndim - 1))
+        shape = x.shape[-1:]
+        axes = tuple(range(x.ndim - 1))
         scale, bias = self.param("scale", nn.initializers.ones, shape), self.param("bias", nn.initializers.zeros, shape)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape, jnp.float32)
         running_variance = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)

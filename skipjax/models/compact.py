@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from skipjax.models.parts import Init, MakeBlock, Parts
 from skipjax.models.stack import block_count, connect, wiring_of
-from skipjax.models.wirings.designs import Design
+from skipjax.models.wirings.designs import PublishedDesign
 from skipjax.models.wirings.graph import Merge
 from skipjax.topology import Topology
 
@@ -46,7 +46,8 @@ def _low_frequencies(x: Array) -> Array:
 
 def _neighbours(x: Array, beyond: str) -> list[tuple[Array, Array]]:
     """For each direction, the pixel ahead and the one behind. `beyond` is the mode of the padding."""
-    padded, (_, height, width, _) = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), beyond), x.shape
+    _, height, width, _ = x.shape
+    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), beyond)
 
     def at(down: int, right: int) -> Array:
         return padded[:, 1 + down : 1 + down + height, 1 + right : 1 + right + width]
@@ -96,7 +97,7 @@ class CompactCNN(nn.Module):
     With `prepared`, its inputs are the fixed features already.
     """
 
-    topology: Topology | Design = Topology()
+    topology: Topology | PublishedDesign = Topology()
     width: int = 16
     classes: int = 10
     initializer: Init = "uniform"

@@ -38,7 +38,7 @@ def _maker(name: str, value: Any) -> tuple[Callable[..., Any], dict[str, inspect
 
 
 def _module(name: str, value: Any, arguments: dict[str, Any], sizes: dict[str, Any]) -> nn.Module:
-    """The module for these arguments. It gets each of `sizes` that it cannot do without."""
+    """Make the user's module from `arguments`, and from those of `sizes` that it has no default for."""
     make, accepted = _maker(name, value)
     needed = [key for key, argument in accepted.items() if argument.default is argument.empty]
     # Flax modules are hashed by their fields, so TOML's lists become tuples.
@@ -70,7 +70,10 @@ def _warn_of_one_start(name: str) -> None:
 
 
 def _takes_wiring(accepted: dict[str, inspect.Parameter], args: dict[str, Any]) -> bool:
-    """An argument of that name may also be the user's own, with a value under args or a default of another type."""
+    """Whether the module's argument `wiring` is for one of skipjax's wirings.
+
+    It is not if the study gives it a value under args, or if it has a default and is not annotated as a `Wiring`.
+    """
     argument = accepted.get("wiring")
     if argument is None or "wiring" in args:
         return False

@@ -26,7 +26,7 @@ def _arrays(state: Any) -> dict[Path, Array]:
     found = {}
     for path, variable in nnx.to_flat_state(state):
         for inner, array in jax.tree.leaves_with_path(variable):
-            # The first step of `inner` is the variable's own.
+            # The first step of `inner` leads from the variable to its value, and is no part of the name.
             names = (*path, *(jax.tree_util.keystr((step,), simple=True) for step in inner[1:]))
             found[_collection(variable), *map(str, names)] = array
     return found
@@ -50,8 +50,9 @@ class FromNNX(nn.Module):
     @nn.nowrap
     def _keep(self, arrays: dict[Path, Array]) -> None:
         for collection, tree in traverse_util.unflatten_dict(arrays).items():
-            for name, branch in tree.items() if self.is_mutable_collection(collection) else ():
-                self.put_variable(collection, name, branch)
+            if self.is_mutable_collection(collection):
+                for name, branch in tree.items():
+                    self.put_variable(collection, name, branch)
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
@@ -69,10 +70,9 @@ class FromNNX(nn.Module):
             module.train()
         else:
             module.eval()
-        own_streams = "rngs" in inspect.signature(module.__call__).parameters
-        options = mode_arguments(module, train) | (
-            {"rngs": nnx.Rngs(jax.random.fold_in(key, 0))} if own_streams else {}
-        )
+        options = mode_arguments(module, train)
+        if "rngs" in inspect.signature(module.__call__).parameters:
+            options["rngs"] = nnx.Rngs(jax.random.fold_in(key, 0))
         outputs = module(x, **options)
         if train:
             changed = _arrays(nnx.state(module, nnx.Not(nnx.RngState)))

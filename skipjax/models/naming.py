@@ -24,7 +24,8 @@ class Labelled(NamedTuple):
 
 def _random_graphs(entry: str, found: re.Match[str], depth: int) -> Iterator[Labelled]:
     """Different graphs, each labelled with the name that gives it alone."""
-    count, seen = int(found[1]), set[Topology]()
+    count = int(found[1])
+    seen: set[Topology] = set()
     if not 1 <= count <= MAX_RANDOM:
         raise SkipjaxError(f"{entry!r} asks for {count:,} graphs; ask for 1 to {MAX_RANDOM:,}")
     repeats = 0

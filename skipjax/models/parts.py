@@ -40,7 +40,8 @@ class Parts:
     """
 
     def __init__(self, init: Init, train: bool) -> None:
-        self._init, self._train = init, train
+        self._init = init
+        self._train = train
         self._layers = (f"layer_{index}" for index in itertools.count())
         self._norms = (f"norm_{index}" for index in itertools.count())
 

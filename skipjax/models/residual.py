@@ -12,7 +12,9 @@ from skipjax.topology import Mask
 
 def projections(mask: Mask, bottleneck: int) -> tuple[str, ...]:
     """The mask's digits for the shortcuts that have weights. Masks that agree in these have the same parameters."""
-    return tuple(group[0] for group in mask.name.split("-")[0 if bottleneck else 1 :])
+    # A stage's first shortcut is projected. With basic blocks the first stage keeps the stem's shape, and needs none.
+    digits = tuple(group[0] for group in mask.name.split("-"))
+    return digits if bottleneck else digits[1:]
 
 
 class ResNet(nn.Module):

@@ -7,13 +7,13 @@ from jax import Array
 
 from skipjax.models.parts import Init, MakeBlock, Parts, flatten
 from skipjax.models.stack import block_count, connect, wiring_of
-from skipjax.models.wirings.designs import Design
+from skipjax.models.wirings.designs import PublishedDesign
 from skipjax.models.wirings.graph import Merge
 from skipjax.topology import Topology
 
 
 class _SkipNetwork(nn.Module):
-    topology: Topology | Design = Topology()
+    topology: Topology | PublishedDesign = Topology()
     width: int = 256
     classes: int = 10
     batch_norm: bool = False
@@ -28,7 +28,8 @@ class _SkipNetwork(nn.Module):
             z = layer(z, self.width)
             return nn.relu(parts.batch_norm(z) if self.batch_norm else z)
 
-        first, count = plain(x), block_count(self.topology)
+        first = plain(x)
+        count = block_count(self.topology)
         blocks = [parts.own(self.block) if self.block else plain for _ in range(count)]
         return connect(self, wiring_of(self.topology, self.merge, self.learnt_gates), blocks, first, gates=gates)
 

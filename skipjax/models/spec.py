@@ -47,20 +47,24 @@ class ModelSpec(Settings):
 
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> Self:
-        name, given = str(self.name), _given(self)
+        name = str(self.name)
+        given = _given(self)
         if is_own(self.name) or self.block:
             self._folder = info.context or self._folder
         if not is_own(self.name) and name not in FAMILIES:
             raise SkipjaxError(f"unknown model {name!r}; {suggest(name, [*FAMILIES, 'module:Class'])}")
         defaults = _OF_OWN_MODELS if is_own(self.name) else FAMILIES[name].defaults
-        for key in sorted(given.keys() - defaults.keys()):
-            raise SkipjaxError(f"{name} has no setting {key!r}; remove it (it takes {', '.join(sorted(defaults))})")
+        if unknown := given.keys() - defaults.keys():
+            takes = ", ".join(sorted(defaults))
+            raise SkipjaxError(f"{name} has no setting {min(unknown)!r}; remove it (it takes {takes})")
         if self.block is not None and not is_own(self.block):
             raise SkipjaxError(f"the block {self.block!r} names no code; write module:Class")
         if self.args and not is_own(self.name) and not self.block:
             raise SkipjaxError(f"{name} has no setting 'args' unless it has a block of your own; remove it")
-        for key in sorted(given.keys() & {"heads", "dropout"} if self.block else ()):
-            raise SkipjaxError(f"{key} belongs to the built-in block; give your own block's settings under args")
+        if self.block and (unused := given.keys() & {"heads", "dropout"}):
+            raise SkipjaxError(
+                f"{min(unused)} belongs to the built-in block; give your own block's settings under args"
+            )
         if "heads" in defaults and not self.block:
             heads = self.heads or defaults["heads"]
             # Rotary positions turn features in pairs.

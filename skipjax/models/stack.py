@@ -9,15 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from skipjax.models.wirings.base import Block, Wiring
-from skipjax.models.wirings.designs import Design
+from skipjax.models.wirings.designs import PublishedDesign
 from skipjax.models.wirings.graph import Merge, SkipGraph
 from skipjax.topology import Topology
 
-Graph = Topology | Design
+Graph = Topology | PublishedDesign
 
 
 def wiring_of(graph: Graph, merge: Merge = "sum", learnt: bool = False) -> Wiring:
-    return graph.wiring if isinstance(graph, Design) else SkipGraph(graph, merge, learnt)
+    return graph.wiring if isinstance(graph, PublishedDesign) else SkipGraph(graph, merge, learnt)
 
 
 def block_count(graph: Graph) -> int:

@@ -42,7 +42,8 @@ class _Transformer(nn.Module):
         def mlp(z: Array) -> Array:
             return dropped(parts.dense(nn.gelu(parts.dense(parts.layer_norm(z), expansion * self.width)), self.width))
 
-        built_in, count = (attention, mlp), block_count(self.topology)
+        built_in = (attention, mlp)
+        count = block_count(self.topology)
         blocks = [parts.own(self.block) if self.block else built_in[index % 2] for index in range(count)]
         wiring = wiring_of(self.topology, self.merge, self.learnt_gates)
         return parts.layer_norm(connect(self, wiring, blocks, x, gates=gates))

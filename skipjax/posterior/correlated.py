@@ -33,7 +33,8 @@ class CrossLayer(Posterior):
     layers: tuple[Layer, ...] = field(default=(), metadata={"static": True})
 
     def _structure(self) -> tuple[tuple[Layer, ...], jax.Array]:
-        layers, R = self.layers or stored_layers(self.mean).layers, jnp.asarray(self.R)
+        layers = self.layers or stored_layers(self.mean).layers
+        R = jnp.asarray(self.R)
         if R.shape != (len(layers),) * 2:
             raise SkipjaxError(f"the correlations are for {len(R)} layers but there are {len(layers)}; give one each")
         return layers, (R + R.T) / 2
@@ -49,7 +50,8 @@ class CrossLayer(Posterior):
         """
         layers, R = self._structure()
         order = np.argsort([-layer.fan_in for layer in layers], kind="stable")
-        layers, R = tuple(layers[index] for index in order), R[order][:, order]
+        layers = tuple(layers[index] for index in order)
+        R = R[order][:, order]
         z = standard_normal(key, self.mean)
         # Reading kernels out of the tree is linear and one-to-one, so its transpose writes them back.
         own, write_back = jax.vjp(lambda tree: matrices(layers, tree), z)

@@ -106,7 +106,7 @@ def flat_positions(params: Tree) -> Tree:
     )
 
 
-class ByLayer(NamedTuple):
+class LayerCorrelations(NamedTuple):
     """A full correlation matrix seen through the structure of C, whose pairs are weights that read the same input.
 
     `signed` and `absolute` are L x L means over those pairs, NaN where there is none. `explained` is the share of the
@@ -119,7 +119,7 @@ class ByLayer(NamedTuple):
     log_volumes: list[float]
 
 
-def by_layer(full: FullCorrelation, params: Tree, layers: Sequence[Layer]) -> ByLayer:
+def by_layer(full: FullCorrelation, params: Tree, layers: Sequence[Layer]) -> LayerCorrelations:
     """Summarise a full matrix in the terms that R uses."""
     rows, reads = [], []
     for positions in matrices(layers, flat_positions(params)):
@@ -137,7 +137,7 @@ def by_layer(full: FullCorrelation, params: Tree, layers: Sequence[Layer]) -> By
             signed[first, second], absolute[first, second] = pairs.mean(), np.abs(pairs).mean()
             fitted += len(pairs) * pairs.mean() ** 2
     volumes = [log_weight_volume(full.matrix[np.ix_(own, own)]) for own in rows]
-    return ByLayer(signed, absolute, float(fitted / squares) if squares else np.nan, volumes)
+    return LayerCorrelations(signed, absolute, float(fitted / squares) if squares else np.nan, volumes)
 
 
 def unit_pairs(full: FullCorrelation, params: Tree, layers: Sequence[Layer]) -> float:
@@ -152,7 +152,8 @@ def unit_pairs(full: FullCorrelation, params: Tree, layers: Sequence[Layer]) -> 
         first, second = np.triu_indices(kernel.shape[1], 1)
         a, b = row[positions[:, first]], row[positions[:, second]]
         moved = (a >= 0) & (b >= 0)
-        weights, usable = np.asarray(kernel, float), moved.any(0)
+        weights = np.asarray(kernel, float)
+        usable = moved.any(0)
         unit = weights / np.maximum(np.linalg.norm(weights, axis=0), np.finfo(float).tiny)
         if usable.sum() > 2:
             correlation = (full.matrix[a, b] * moved).sum(0)[usable] / moved.sum(0)[usable]

@@ -27,14 +27,6 @@ class KroneckerBlock:
     scales: jax.Array
     arrays: tuple[int, ...] = field(metadata={"static": True})
 
-    def _gather(self, leaves: list[jax.Array]) -> jax.Array:
-        return jnp.vstack([leaves[index].reshape(-1, len(self.units)) for index in self.arrays])
-
-    def _scatter(self, matrix: jax.Array, leaves: list[jax.Array]) -> None:
-        for index in self.arrays:
-            rows = leaves[index].size // len(self.units)
-            leaves[index], matrix = matrix[:rows].reshape(leaves[index].shape), matrix[rows:]
-
     def variance(self) -> jax.Array:
         """The variance of each of the block's weights.
 
@@ -42,6 +34,19 @@ class KroneckerBlock:
             An array with a row for each input and a column for each unit.
         """
         return _sandwich(self.inputs**2, self.scales**2, self.units**2)
+
+
+def _gather(block: KroneckerBlock, leaves: list[jax.Array]) -> jax.Array:
+    """The block's arrays among the leaves, as one matrix."""
+    return jnp.vstack([leaves[index].reshape(-1, len(block.units)) for index in block.arrays])
+
+
+def _scatter(block: KroneckerBlock, matrix: jax.Array, leaves: list[jax.Array]) -> None:
+    """Replace the block's arrays among the leaves by the rows of the matrix."""
+    for index in block.arrays:
+        rows = leaves[index].size // len(block.units)
+        leaves[index] = matrix[:rows].reshape(leaves[index].shape)
+        matrix = matrix[rows:]
 
 
 @jax.tree_util.register_dataclass
@@ -57,13 +62,13 @@ class Kronecker(Posterior):
         z, structure = jax.tree.flatten(standard_normal(key, self.mean))
         leaves = [s * e for s, e in zip(jax.tree.leaves(like(self.std, self.mean)), z, strict=True)]
         for block in self.blocks:
-            block._scatter(_sandwich(block.inputs, block.scales * block._gather(z), block.units), leaves)
+            _scatter(block, _sandwich(block.inputs, block.scales * _gather(block, z), block.units), leaves)
         return jax.tree.unflatten(structure, leaves)
 
     def variance(self) -> Tree:
         leaves, structure = jax.tree.flatten(Diagonal(self.mean, self.std).variance())
         for block in self.blocks:
-            block._scatter(block.variance(), leaves)
+            _scatter(block, block.variance(), leaves)
         return jax.tree.unflatten(structure, leaves)
 
     def log_volume(self) -> jax.Array:

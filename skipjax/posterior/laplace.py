@@ -31,7 +31,8 @@ def _mean_over_batches(total: Callable[[Any, jax.Array], Any], params: Tree, x: 
     """The sum of total(params, batch) over the batches, in float64, divided by the number of examples."""
     if not len(x):
         raise SkipjaxError("there are no examples; give the inputs that the network was trained on")
-    compiled, sums = jax.jit(total), None
+    compiled = jax.jit(total)
+    sums = None
     with jax.default_matmul_precision("highest"):
         for start in range(0, len(x), size):
             part = jax.tree.map(lambda a: np.asarray(a, float) / len(x), compiled(params, x[start : start + size]))
@@ -48,7 +49,7 @@ def _hessian_roots(logits: jax.Array) -> jax.Array:
 
 
 def _parameters(model: Any, variables: Any) -> Any:
-    """What the posterior is over. An NNX model holds its own, unless others are given."""
+    """The weights that the posterior is over. For an NNX model they are its own, unless `variables` gives others."""
     if not taps.is_nnx(model):
         return variables["params"]
     from flax import nnx
@@ -75,7 +76,8 @@ def gauss_newton(apply: Callable[[Tree, jax.Array], jax.Array], params: Tree, x:
         A square matrix with a row for each weight, in the order of `jax.flatten_util.ravel_pytree`.
     """
     if taps.is_nnx(apply):
-        apply, params = functools.partial(_call_nnx, in_evaluation_mode(apply)), _parameters(apply, params)
+        params = _parameters(apply, params)
+        apply = functools.partial(_call_nnx, in_evaluation_mode(apply))
     check_full(sum(np.size(leaf) for leaf in jax.tree.leaves(params)))
 
     def total(params: Tree, batch: jax.Array) -> jax.Array:
@@ -106,7 +108,8 @@ def kronecker_factors(model: Any, variables: Mapping[str, Any] | None, x: Any, *
         The factors `inputs` and `units` of each layer, under its module's path.
     """
     if taps.is_nnx(model):
-        model, variables = in_evaluation_mode(model), _parameters(model, variables)
+        variables = _parameters(model, variables)
+        model = in_evaluation_mode(model)
 
     def total(variables: Mapping[str, Any], batch: jax.Array) -> dict[Path, tuple[jax.Array, jax.Array]]:
         shapes = jax.eval_shape(lambda: taps.tapped(model, variables, batch, {}, arguments)[1])
@@ -158,7 +161,8 @@ def kronecker_laplace(
         raise SkipjaxError(f"prior_std is {prior_std} and examples {examples}; give positive values")
     params = _parameters(model, variables)
     leaves, structure = jax.tree.flatten(params)
-    places, blocks = jax.tree.unflatten(structure, range(len(leaves))), []
+    places = jax.tree.unflatten(structure, range(len(leaves)))
+    blocks = []
     for path, factors in kronecker_factors(model, variables, x, **arguments).items():
         (a, inputs), (g, units) = np.linalg.eigh(factors.inputs), np.linalg.eigh(factors.units)
         precision = (examples or len(x)) * np.outer(a.clip(0), g.clip(0)) + prior_std**-2

@@ -54,13 +54,15 @@ class Snapshots:
         flat = ravel_pytree(params)[0]
         width = min(len(flat), sketch or len(flat))
         check_storage(count * width, f"{count:,} snapshots of {width:,} values")
-        values, taken = jnp.zeros((count, width), jnp.promote_types(flat.dtype, jnp.float32)), jnp.zeros((), jnp.int32)
+        values = jnp.zeros((count, width), jnp.promote_types(flat.dtype, jnp.float32))
+        taken = jnp.zeros((), jnp.int32)
         if width == len(flat):
             return cls(values, taken, None, None)
         return cls(values, taken, flat, jax.random.rademacher(jax.random.key(0), flat.shape, jnp.int8))
 
     def _row(self, params: Tree) -> jax.Array:
-        flat, width = ravel_pytree(params)[0].astype(self.values.dtype), self.values.shape[1]
+        flat = ravel_pytree(params)[0].astype(self.values.dtype)
+        width = self.values.shape[1]
         if self.origin is None or self.signs is None:
             return flat
         signed = (flat - self.origin) * self.signs.astype(flat.dtype)

@@ -13,8 +13,8 @@ from skipjax.layers import is_a
 Path = tuple[Any, ...]
 
 
-class Call(NamedTuple):
-    """`patches` runs a convolution with the identity as its kernel, which gives them for any stride and padding."""
+class LayerCall(NamedTuple):
+    """One call of a layer. A convolution's `patches` runs it with an identity kernel, to get its input's patches."""
 
     x: jax.Array
     output: jax.Array
@@ -22,7 +22,7 @@ class Call(NamedTuple):
     patches: Callable[[jax.Array], jax.Array] | None
 
 
-Tap = Callable[[Path, Any, Call], jax.Array]
+Tap = Callable[[Path, Any, LayerCall], jax.Array]
 
 
 def is_nnx(model: Any) -> bool:
@@ -45,7 +45,8 @@ def _run_linen(
     import flax.linen as nn
 
     def intercept(call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], context: Any) -> Any:
-        module, output = context.module, call(*args, **kwargs)
+        module = context.module
+        output = call(*args, **kwargs)
         if context.method_name != "__call__" or not isinstance(module, nn.Dense | nn.Conv):
             return output
 
@@ -55,9 +56,8 @@ def _run_linen(
             return reader.apply({"params": {"kernel": identity}}, x)
 
         given = args[0] if args else kwargs["inputs"]
-        return tap(
-            module.path, module, Call(given, output, module.use_bias, patches if isinstance(module, nn.Conv) else None)
-        )
+        seen = LayerCall(given, output, module.use_bias, patches if isinstance(module, nn.Conv) else None)
+        return tap(module.path, module, seen)
 
     with nn.intercept_methods(intercept):
         return model.apply(variables, x, **arguments)
@@ -73,9 +73,10 @@ def with_parameters(model: Any, params: Any) -> Any:
 def _run_nnx(model: Any, params: Any, x: jax.Array, arguments: dict[str, Any], tap: Tap) -> jax.Array:
     from flax import nnx
 
-    class Tapped(nnx.Module):
+    class TappedLayer(nnx.Module):
         def __init__(self, path: Path, layer: Any) -> None:
-            self.path, self.layer = path, layer
+            self.path = path
+            self.layer = layer
 
         def patches(self, x: jax.Array) -> Any:
             reader = nnx.clone(self.layer)
@@ -86,11 +87,11 @@ def _run_nnx(model: Any, params: Any, x: jax.Array, arguments: dict[str, Any], t
 
         def __call__(self, inputs: jax.Array, **options: Any) -> jax.Array:
             patches = self.patches if isinstance(self.layer, nnx.Conv) else None
-            call = Call(inputs, self.layer(inputs, **options), self.layer.bias is not None, patches)
+            call = LayerCall(inputs, self.layer(inputs, **options), self.layer.bias is not None, patches)
             return tap(self.path, self.layer, call)
 
     def wrapped(path: Path, node: Any) -> Any:
-        return Tapped(path, node) if type(node) in (nnx.Linear, nnx.Conv) else node
+        return TappedLayer(path, node) if type(node) in (nnx.Linear, nnx.Conv) else node
 
     return nnx.recursive_map(wrapped, with_parameters(model, params))(x, **arguments)
 
@@ -99,9 +100,9 @@ def tapped(
     model: Any, variables: Any, x: jax.Array, nudges: dict[Path, jax.Array], arguments: dict[str, Any]
 ) -> tuple[jax.Array, dict[Path, tuple[jax.Array, jax.Array]]]:
     """The logits with `nudges` added to the layers' outputs, and each layer's input rows and output."""
-    calls: dict[Path, Call] = {}
+    calls: dict[Path, LayerCall] = {}
 
-    def tap(path: Path, layer: Any, call: Call) -> jax.Array:
+    def tap(path: Path, layer: Any, call: LayerCall) -> jax.Array:
         if getattr(layer, "feature_group_count", 1) != 1 or getattr(layer, "mask", None) is not None or path in calls:
             raise SkipjaxError(
                 f"{'/'.join(map(str, path))} is grouped, masked or applied twice, so it has no Kronecker factors; "
@@ -110,7 +111,9 @@ def tapped(
         calls[path] = call
         return call.output + nudges.get(path, 0)
 
-    logits, seen = (_run_nnx if is_nnx(model) else _run_linen)(model, variables, x, arguments, tap), {}
+    run = _run_nnx if is_nnx(model) else _run_linen
+    logits = run(model, variables, x, arguments, tap)
+    seen = {}
     for path, call in calls.items():
         rows = call.patches(call.x) if call.patches else call.x
         rows = rows.reshape(-1, rows.shape[-1])

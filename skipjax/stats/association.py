@@ -167,22 +167,25 @@ def associate(
     fields: dict[str, Any] = {"n": len(x), "dropped": dropped, "ties": int(repeats[repeats > 1].sum())}
     if note := why_undefined(y, x):
         return Association(**fields, note=note)
-    names, pairs = ("kendall", "spearman", "dcor"), Pairs(x, y)
+    names = ("kendall", "spearman", "dcor")
+    pairs = Pairs(x, y)
     fields |= zip(names, pairs.statistics(np.ones((len(x), 1)))[:, 0].tolist(), strict=True)
     if not units.factors:
         return Association(**fields, note=_TOO_FEW_GROUPS)
     draws = dict(zip(names, np.hstack(list(map(pairs.statistics, units.counts(resamples, seed)))), strict=True))
-    for name in names[:2] if units.crossed else names:
+    with_interval = names[:2] if units.crossed else names
+    for name in with_interval:
         fields[f"{name}_low"], fields[f"{name}_high"] = units.interval(fields[name], draws[name])
     if units.crossed:
-        fields |= {f"{name}_p": units.p_value(fields[name], draws[name]) for name in names[:2]}
+        fields |= {f"{name}_p": units.p_value(fields[name], draws[name]) for name in with_interval}
         return Association(**fields)
     (labels,) = units.factors
     means = [np.bincount(labels, column / np.bincount(labels)[labels]) for column in (x, y)]
     fields |= zip((f"{name}_p" for name in names), _p_values(means[0], means[1], resamples, seed), strict=True)
     # Distance correlation is biased upward, and more so in a resample, so its percentiles alone could never reach 0.
     fields["dcor_low"] = max(0.0, min(fields["dcor_low"], 2 * fields["dcor"] - fields["dcor_high"], fields["dcor"]))
-    return Association(**fields, note=why_undefined(means[1], means[0]) and "the groups' means are constant")
+    note = "the groups' means are constant" if why_undefined(means[1], means[0]) else ""
+    return Association(**fields, note=note)
 
 
 def kendall_tau(
@@ -272,7 +275,8 @@ def split_half(
     if table.shape[1] < 2:
         return Estimate(0, note="too few seeds: two halves need at least 2")
     usable = np.isfinite(table).sum(1) >= 2
-    table, units = table[usable], units_of(groups, settings, usable)
+    table = table[usable]
+    units = units_of(groups, settings, usable)
     splits = []
     for half in _halves(table.shape[1], seed):
         x, y = _finite_mean(table[:, half]), _finite_mean(table[:, ~half])
@@ -307,6 +311,7 @@ def mean_interval(values: ArrayLike) -> Estimate:
     if len(x) < 2:
         return Estimate(len(x), float(x[0]) if len(x) else math.nan, note="too few values for an interval")
     scale = float(np.abs(x).max()) or 1.0
-    mean, error = scale * float(np.mean(x / scale)), scale * float(np.std(x / scale, ddof=1)) / math.sqrt(len(x))
+    mean = scale * float(np.mean(x / scale))
+    error = scale * float(np.std(x / scale, ddof=1)) / math.sqrt(len(x))
     reach = error * float(stats.t.ppf(0.975, len(x) - 1))
     return Estimate(len(x), mean, mean - reach, mean + reach)

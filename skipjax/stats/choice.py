@@ -118,12 +118,15 @@ def choose(
     if baseline is not None and baseline not in scores:
         raise SkipjaxError(f"the baseline {baseline!r} has no scores; {suggest(str(baseline), map(str, scores))}")
     sign = -1 if higher_is_better else 1
-    table, failures = sign * table, np.isnan(table).sum(axis=1)
+    table = sign * table
+    failures = np.isnan(table).sum(axis=1)
     means = _differences(np.zeros(1), -table)[1]
     order = np.lexsort((means, failures))
-    first, eligible = order[0], order[failures[order] == failures.min()]
+    first = order[0]
+    eligible = order[failures[order] == failures.min()]
     kept = [row for row in eligible if row == first or not _is_beaten(table[row], table[eligible])]
-    best, best_rows = owners[first][0], dict[Hashable, int]()
+    best = owners[first][0]
+    best_rows: dict[Hashable, int] = {}
     for row in order:
         best_rows.setdefault(owners[row][0], row)
     needs: dict[Hashable, list[int | None]] = {}

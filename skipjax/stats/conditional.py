@@ -43,10 +43,12 @@ def _combine(columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
 
 def _earlier_and_larger(ranks: np.ndarray) -> np.ndarray:
     """For each position, how many earlier values are larger: a radix sort that counts, one bit at a time."""
-    found, order = np.zeros(len(ranks), dtype=int), np.arange(len(ranks))
+    found = np.zeros(len(ranks), dtype=int)
+    order = np.arange(len(ranks))
     for bit in reversed(range(int(ranks.max()).bit_length())):
         keys = ranks[order] >> bit
-        ones, prefixes = keys & 1, keys >> 1
+        ones = keys & 1
+        prefixes = keys >> 1
         before = np.cumsum(ones) - ones
         found[order] += (1 - ones) * (before - before[np.searchsorted(prefixes, prefixes)])
         order = order[np.argsort(keys, kind="stable")]
@@ -64,7 +66,9 @@ def _information(x: np.ndarray, y: np.ndarray, group: np.ndarray) -> float:
     order = np.lexsort((y, x, group))
     discordant = np.bincount(group[order], _earlier_and_larger(_combine((group, y), rows)[order]))
     total, tied_x, tied_y, tied = pairs_sharing(), pairs_sharing(x), pairs_sharing(y), pairs_sharing(x, y)
-    concordant, only_x, only_y = total - tied_x - tied_y + tied - discordant, tied_x - tied, tied_y - tied
+    concordant = total - tied_x - tied_y + tied - discordant
+    only_x = tied_x - tied
+    only_y = tied_y - tied
     table = np.array([[concordant, only_y, discordant], [only_x, 2 * tied, only_x], [discordant, only_y, concordant]])
     joint = table[..., total > 0] / (2 * total[total > 0])
     entropy = entr(joint.sum(0)).sum()
@@ -120,7 +124,9 @@ class Design:
     def _cmi(self, x: np.ndarray, y: np.ndarray, keep: np.ndarray) -> float:
         if keep.sum() < 2:
             return math.nan
-        columns, x, y = [column[keep] for column in self._columns.values()], codes(x[keep]), codes(y[keep])
+        columns = [column[keep] for column in self._columns.values()]
+        x = codes(x[keep])
+        y = codes(y[keep])
         subsets = (subset for size in range(3) for subset in itertools.combinations(columns, size))
         scores = [_information(x, y, _combine(subset, len(x))) for subset in subsets]
         return min((score for score in scores if not math.isnan(score)), default=math.nan)
@@ -150,12 +156,14 @@ class Design:
             raise SkipjaxError(
                 "a test size must be positive and needs a gap of error rates within [-1, 1]; leave it out"
             )
-        granulated, errors = {}, []
+        granulated = {}
+        errors = []
         for name, pairs in self._pairs.items():
             complete = keep[pairs[0]] & keep[pairs[1]]
             first, second, others, environment = (column[complete] for column in pairs)
             change = y[first] - y[second]
-            agreement, weights = np.sign(x[first] - x[second]) * np.sign(change), np.ones(len(first))
+            agreement = np.sign(x[first] - x[second]) * np.sign(change)
+            weights = np.ones(len(first))
             granulated[name] = _mean(_means(others, agreement, weights))
             if test_size is not None:
                 weights = np.maximum(0, 1 - 2 * np.exp(-test_size * change**2 / 2)) ** 2

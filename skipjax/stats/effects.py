@@ -6,7 +6,8 @@ from scipy import stats
 from skipjax.stats.association import Estimate
 
 FEWEST_GRAPHS = 12
-_FEWEST_EACH_WAY, _SPARE_ROWS = 4, 10
+_FEWEST_EACH_WAY = 4
+_SPARE_ROWS = 10
 
 
 def _slopes(columns: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, int] | None:
@@ -17,8 +18,10 @@ def _slopes(columns: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.nda
     design = np.column_stack([np.ones(len(scores)), columns])
     if np.linalg.matrix_rank(design) < design.shape[1]:
         return None
-    solver, freedom = np.linalg.pinv(design), len(scores) - design.shape[1]
-    residuals, leverage = scores - design @ (solver @ scores), np.einsum("ij,ji->i", design, solver)
+    solver = np.linalg.pinv(design)
+    freedom = len(scores) - design.shape[1]
+    residuals = scores - design @ (solver @ scores)
+    leverage = np.einsum("ij,ji->i", design, solver)
     classical = np.square(solver).sum(axis=1) * (residuals @ residuals) / freedom
     robust = np.square(solver) @ np.square(residuals / np.maximum(1 - leverage, 1e-9))
     return (solver @ scores)[1:], np.sqrt(np.maximum(classical, robust))[1:], freedom
@@ -34,12 +37,16 @@ def marginal_effects(counts: np.ndarray, scores: np.ndarray) -> list[Estimate]:
     departures = np.array([graphs - np.bincount(column).max() for column in counts.T])
     varying, tested = np.flatnonzero(departures), np.flatnonzero(departures >= _FEWEST_EACH_WAY)
     joint = _slopes(counts[:, varying], scores) if graphs >= len(varying) + _SPARE_ROWS else None
-    found, totals = [Estimate(graphs, note="too few graphs differ in it")] * counts.shape[1], counts.sum(axis=1)
+    found = [Estimate(graphs, note="too few graphs differ in it")] * counts.shape[1]
+    totals = counts.sum(axis=1)
     for column in tested:
-        own, at = counts[:, column], int(np.searchsorted(varying, column)) if joint else 0
+        own = counts[:, column]
+        at = int(np.searchsorted(varying, column)) if joint else 0
         rest = [totals - own] if np.ptp(totals - own) else []
         if fit := joint or _slopes(np.column_stack([own, *rest]), scores):
-            slope, reach = fit[0][at], fit[1][at] * stats.t.isf(0.025 / len(tested), fit[2])
+            slopes, errors, freedom = fit
+            slope = slopes[at]
+            reach = errors[at] * stats.t.isf(0.025 / len(tested), freedom)
             found[column] = Estimate(graphs, float(slope), float(slope - reach), float(slope + reach))
         else:
             found[column] = Estimate(graphs, note="it always comes with other skips")

@@ -29,7 +29,9 @@ def dcor_p_value(x: np.ndarray, y: np.ndarray, resamples: int, seed: int) -> flo
     Above 128 rows the statistic is that of the values averaged within 64 quantile bins, so that a shuffle takes O(n)
     and not O(n^2). A permutation test keeps its level with any statistic.
     """
-    x, y, rows, rng = rescale(x), rescale(y), len(x), np.random.default_rng(seed)
+    x, y = rescale(x), rescale(y)
+    rows = len(x)
+    rng = np.random.default_rng(seed)
     if rows <= EXACT_ROWS:
         a, b = _centred_distances(x, np.ones(rows)), _centred_distances(y, np.ones(rows))
 

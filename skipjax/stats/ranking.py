@@ -50,8 +50,11 @@ class Ranking:
 def _matching(table: Table, patterns: Sequence[str]) -> list[str]:
     """The columns that names, comma-separated names or shell patterns select."""
     found: list[str] = []
-    for given in [patterns] if isinstance(patterns, str) else patterns:
-        for pattern in [given] if given in table.columns else [part.strip() for part in given.split(",")]:
+    if isinstance(patterns, str):
+        patterns = [patterns]
+    for given in patterns:
+        parts = [given] if given in table.columns else [part.strip() for part in given.split(",")]
+        for pattern in parts:
             names = [pattern] if pattern in table.columns else fnmatch.filter(table.columns, pattern)
             if not names:
                 raise SkipjaxError(f"no column matches {pattern!r}; {suggest(pattern, table.columns)}")

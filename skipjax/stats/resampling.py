@@ -15,7 +15,8 @@ BLOCK = 128
 
 def draw_counts(groups: np.ndarray, resamples: int, seed: int | list[int]) -> Iterator[np.ndarray]:
     """Chunks of shape (rows, resamples): how often each row's group was drawn. `groups` counts from 0."""
-    rng, size = np.random.default_rng(seed), int(groups.max()) + 1
+    rng = np.random.default_rng(seed)
+    size = int(groups.max()) + 1
     step = max(32, 1_000_000 // len(groups))
     for start in range(0, resamples, step):
         width = min(step, resamples - start)
@@ -50,7 +51,8 @@ class _Margin:
     """One variable under a chunk of resamples."""
 
     def __init__(self, values: np.ndarray, ranks: np.ndarray, counts: np.ndarray) -> None:
-        self.ranks, self.levels = ranks, np.empty(ranks.max() + 1)
+        self.ranks = ranks
+        self.levels = np.empty(ranks.max() + 1)
         self.levels[ranks] = values
         self.mass = _summing(ranks) @ counts
         self.total = self.mass.sum(0)
@@ -69,7 +71,10 @@ class Pairs:
     """Two finite variables, sorted once for any number of resamples."""
 
     def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
-        self.x, self.y, self.x_ranks, self.y_ranks = rescale(x), rescale(y), codes(x), codes(y)
+        self.x = rescale(x)
+        self.y = rescale(y)
+        self.x_ranks = codes(x)
+        self.y_ranks = codes(y)
         # Each order breaks ties by the other variable, so a tied pair is never out of order.
         self.by_x, self.by_y = np.lexsort((y, x)), np.lexsort((x, y))
         self.x_place, self.y_place = np.argsort(self.by_x), np.argsort(self.by_y)
@@ -121,7 +126,8 @@ class Pairs:
         """Tau-b, Spearman's rho and distance correlation, of shape (3, resamples)."""
         x, y = _Margin(self.x, self.x_ranks, counts), _Margin(self.y, self.y_ranks, counts)
         discordant, area = self._discordant(counts, with_areas=True)
-        tau, n = self._tau(counts, x, y, discordant), x.total
+        tau = self._tau(counts, x, y, discordant)
+        n = x.total
         (rank_x, far_x, sum_x, square_x), (rank_y, far_y, sum_y, square_y) = x.moments(), y.moments()
         mean_x, mean_y = _dot(x.mass, far_x) / n, _dot(y.mass, far_y) / n
 

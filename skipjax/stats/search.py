@@ -37,7 +37,8 @@ class _Surrogate(Generic[Candidate]):
     def __init__(self, space: Space[Candidate], scores: dict[Candidate, float]) -> None:
         from sklearn.linear_model import BayesianRidge
 
-        self._space, self._tried = space, list(scores)
+        self._space = space
+        self._tried = list(scores)
         self._ranks = stats.rankdata(list(scores.values())) / len(scores)
         self._model = BayesianRidge().fit(space.features(self._tried), self._ranks)
 
@@ -49,7 +50,8 @@ class _Surrogate(Generic[Candidate]):
     def propose(self, pool: list[Candidate], generator: np.random.Generator) -> list[Candidate]:
         """Thompson sampling: each is the best under its own draw of the model's coefficients."""
         draws = generator.multivariate_normal(self._model.coef_, self._model.sigma_, ROUND, method="cholesky")
-        predicted, picked = draws @ self._space.features(pool).T, list[int]()
+        predicted = draws @ self._space.features(pool).T
+        picked: list[int] = []
         for row in predicted[: len(pool)]:
             row[picked] = np.inf
             picked.append(int(row.argmin()))

@@ -10,7 +10,8 @@ from skipjax.stats.association import Estimate
 from skipjax.stats.resampling import Pairs
 from skipjax.stats.units import percentiles
 
-SEED_SPLITS, GROUP_SPLITS = 8, 25
+SEED_SPLITS = 8
+GROUP_SPLITS = 25
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def held_out_selection(
     `groups` numbers the cells' topologies from 0. The two parts share neither a topology nor a seed, nor, if
     `settings` numbers the cells' other settings, one of those.
     """
-    generator, seeds = np.random.default_rng(seed), gaps.shape[1]
+    generator = np.random.default_rng(seed)
+    seeds = gaps.shape[1]
 
     def halves(labels: np.ndarray) -> np.ndarray:
         count = int(labels.max()) + 1
@@ -64,7 +66,8 @@ def held_out_selection(
     for _ in range(SEED_SPLITS):
         first = generator.permutation(seeds) < seeds // 2
         sides = np.array([halves(labels) for labels in (groups, settings) if labels is not None])
-        members, others = np.logical_and.reduce(sides), ~np.logical_or.reduce(sides)
+        members = np.logical_and.reduce(sides)
+        others = ~np.logical_or.reduce(sides)
         known, held_out = gaps[:, first].mean(1), gaps[:, ~first].mean(1)
         choosing.append([_taus(values[:, first].mean(1), known, members) for values in measures.values()])
         scoring.append([_taus(values[:, ~first].mean(1), held_out, others) for values in measures.values()])
@@ -72,7 +75,8 @@ def held_out_selection(
         beside.append([_taus(values, held_out, others) for values in (*simple, known)])
     fitted, scores, (*by_yardstick, by_seeds) = (np.hstack(part) for part in (choosing, scoring, beside))
     splits = np.flatnonzero(np.isfinite(fitted).any(axis=0))
-    best, names = np.nanargmax(fitted[:, splits], axis=0), list(measures)
+    best = np.nanargmax(fitted[:, splits], axis=0)
+    names = list(measures)
     return Selection(
         _over_splits(scores[best, splits]),
         {names[index]: times / len(splits) for index, times in Counter(best.tolist()).most_common()},

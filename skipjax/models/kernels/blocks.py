@@ -24,6 +24,7 @@ def map_blocks(function: Callable[[Array], Array], blocks: Array) -> Array:
     if len(blocks) < _BLOCKS_FOR_TWO_LOOPS:
         results = lax.map(function, blocks)
     else:
-        halves, blocks = np.array_split(np.arange(len(blocks)), 2), jnp.asarray(blocks)
+        halves = np.array_split(np.arange(len(blocks)), 2)
+        blocks = jnp.asarray(blocks)
         results = jnp.concatenate([lax.map(lambda index: function(blocks[index]), half) for half in halves])
     return results.reshape(-1, *results.shape[2:])

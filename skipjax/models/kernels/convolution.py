@@ -46,7 +46,8 @@ def convolve(x: Array, kernel: Array, stride: int = 1, train: bool = False) -> A
 
 
 def _by_patches(x: Array, kernel: Array, stride: int) -> Array:
-    size, (_, height, width, _) = kernel.shape[0], x.shape
+    size = kernel.shape[0]
+    _, height, width, _ = x.shape
     padded = jnp.pad(x, ((0, 0), (size // 2,) * 2, (size // 2,) * 2, (0, 0)))
     taps = [padded[:, i : i + height : stride, j : j + width : stride] for i in range(size) for j in range(size)]
     patches = jnp.concatenate(taps, axis=-1)
@@ -118,7 +119,8 @@ def _convolve3x3(x: Array, kernel: Array) -> Array:
 def _kernel_gradient(x: Array, kernel: Array, cotangent: Array) -> Array:
     """All nine taps in one product: the windows of x against three shifts of the cotangent down columns."""
     _, height, width, channels = x.shape
-    run, units = _run_length(x, kernel), kernel.shape[3]
+    run = _run_length(x, kernel)
+    units = kernel.shape[3]
 
     def add(total: Array, block: list[Array]) -> tuple[Array, None]:
         tall = jnp.pad(block[1].reshape(-1, height, width // run, run * units), ((0, 0), (1, 1), (0, 0), (0, 0)))

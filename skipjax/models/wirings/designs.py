@@ -18,7 +18,7 @@ from skipjax.models.wirings.value_residual import ValueResidual
 _LARGEST_OPTION = 64
 
 
-class _Entry(NamedTuple):
+class _DesignMaker(NamedTuple):
     """`make` takes the number of blocks in a layer, then the value after the colon, which is of type `option`."""
 
     make: Callable[..., Wiring]
@@ -26,19 +26,19 @@ class _Entry(NamedTuple):
 
 
 DESIGNS = {
-    "rezero": _Entry(ReZero),
-    "layerscale": _Entry(lambda span, start=None: LayerScale(start, span), float),
-    "unet-skips": _Entry(UNetSkips),
-    "denseformer": _Entry(DenseFormer),
-    "value-residual": _Entry(lambda _: ValueResidual()),
-    "hyper-connections": _Entry(lambda _, *streams: HyperConnections(*streams), int),
-    "mhc": _Entry(lambda _, *streams: ManifoldHyperConnections(*streams), int),
-    "attention-residual": _Entry(lambda _, *group: AttentionResidual(*group), int),
+    "rezero": _DesignMaker(ReZero),
+    "layerscale": _DesignMaker(lambda span, start=None: LayerScale(start, span), float),
+    "unet-skips": _DesignMaker(UNetSkips),
+    "denseformer": _DesignMaker(DenseFormer),
+    "value-residual": _DesignMaker(lambda _: ValueResidual()),
+    "hyper-connections": _DesignMaker(lambda _, *streams: HyperConnections(*streams), int),
+    "mhc": _DesignMaker(lambda _, *streams: ManifoldHyperConnections(*streams), int),
+    "attention-residual": _DesignMaker(lambda _, *group: AttentionResidual(*group), int),
 }
 
 
 @dataclass(frozen=True)
-class Design:
+class PublishedDesign:
     """A published wiring in the place of a topology of this `depth`. Two spellings of one wiring are equal."""
 
     wiring: Wiring
@@ -66,7 +66,7 @@ def _option(text: str, kind: type | None) -> Any:
     return value if 0 <= value <= _LARGEST_OPTION else None
 
 
-def design_named(text: str, depth: int, span: int) -> Design | None:
+def design_named(text: str, depth: int, span: int) -> PublishedDesign | None:
     """The design that a name such as "mhc" or "mhc:2" stands for, or None if it names none."""
     name, colon, given = (part.strip() for part in text.partition(":"))
     if name not in DESIGNS:
@@ -75,4 +75,4 @@ def design_named(text: str, depth: int, span: int) -> Design | None:
     if None in options:
         fix = f"give a number up to {_LARGEST_OPTION} after the colon" if DESIGNS[name].option else f"write {name}"
         raise SkipjaxError(f"cannot read the topology {text!r}; {fix}")
-    return Design(DESIGNS[name].make(span, *options), depth)
+    return PublishedDesign(DESIGNS[name].make(span, *options), depth)

@@ -37,7 +37,8 @@ class HyperConnections(Wiring):
             raise SkipjaxError(f"hyper-connections have {self.streams} streams; give 1 or more")
 
     def init(self, blocks: Sequence[Block], width: int) -> Initial:
-        n, eye = self.streams, np.eye(self.streams)
+        n = self.streams
+        eye = np.eye(self.streams)
         # Row j of a block's table holds stream j's entries of A_m, A_r and B.
         static = [np.column_stack([eye[index % n], eye, np.ones(n)]) for index in range(len(blocks))]
         return {
@@ -47,7 +48,8 @@ class HyperConnections(Wiring):
         }
 
     def apply(self, params: Params, blocks: Sequence[Block], x: Array) -> Array:
-        n, streams = self.streams, jnp.stack([x] * self.streams, axis=-2)
+        n = self.streams
+        streams = jnp.stack([x] * self.streams, axis=-2)
         static, dynamic = params["static"].reshape(-1, n, n + 2), params["dynamic"].reshape(-1, x.shape[-1], n + 2)
         strengths = params["strengths"].reshape(-1, 2)[:, np.arange(n + 2) // (n + 1)]
         for index, block in enumerate(blocks):

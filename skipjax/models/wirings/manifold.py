@@ -13,7 +13,8 @@ from skipjax.models.wirings.base import Block, Initial, Params, Wiring, unit_rms
 from skipjax.models.wirings.hyper import read_mix_write
 
 SINKHORN_STEPS = 20
-_FIRST_SCALE, _FIRST_DIAGONAL = 0.01, 4.0
+_FIRST_SCALE = 0.01
+_FIRST_DIAGONAL = 4.0
 
 
 def sinkhorn(logits: Array) -> Array:
@@ -46,7 +47,8 @@ class ManifoldHyperConnections(Wiring):
             raise SkipjaxError(f"mhc has {self.streams} streams; give 2 or more")
 
     def init(self, blocks: Sequence[Block], width: int) -> Initial:
-        n, eye = self.streams, np.eye(self.streams)
+        n = self.streams
+        eye = np.eye(self.streams)
         shares = [(eye[index % n] + 1 / n) / 2 for index in range(len(blocks))]
         static = [np.hstack([np.log(read / (1 - read)), np.zeros(n), _FIRST_DIAGONAL * eye.ravel()]) for read in shares]
         return {
@@ -56,7 +58,8 @@ class ManifoldHyperConnections(Wiring):
         }
 
     def apply(self, params: Params, blocks: Sequence[Block], x: Array) -> Array:
-        n, streams = self.streams, jnp.stack([x] * self.streams, axis=-2)
+        n = self.streams
+        streams = jnp.stack([x] * self.streams, axis=-2)
         static = params["static"].reshape(-1, n * (n + 2))
         strengths = params["strengths"].reshape(-1, 1, 3)[..., np.repeat(range(3), (n, n, n * n))]
         dynamic = strengths * params["dynamic"].reshape(-1, n * x.shape[-1], n * (n + 2))
