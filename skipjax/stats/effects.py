@@ -1,5 +1,7 @@
 """What one more skip of some kind does to a score, from a sample of graphs."""
 
+import functools
+
 import numpy as np
 from scipy import stats
 
@@ -27,6 +29,12 @@ def _slopes(columns: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.nda
     return (solver @ scores)[1:], np.sqrt(np.maximum(classical, robust))[1:], freedom
 
 
+@functools.lru_cache(maxsize=16)
+def _critical_t(intervals: int, freedom: int) -> float:
+    """Student's t at which this many intervals hold all at once with probability 0.95."""
+    return float(stats.t.isf(0.025 / intervals, freedom))
+
+
 def marginal_effects(counts: np.ndarray, scores: np.ndarray) -> list[Estimate]:
     """The change in score for one more of each column of `counts`, which has a row for each graph.
 
@@ -46,7 +54,7 @@ def marginal_effects(counts: np.ndarray, scores: np.ndarray) -> list[Estimate]:
         if fit := joint or _slopes(np.column_stack([own, *rest]), scores):
             slopes, errors, freedom = fit
             slope = slopes[at]
-            reach = errors[at] * stats.t.isf(0.025 / len(tested), freedom)
+            reach = errors[at] * _critical_t(len(tested), freedom)
             found[column] = Estimate(graphs, float(slope), float(slope - reach), float(slope + reach))
         else:
             found[column] = Estimate(graphs, note="it always comes with other skips")

@@ -53,16 +53,25 @@ def test_the_homogeneous_determinant_is_smooth_where_its_closed_form_is_not():
     def det_m(cross):
         return jnp.exp(linalg.homogeneous_logdet(DIAGONAL, cross, 8).value - 7 * np.log1p(-DIAGONAL).sum())
 
-    value, slope = jax.value_and_grad(det_m)(0.1 + (1 - 0.1) / 8)
+    value, slope = jax.jit(jax.value_and_grad(det_m))(0.1 + (1 - 0.1) / 8)
     assert (value, slope) == pytest.approx((6.664, -114.24), rel=1e-5)
+
+
+@jax.jit
+def slopes(adjacent):
+    return (
+        jax.grad(lambda a: linalg.tridiagonal_logdet(DIAGONAL, a, 8).value)(adjacent),
+        jax.grad(lambda a: linalg.chain_kl(DIAGONAL, 8, 0.5, 1.0, a).value)(adjacent),
+    )
 
 
 @given(seeds)
 def test_adjacent_correlation_lowers_the_determinant_and_raises_the_chain_kl(seed):
     rng = np.random.default_rng(seed)
     adjacent = rng.uniform(0.001, 0.06, 2)
-    assert (jax.grad(lambda a: linalg.tridiagonal_logdet(DIAGONAL, a, 8).value)(adjacent) < 0).all()
-    assert (jax.grad(lambda a: linalg.chain_kl(DIAGONAL, 8, 0.5, 1.0, a).value)(adjacent) > 0).all()
+    of_determinant, of_kl = jax.device_get(slopes(adjacent))
+    assert (of_determinant < 0).all()
+    assert (of_kl > 0).all()
     assert linalg.cross_logdet(homogeneous(adjacent[0]), 8, (2, 5, 3)).value < 0
 
 
@@ -115,7 +124,9 @@ def test_impossible_covariances_have_no_kl():
 
 def test_an_invalid_member_of_a_batch_spoils_no_other():
     batch = np.stack([homogeneous(0.1), homogeneous(0.9)])
-    values, gradients = jax.vmap(jax.value_and_grad(lambda R: linalg.block_logdet(R, 9).value))(batch)
+    values, gradients = jax.device_get(
+        jax.jit(jax.vmap(jax.value_and_grad(lambda R: linalg.block_logdet(R, 9).value)))(batch)
+    )
     assert np.isfinite(values[0]) and np.isfinite(gradients[0]).all()
     assert np.isnan(values[1]) and np.isnan(gradients[1]).any()
 
@@ -133,7 +144,8 @@ def test_gradients_are_finite_at_repeated_eigenvalues_and_single_units():
     gradient = jax.jit(jax.grad(lambda R, n: linalg.all_weights_logdet(linalg.shrink(R, n).matrix, n, 4).value))
     for R, sizes in ((np.zeros((3, 3)), 9), (np.full((3, 3), 0.9) - 0.8 * np.eye(3), 9), (np.eye(3), 1)):
         assert np.isfinite(gradient(R, sizes)).all()
-    assert np.isfinite(jax.grad(lambda J: linalg.kronecker_sum_logdet([[1]], [[1]], J).value)(np.ones((4, 4)))).all()
+    in_j = jax.jit(jax.grad(lambda J: linalg.kronecker_sum_logdet([[1]], [[1]], J).value))
+    assert np.isfinite(in_j(np.ones((4, 4)))).all()
 
 
 def test_a_million_layers_are_accurate_in_float32():

@@ -12,6 +12,8 @@ from skipjax import linalg
 from skipjax.linalg import MatrixNormal, dense
 
 UNITS, FAN_INS = (3, 1, 5, 4), (2, 4, 3, 4)
+# Compiling takes most of these tests' time, and about half of it goes on optimising the machine code.
+quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def correlations(rng, reach=0.12):
@@ -62,11 +64,11 @@ CASES = {
 
 
 @functools.cache
-def differentiated(module, name):
+def differentiated(module, name, jit):
     def scalar(arguments):
         return getattr(module, name)(**arguments, **CASES[name][1])[0].sum()
 
-    return jax.jit(jax.vmap(jax.value_and_grad(scalar)))
+    return jit(jax.vmap(jax.value_and_grad(scalar)))
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -74,10 +76,11 @@ def differentiated(module, name):
 def test_values_and_gradients_equal_the_dense_ones(name, seed):
     rng = np.random.default_rng(seed)
     batch = jax.tree.map(lambda *leaves: np.stack(leaves), *(CASES[name][0](rng) for _ in range(3)))
+    # Optimising can change the rounding, so float32 is compiled as it is for users.
     with jax.numpy_rank_promotion("raise"):
-        single = differentiated(linalg, name)(batch)
+        single = differentiated(linalg, name, jax.jit)(batch)
     with jax.enable_x64():
-        double, expected = differentiated(linalg, name)(batch), differentiated(dense, name)(batch)
+        double, expected = (differentiated(module, name, quick_jit)(batch) for module in (linalg, dense))
     assert (single[0].dtype, double[0].dtype) == (np.float32, np.float64)
     for low, high, truth in zip(*map(jax.tree.leaves, (single, double, expected)), strict=True):
         truth = np.asarray(truth)
@@ -88,7 +91,8 @@ def test_values_and_gradients_equal_the_dense_ones(name, seed):
 
 def test_dense_matrices_are_the_defined_ones():
     R = np.array([[0.5, 0.25], [0.25, 0.125]])
-    np.testing.assert_array_equal(dense.block_matrix(R, (2, 1)), [[1, 0.5, 0.25], [0.5, 1, 0.25], [0.25, 0.25, 1]])
+    blocks, whole = quick_jit(lambda R: (dense.block_matrix(R, (2, 1)), dense.all_weights_matrix(R, (2, 1), (2, 1))))(R)
+    np.testing.assert_array_equal(blocks, [[1, 0.5, 0.25], [0.5, 1, 0.25], [0.25, 0.25, 1]])
     # Two units of two inputs, then one unit of one input, which meets only their first input.
     expected = [[1, 0.5, 0, 0, 0.25], [0.5, 1, 0, 0, 0.25], [0, 0, 1, 0.5, 0], [0, 0, 0.5, 1, 0], [0.25, 0.25, 0, 0, 1]]
-    np.testing.assert_array_equal(dense.all_weights_matrix(R, (2, 1), (2, 1)), expected)
+    np.testing.assert_array_equal(whole, expected)

@@ -15,12 +15,13 @@ def assert_same_with_gradients(fast, plain, *shapes):
     arguments = [generator.normal(size=shape).astype("f") for shape in shapes]
     cotangent = generator.normal(size=jax.eval_shape(plain, *arguments).shape).astype("f")
 
-    def everything(function):
+    def everything(function, arguments, cotangent):
         value, pull_back = jax.vjp(function, *arguments)
         return value, *pull_back(cotangent)
 
     with jax.default_matmul_precision("highest"):
-        found, expected = (jax.jit(everything, static_argnums=0)(function) for function in (fast, plain))
+        compiled = jax.jit(everything, static_argnums=0)
+        found, expected = (compiled(function, arguments, cotangent) for function in (fast, plain))
     for actual, wanted in zip(found, expected, strict=True):
         np.testing.assert_allclose(actual, wanted, atol=1e-5 * np.abs(wanted).max())
 

@@ -1,5 +1,7 @@
 """Each wiring against its paper's equations, written out in NumPy for one token at a time."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -25,6 +27,8 @@ from skipjax.models.wirings.designs import DESIGNS
 from skipjax.models.wirings.manifold import sinkhorn
 from skipjax.topology import Topology
 
+# Compiling takes most of these tests' time, and about half of it goes on optimising the machine code.
+quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 WIDTH, COUNT = 6, 5
 MATRICES = np.random.default_rng(0).normal(0, 0.5, (COUNT, WIDTH, WIDTH)).astype("f")
 TOKENS = np.random.default_rng(1).normal(size=(2, 3, WIDTH)).astype("f")
@@ -52,7 +56,7 @@ def residual(x):
 
 
 def assert_computes(wiring, params, equations, blocks=BLOCKS):
-    found = jax.jit(lambda params, x: wiring.apply(params, blocks, x))(params, TOKENS)
+    found = quick_jit(lambda params, x: wiring.apply(params, blocks, x))(params, TOKENS)
     np.testing.assert_allclose(found, np.apply_along_axis(equations, -1, TOKENS.astype(float)), rtol=2e-4, atol=2e-4)
 
 
@@ -196,9 +200,10 @@ def test_manifold_constrained_hyper_connections():
 
 def test_sinkhorn_is_doubly_stochastic_and_cannot_overflow():
     logits = np.random.default_rng(0).normal(size=(50, 4, 4)).astype("f")
+    matrices = np.asarray(quick_jit(sinkhorn)(logits))
     for axis in (1, 2):
-        np.testing.assert_allclose(sinkhorn(logits).sum(axis=axis), 1, atol=1e-3)
-    np.testing.assert_allclose(sinkhorn(1000 * np.eye(4, dtype="f")), np.eye(4))
+        np.testing.assert_allclose(matrices.sum(axis=axis), 1, atol=1e-3)
+    np.testing.assert_allclose(quick_jit(sinkhorn)(1000 * np.eye(4, dtype="f")), np.eye(4))
 
 
 @pytest.mark.parametrize("group", [1, 2])
@@ -236,8 +241,8 @@ def test_a_design_in_a_users_linen_model_is_trained_with_it():
         def __call__(self, x):
             return connect(self, ReZero(), [nn.Dense(WIDTH) for _ in range(3)], x)
 
-    variables = Net().init(jax.random.key(0), TOKENS)
-    slopes = jax.grad(lambda variables: Net().apply(variables, TOKENS).sum())(variables)["params"]
+    variables = quick_jit(Net().init)(jax.random.key(0), TOKENS)
+    slopes = quick_jit(jax.grad(lambda variables: Net().apply(variables, TOKENS).sum()))(variables)["params"]
     assert np.all(slopes["wiring"]["gains"] != 0)
 
 

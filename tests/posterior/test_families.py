@@ -1,5 +1,7 @@
 """Every posterior against a covariance that is written out densely here."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,8 @@ from skipjax.errors import SkipjaxError
 from skipjax.layers import Layout, find_layers
 from skipjax.posterior import CrossLayer, Diagonal, Isotropic, Kronecker, KroneckerBlock, LowRank, WithinLayer
 
+# Compiling takes most of these tests' time, and about half of it goes on optimising the machine code.
+quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 # Flat order: bias and kernel of each layer. Fan-ins 2, 4, 3 are out of order, and the last layer has one unit.
 SHAPES = [(2, 3), (2, 1, 2, 2), (3, 1)]
 LAYER = np.repeat([-1, 0, -1, 1, -1, 2], [3, 6, 2, 8, 1, 3])
@@ -62,7 +66,7 @@ def test_kl_and_volume_equal_the_dense_ones_and_have_gradients(name):
     kl = (np.trace(scaled) + np.sum(((MEAN - CENTRE) / PRIOR_STD) ** 2) - 23 - np.linalg.slogdet(scaled)[1]) / 2
     volume = np.linalg.slogdet(scaled)[1] - np.log(np.diag(scaled)).sum()
     both = jax.value_and_grad(lambda q, p: (q.kl(p), q.log_volume()), has_aux=True)
-    found, gradient = jax.jit(both)(posterior, Diagonal(tree(CENTRE), tree(PRIOR_STD)))
+    found, gradient = quick_jit(both)(posterior, Diagonal(tree(CENTRE), tree(PRIOR_STD)))
     np.testing.assert_allclose(found, (kl, volume), rtol=1e-5, atol=1e-5)
     np.testing.assert_allclose(ravel_pytree(gradient.mean)[0], (MEAN - CENTRE) / PRIOR_STD**2, rtol=1e-5)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
@@ -70,7 +74,7 @@ def test_kl_and_volume_equal_the_dense_ones_and_have_gradients(name):
 
 def draws(posterior, count=40_000):
     draw = jax.vmap(lambda key, q: ravel_pytree(q.sample(key))[0], in_axes=(0, None))
-    return np.asarray(jax.jit(draw)(jax.random.split(jax.random.key(0), count), posterior), float)
+    return np.asarray(quick_jit(draw)(jax.random.split(jax.random.key(0), count), posterior), float)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -91,7 +95,7 @@ def test_a_kernel_stored_the_other_way_round_is_correlated_along_its_units():
 
 def test_correlations_that_no_gaussian_has_give_nan():
     posterior = CrossLayer(tree(MEAN), 1.0, 0.95 * (1 - np.eye(3, dtype="f")))
-    assert np.isnan(jax.jit(CrossLayer.kl)(posterior, Isotropic(tree(MEAN), 1.0)))
+    assert np.isnan(quick_jit(CrossLayer.kl)(posterior, Isotropic(tree(MEAN), 1.0)))
 
 
 @pytest.mark.parametrize(
