@@ -96,9 +96,10 @@ def _latest_step(children: list[Path]) -> Path | None:
 def _folder(folder: Path) -> Checkpoint:
     if (folder / "_METADATA").exists():
         return Checkpoint(read_orbax(folder), folder)
-    for name in (stem + ending for stem in hub.STEMS for ending in ("", ".index.json")):
-        if (folder / name).exists():
-            return _file(folder / name)
+    for stem in hub.STEMS:
+        for path in (folder / stem, folder / f"{stem}.index.json"):
+            if path.exists():
+                return _file(path)
     children = sorted(child for child in folder.iterdir() if not child.name.startswith("."))
     if step := _latest_step(children):
         return _folder(step) if step.is_dir() else _file(step)
