@@ -77,7 +77,7 @@ def _file(path: Path) -> Checkpoint:
 
 
 def _is_step(path: Path) -> bool:
-    """Orbax saves a step as a folder, and Flax's older `save_checkpoint` as a file with no ending."""
+    """Whether this is one saved step: a folder of Orbax's, or a file of Flax's older `save_checkpoint`."""
     if "orbax-checkpoint-tmp" in path.name or not _STEP.fullmatch(path.name):
         return False
     if path.is_file():
@@ -96,9 +96,10 @@ def _latest_step(children: list[Path]) -> Path | None:
 def _folder(folder: Path) -> Checkpoint:
     if (folder / "_METADATA").exists():
         return Checkpoint(read_orbax(folder), folder)
-    for name in (stem + ending for stem in hub.STEMS for ending in ("", ".index.json")):
-        if (folder / name).exists():
-            return _file(folder / name)
+    for stem in hub.STEMS:
+        for path in (folder / stem, folder / f"{stem}.index.json"):
+            if path.exists():
+                return _file(path)
     children = sorted(child for child in folder.iterdir() if not child.name.startswith("."))
     if step := _latest_step(children):
         return _folder(step) if step.is_dir() else _file(step)
