@@ -32,7 +32,7 @@ def _in_json(value: Any) -> Any:
 # A name such as "module:function", or the thing itself.
 Code = Annotated[str | InstanceOf[Live], PlainSerializer(_in_json, when_used="json")]
 # A value that only Python can give, such as arrays.
-Held = Annotated[InstanceOf[Live], PlainSerializer(_in_json, when_used="json")]
+LiveValue = Annotated[InstanceOf[Live], PlainSerializer(_in_json, when_used="json")]
 
 
 def is_own(code: str | Live | None) -> bool:

@@ -1,1 +1,58 @@
 """From stored runs to typed findings. The terminal and the page show these, and compute no statistics."""
+
+from skipjax.analysis.calibration import PARTS, Calibration, Comparison
+from skipjax.analysis.cells import CellRuns
+from skipjax.analysis.choice import Standing, Verdict
+from skipjax.analysis.claims import AtEqualLoss, Claims
+from skipjax.analysis.descent import Change, Descent
+from skipjax.analysis.effects import Effects, Skip
+from skipjax.analysis.findings import Findings
+from skipjax.analysis.posterior import CellPosterior, Posteriors
+from skipjax.analysis.ranking import (
+    FEWEST_CELLS,
+    GAP_NAMES,
+    OTHER_SEEDS,
+    SKIP_COUNT,
+    TRAINING_LOSS,
+    VALIDATION_SET,
+    YARDSTICK,
+    GapRanking,
+    normalised,
+    refuse_as_predictor,
+)
+from skipjax.analysis.recovery import Recovery
+from skipjax.analysis.scoring import Entry, Scoreboard, scoreboard
+from skipjax.analysis.trust import Trust
+
+__all__ = [
+    "FEWEST_CELLS",
+    "GAP_NAMES",
+    "OTHER_SEEDS",
+    "PARTS",
+    "SKIP_COUNT",
+    "TRAINING_LOSS",
+    "VALIDATION_SET",
+    "YARDSTICK",
+    "AtEqualLoss",
+    "Calibration",
+    "CellPosterior",
+    "CellRuns",
+    "Change",
+    "Claims",
+    "Comparison",
+    "Descent",
+    "Effects",
+    "Entry",
+    "Findings",
+    "GapRanking",
+    "Posteriors",
+    "Recovery",
+    "Scoreboard",
+    "Skip",
+    "Standing",
+    "Trust",
+    "Verdict",
+    "normalised",
+    "refuse_as_predictor",
+    "scoreboard",
+]

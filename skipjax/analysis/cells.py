@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from skipjax.stats import Estimate, mean_interval
-from skipjax.store.records import CellEntry
-from skipjax.store.results import Run
+from skipjax.store import CellEntry, Run
 
 
 def summary(values: Iterable[Any]) -> Estimate:

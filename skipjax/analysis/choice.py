@@ -9,9 +9,8 @@ import numpy as np
 
 from skipjax.analysis.cells import CellRuns
 from skipjax.stats import Estimate, choose, gain_over
-from skipjax.store.records import Manifest
-from skipjax.store.results import StoredStudy
-from skipjax.training.timeline import RATE_KEYS
+from skipjax.store import Manifest, StoredStudy
+from skipjax.training import RATE_KEYS
 
 _TUNED = {f"training.{key}" for key in RATE_KEYS}
 

@@ -8,7 +8,7 @@ import pandas as pd
 from skipjax._common.live import is_own
 from skipjax.analysis.ranking import crossing, gaps_in
 from skipjax.stats import Estimate, associate, paired_difference, partial_spearman
-from skipjax.store.records import Manifest
+from skipjax.store import Manifest
 
 # The skip paper's scores are the totals, and the weight-correlation paper's is pbc.
 _RIVALS = (

@@ -8,7 +8,7 @@ import numpy as np
 
 from skipjax.analysis.cells import CellRuns, summary
 from skipjax.stats import Estimate
-from skipjax.store.results import Run
+from skipjax.store import Run
 
 STRENGTH = "training.decorrelation"
 _PENALTY_KEYS = (STRENGTH, "training.decorrelation_every", "training.cross_layer", "variant")

@@ -9,8 +9,7 @@ import numpy as np
 from skipjax.analysis.cells import CellRuns, summary
 from skipjax.analysis.choice import Verdict
 from skipjax.stats import FEWEST_GRAPHS, Estimate, marginal_effects
-from skipjax.store.records import Drawing
-from skipjax.store.results import StoredStudy
+from skipjax.store import Drawing, StoredStudy
 
 Skip = tuple[int, int]
 _KINDS = {

@@ -5,7 +5,7 @@ import numpy as np
 from skipjax import measures
 from skipjax.analysis.cells import CellRuns
 from skipjax.layers import read_layers
-from skipjax.store.results import StoredStudy
+from skipjax.store import StoredStudy
 
 
 def filter_maps(study: StoredStudy, cell: CellRuns) -> dict[str, np.ndarray]:

@@ -18,8 +18,7 @@ from skipjax.analysis.posterior import Posteriors, posteriors_in
 from skipjax.analysis.ranking import FEWEST_CELLS, GapRanking, cell_means, gaps_in, ok_runs, predictors, without_twins
 from skipjax.analysis.recovery import Recovery, recovery_in
 from skipjax.analysis.trust import Trust, trust_in
-from skipjax.store.folder import revision_in
-from skipjax.store.results import Run, StoredStudy
+from skipjax.store import Run, StoredStudy, revision_in
 
 _MOST_SETUPS_RANKED_APART = 6
 _MOST_FILTER_MAPS = 8

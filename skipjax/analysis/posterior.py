@@ -7,8 +7,7 @@ import numpy as np
 
 from skipjax.analysis.cells import summary
 from skipjax.stats import Association, Estimate, associate
-from skipjax.store.records import ChainDiagnostics, PosteriorResult
-from skipjax.store.results import Run
+from skipjax.store import ChainDiagnostics, PosteriorResult, Run
 
 SOURCES = ("snapshots", "laplace")
 # Each kind of entry of R: its name, its pairing, and whether it lies within a layer.

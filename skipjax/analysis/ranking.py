@@ -10,8 +10,7 @@ import pandas as pd
 from skipjax.errors import SkipjaxError
 from skipjax.measures import CATALOGUE, HELD_OUT, TRAINING, Measure
 from skipjax.stats import Association, Estimate, Units, associate, is_clear, split_half
-from skipjax.store.records import Manifest
-from skipjax.store.results import Run, StoredStudy
+from skipjax.store import Manifest, Run, StoredStudy
 
 GAP_NAMES = {"gap": "loss gap", "error_gap": "error gap", "rmse_gap": "RMSE gap"}
 _SCORE_OF = {"gap": "loss", "error_gap": "error", "rmse_gap": "rmse"}

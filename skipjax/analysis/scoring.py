@@ -8,7 +8,7 @@ import pandas as pd
 from skipjax.analysis import ranking
 from skipjax.errors import SkipjaxError
 from skipjax.stats import Conditional, Design, Estimate, kendall_tau, paired_difference
-from skipjax.store.results import StoredStudy
+from skipjax.store import StoredStudy
 
 
 @dataclass(frozen=True)

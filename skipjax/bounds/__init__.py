@@ -3,8 +3,10 @@
 `docs/guides/certificates.md` says which one to use.
 """
 
-from skipjax.bounds.certificate import Certificate, Prior, certify
+from skipjax.bounds.certificate import MAX_DRAWS, Certificate, Prior, certify, percent_up
 from skipjax.bounds.compressing import compress
+from skipjax.bounds.description import description_bits
+from skipjax.bounds.families import FAMILIES
 from skipjax.bounds.fitting import Fit, fit_posterior
 from skipjax.bounds.fixed import (
     NetworkCertificate,
@@ -12,8 +14,19 @@ from skipjax.bounds.fixed import (
     certify_disagreement,
     certify_held_out,
     decompress,
+    errors_and_near_ties,
+    held_out_certificate,
 )
-from skipjax.bounds.inequalities import held_out_bound, kl_inverse, pac_bayes_bound
+from skipjax.bounds.inequalities import (
+    FEWEST_EXAMPLES,
+    FORMS,
+    compression_bound,
+    held_out_bound,
+    kl_inverse,
+    pac_bayes_bound,
+)
+from skipjax.bounds.risk import Apply, count_errors
+from skipjax.bounds.shift import Sketch
 
 __all__ = [
     "Certificate",
@@ -30,4 +43,19 @@ __all__ = [
     "held_out_bound",
     "kl_inverse",
     "pac_bayes_bound",
+]
+# For skipjax's other packages only.
+__all__ += [
+    "FAMILIES",
+    "FEWEST_EXAMPLES",
+    "FORMS",
+    "MAX_DRAWS",
+    "Apply",
+    "Sketch",
+    "compression_bound",
+    "count_errors",
+    "description_bits",
+    "errors_and_near_ties",
+    "held_out_certificate",
+    "percent_up",
 ]

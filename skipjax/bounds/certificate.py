@@ -23,7 +23,7 @@ from skipjax.bounds.risk import (
     refuse_mixing,
     stream,
 )
-from skipjax.data.repeats import Repeats
+from skipjax.data import Repeats
 from skipjax.errors import SkipjaxError
 from skipjax.posterior import Diagonal, Posterior, Tree
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from skipjax.data.repeats import (
+from skipjax.data import (
     Repeats,
     copy_sets,
     fingerprints,

@@ -18,7 +18,7 @@ from skipjax.bounds.inequalities import compression_bound, held_out_bound, round
 from skipjax.bounds.predictions import Predict, Predictions, labelled, predicted_classes, slices
 from skipjax.bounds.risk import Apply, Examples, checked_examples, one_by_one, refuse_mixing
 from skipjax.bounds.shift import Sketch, refuse_shift, sketch_of, statistics
-from skipjax.data.repeats import Repeats
+from skipjax.data import Repeats
 from skipjax.errors import SkipjaxError, first_line
 from skipjax.posterior import Tree
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from skipjax.bounds.counting import as_numbers, fingerprints_of
 from skipjax.bounds.shift import statistics
-from skipjax.data.repeats import MOST_COARSE_FEATURES
+from skipjax.data import MOST_COARSE_FEATURES
 from skipjax.errors import SkipjaxError
 from skipjax.layers import load
 

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skipjax.certificates.design import design_bits
-from skipjax.data.dataset import Dataset, Split
-from skipjax.data.repeats import refuse_outsized
-from skipjax.data.spec import DataSpec
+from skipjax.data import Dataset, DataSpec, Split, refuse_outsized
 from skipjax.errors import SkipjaxError
 
 _BITS_OF_A_FILL = 32

@@ -14,12 +14,11 @@ from skipjax.certificates.network import model_table
 from skipjax.certificates.record import About
 from skipjax.certificates.stochastic import StochasticMethod
 from skipjax.certificates.study import MAX_CERTIFICATES, CertificateStudy
-from skipjax.data.dataset import Dataset
+from skipjax.data import Dataset
 from skipjax.errors import SkipjaxError
 from skipjax.models import Architecture, architecture_of
-from skipjax.store.files import digest
-from skipjax.studies.identities import recipe_sources
-from skipjax.studies.study_file import for_folder, inputs_of, loader_for, located
+from skipjax.store import digest
+from skipjax.studies import for_folder, inputs_of, loader_for, located, recipe_sources
 
 
 def _identity(

@@ -9,10 +9,9 @@ from pydantic import Field, PositiveInt
 
 from skipjax._common.defaults import FIRST_EDITION, defaults_of, departures, filled
 from skipjax._common.settings import Settings
-from skipjax.bounds.description import description_bits
+from skipjax.bounds import description_bits
 from skipjax.certificates.network import Blueprint
-from skipjax.data import Dataset, DataSpec
-from skipjax.data.archives import ARCHIVES
+from skipjax.data import ARCHIVES, Dataset, DataSpec
 from skipjax.errors import SkipjaxError
 
 RESTORE = "get a good copy of the folder"

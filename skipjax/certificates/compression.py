@@ -12,23 +12,19 @@ import numpy as np
 
 from skipjax._common.progress import OnProgress, part
 from skipjax._common.user_code import Loader
-from skipjax.bounds import NetworkCertificate, compress
-from skipjax.bounds.risk import Apply
+from skipjax.bounds import Apply, NetworkCertificate, compress
 from skipjax.certificates.basis import Basis
 from skipjax.certificates.claim import Claim, examples_digest, portable
 from skipjax.certificates.fixed import terms_of
 from skipjax.certificates.network import BlueprintNetwork, blueprint_of
 from skipjax.certificates.record import FORMAT, About, Record
 from skipjax.certificates.study import CertificateStudy
-from skipjax.data.dataset import Dataset, Split
-from skipjax.data.features import moments
+from skipjax.data import Dataset, Split, moments
 from skipjax.errors import SkipjaxError
 from skipjax.models import Architecture, BatchNorm, CompactCNN, fixed_features
 from skipjax.regularizers import decorrelation_penalty
-from skipjax.studies.study_file import located
-from skipjax.training.checks import checked
-from skipjax.training.recipe import Recipe
-from skipjax.training.steps import Task
+from skipjax.studies import located
+from skipjax.training import Recipe, Task, refuse_untrainable
 
 _MOST_SCALED_APART = 256
 _IMAGES_PER_PASS = 100
@@ -126,7 +122,7 @@ class CompressionMethod:
         }
         for network in self._networks.values():
             network.refuse_too_large()
-        checked(Task(next(iter(self._networks.values())).model, data, Recipe(), load))
+        refuse_untrainable(Task(next(iter(self._networks.values())).model, data, Recipe(), load))
 
     def issue(self, stored: list[Record | None], about: About, on_progress: OnProgress) -> Iterator[Record]:
         """A certificate for each topology."""

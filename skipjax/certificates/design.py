@@ -12,8 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from skipjax.data import Dataset, DataSpec
-from skipjax.data.repeats import fingerprints
+from skipjax.data import Dataset, DataSpec, fingerprints
 from skipjax.errors import SkipjaxError
 
 _NAMES = ("fashion-mnist", "fashion-mnist-sample", "mnist", "cifar10")

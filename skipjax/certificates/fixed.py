@@ -5,15 +5,14 @@ from typing import Any
 
 import jax
 
-from skipjax.bounds import certify_compressed, decompress
-from skipjax.bounds.fixed import errors_and_near_ties, held_out_certificate
+from skipjax.bounds import certify_compressed, decompress, errors_and_near_ties, held_out_certificate
 from skipjax.certificates.basis import Basis
 from skipjax.certificates.claim import RESTORE, Claim
 from skipjax.certificates.network import BlueprintNetwork
 from skipjax.certificates.record import FixedTerms
 from skipjax.data import Dataset
 from skipjax.errors import SkipjaxError
-from skipjax.store.files import arrays_in
+from skipjax.store import arrays_in
 
 
 def variables_of(claim: Claim, network: BlueprintNetwork, weights: bytes) -> dict[str, Any]:

@@ -17,8 +17,16 @@ from skipjax.certificates.page import page
 from skipjax.certificates.record import FORMAT, WEIGHTS, FixedTerms, Json, Record
 from skipjax.data import DataSpec
 from skipjax.errors import SkipjaxError
-from skipjax.store import upgrades
-from skipjax.store.files import TEMPORARY, DamagedError, checked_bytes, contents, read_record, write_bytes, write_record
+from skipjax.store import (
+    TEMPORARY,
+    DamagedError,
+    checked_bytes,
+    contents,
+    read_record,
+    upgrades,
+    write_bytes,
+    write_record,
+)
 
 RECORD, PAGE = "certificate.json", "report.html"
 _MARKER, _LOCK = "certificate-study.json", "certificate.lock"

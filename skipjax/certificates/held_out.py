@@ -16,10 +16,8 @@ from skipjax.certificates.record import About, Record
 from skipjax.data import DataSpec
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.models import ModelSpec, architecture_of
-from skipjax.store.files import as_safetensors, contents, digest
-from skipjax.store.results import Run, StoredStudy, refuse_unfinished
-from skipjax.studies.identities import data_identity
-from skipjax.studies.study_file import NAME_THE_FILE, refuse_code, under
+from skipjax.store import Run, StoredStudy, as_safetensors, contents, digest, refuse_unfinished
+from skipjax.studies import NAME_THE_FILE, data_identity, refuse_code, under
 
 
 def _chosen(stored: StoredStudy, name: str | None) -> tuple[Run, str]:

@@ -12,10 +12,10 @@ from skipjax import codec
 from skipjax._common.defaults import FIRST, FIRST_EDITION, departures
 from skipjax._common.settings import Settings
 from skipjax._common.user_code import Loader
-from skipjax.data.dataset import Dataset
+from skipjax.data import Dataset
 from skipjax.errors import SkipjaxError, first_line
-from skipjax.models import Architecture, Inputs, Labelled, ModelSpec, architecture_of
-from skipjax.training.shaped_model import ShapedModel
+from skipjax.models import Architecture, Inputs, LabelledGraph, ModelSpec, architecture_of
+from skipjax.training import ShapedModel
 
 
 class Blueprint(Settings):
@@ -43,7 +43,7 @@ class Blueprint(Settings):
         return self.model | self.model_dump(include={"topology", "mean", "std"}, exclude_none=True)
 
 
-def _shortest_name(architecture: Architecture, topology: Labelled) -> str | None:
+def _shortest_name(architecture: Architecture, topology: LabelledGraph) -> str | None:
     """A label such as "residual" is cheaper than its list of skips, if it names the same graph."""
     if topology.graph is None or topology.graph == architecture.topologies(None)[0].graph:
         return None
@@ -59,7 +59,7 @@ def model_table(model: ModelSpec, architecture: Architecture) -> dict[str, Any]:
     return architecture.departures | departures(model.model_dump(mode="json"), FIRST["sweep"]["model"])
 
 
-def blueprint_of(model: ModelSpec, architecture: Architecture, topology: Labelled, data: Dataset) -> Blueprint:
+def blueprint_of(model: ModelSpec, architecture: Architecture, topology: LabelledGraph, data: Dataset) -> Blueprint:
     return Blueprint(
         model=model_table(model, architecture),
         topology=_shortest_name(architecture, topology),

@@ -8,9 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from skipjax.bounds import NetworkCertificate
-from skipjax.bounds.certificate import percent_up
-from skipjax.bounds.inequalities import compression_bound
+from skipjax.bounds import NetworkCertificate, compression_bound, percent_up
 from skipjax.certificates.basis import Basis
 from skipjax.certificates.design import design_bits
 from skipjax.certificates.record import FixedTerms

@@ -5,11 +5,11 @@ from typing import NamedTuple
 from skipjax import __version__
 from skipjax._common.shown_tables import Table, facts
 from skipjax._common.wording import settings
-from skipjax.bounds.certificate import percent_up
+from skipjax.bounds import percent_up
 from skipjax.certificates import fixed_wording, stochastic_wording
 from skipjax.certificates.record import FixedTerms, Record
 from skipjax.report.page import Answer, Command, Section, render
-from skipjax.store.files import digest
+from skipjax.store import digest
 
 
 class Account(NamedTuple):

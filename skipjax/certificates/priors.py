@@ -9,15 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from skipjax._common.progress import OnProgress
-from skipjax.bounds import Prior
-from skipjax.bounds.inequalities import FEWEST_EXAMPLES
+from skipjax.bounds import FEWEST_EXAMPLES, Prior
 from skipjax.certificates.study import CertificateStudy
-from skipjax.data.dataset import Dataset, Split
-from skipjax.data.features import moments
+from skipjax.data import Dataset, Split, moments
 from skipjax.errors import SkipjaxError
 from skipjax.layers import flatten, stored_layers
-from skipjax.training.loop import train_task
-from skipjax.training.steps import Task
+from skipjax.training import Task, train_task
 
 _SPLIT = 0x5B17
 

@@ -5,12 +5,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from skipjax import __version__
-from skipjax.bounds import Certificate, NetworkCertificate
-from skipjax.bounds.shift import Sketch
+from skipjax.bounds import Certificate, NetworkCertificate, Sketch
 from skipjax.certificates.claim import RESTORE, Claim
-from skipjax.data.dataset import Dataset, describe_reading, describe_targets
+from skipjax.data import Dataset, describe_reading, describe_targets
 from skipjax.errors import SkipjaxError
-from skipjax.store.files import digest
+from skipjax.store import digest
 
 FORMAT = 3
 WEIGHTS = {"compression": "codeword.bin", "held-out": "network.safetensors", "stochastic": "posterior.safetensors"}

@@ -10,20 +10,17 @@ import numpy as np
 
 from skipjax._common.progress import OnProgress, between, part
 from skipjax._common.user_code import Loader
-from skipjax.bounds import Prior, certify, fit_posterior
-from skipjax.bounds.fixed import held_out_certificate
-from skipjax.bounds.risk import count_errors
+from skipjax.bounds import Prior, certify, count_errors, fit_posterior, held_out_certificate
 from skipjax.certificates.basis import Basis
 from skipjax.certificates.priors import Classifier, divide, make_prior
 from skipjax.certificates.record import About, HeldOutBound, Record, StochasticTerms
 from skipjax.certificates.study import CertificateStudy
-from skipjax.data.dataset import Dataset
+from skipjax.data import Dataset
 from skipjax.models import Architecture
 from skipjax.posterior import CrossLayer, Posterior, WithinLayer, like
-from skipjax.store.files import arrays_in, as_safetensors
-from skipjax.studies.study_file import inputs_of
-from skipjax.training.checks import checked
-from skipjax.training.steps import Task
+from skipjax.store import arrays_in, as_safetensors
+from skipjax.studies import inputs_of
+from skipjax.training import Task, refuse_untrainable
 
 # Roughly how a topology's time divides. It only steers the progress bar.
 _PRIORS_SHARE = 0.3
@@ -70,7 +67,7 @@ class StochasticMethod:
             label: Task(architecture.build(data.classes, graph, inputs_of(data)), own, study.training, load)
             for label, graph in architecture.topologies(study.topologies)
         }
-        checked(next(iter(self._tasks.values())))
+        refuse_untrainable(next(iter(self._tasks.values())))
         # Whoever reads the table picks its best row, so each row pays for every prior and every estimate.
         self._priors = study.attempts * len(self._tasks)
 

@@ -4,7 +4,7 @@ import math
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import significant
-from skipjax.bounds.certificate import percent_up
+from skipjax.bounds import percent_up
 from skipjax.certificates.record import Record, StochasticTerms
 from skipjax.certificates.wording import Wording, shown_bound
 

@@ -14,16 +14,12 @@ from pydantic import (
 )
 
 from skipjax._common.settings import Settings
-from skipjax.bounds.certificate import MAX_DRAWS
-from skipjax.bounds.families import FAMILIES
-from skipjax.bounds.inequalities import FORMS
+from skipjax.bounds import FAMILIES, FORMS, MAX_DRAWS
 from skipjax.data import DataSpec
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.models import ModelSpec
-from skipjax.studies.identities import holds_live_code
-from skipjax.studies.study_file import Data, Model, StudyFile, Topologies
-from skipjax.training.loop import MAX_SEED
-from skipjax.training.recipe import Recipe
+from skipjax.studies import Data, Model, StudyFile, Topologies, holds_live_code
+from skipjax.training import MAX_SEED, Recipe
 
 MAX_CERTIFICATES = 1000
 

@@ -12,8 +12,7 @@ import numpy as np
 from markupsafe import Markup
 
 from skipjax._common import user_code
-from skipjax.bounds import NetworkCertificate
-from skipjax.bounds.certificate import percent_up
+from skipjax.bounds import NetworkCertificate, percent_up
 from skipjax.certificates import older_rules
 from skipjax.certificates.basis import basis_of, spelt_out
 from skipjax.certificates.claim import RESTORE, examples_digest
@@ -22,7 +21,7 @@ from skipjax.certificates.folder import PAGE, RECORD, read
 from skipjax.certificates.network import BlueprintNetwork
 from skipjax.certificates.record import FORMAT, FixedTerms, Json, Record
 from skipjax.errors import SkipjaxError
-from skipjax.store.files import DamagedError
+from skipjax.store import DamagedError
 
 
 @dataclass(frozen=True)

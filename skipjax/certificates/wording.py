@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from skipjax.bounds import Certificate, NetworkCertificate
-from skipjax.bounds.certificate import percent_up
+from skipjax.bounds import Certificate, NetworkCertificate, percent_up
 
 
 class Wording(NamedTuple):

@@ -11,15 +11,14 @@ from skipjax.cli.studies import command_as_typed, resumable, showing_warnings, u
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
-    from skipjax.certificates.folder import Issued
+    from skipjax.certificates import Issued
 
 _Data = Annotated[Path | None, typer.Option(help="Read the data from this file or folder.")]
 
 
 def _certify_study(file: Path | None, folder: Path | None, data: Path | None) -> tuple["Issued", Path]:
-    from skipjax.certificates.certifying import issue_study
-    from skipjax.certificates.study import CertificateStudy
-    from skipjax.studies.study_file import with_data_at
+    from skipjax.certificates import CertificateStudy, issue_study
+    from skipjax.studies import with_data_at
 
     spec = CertificateStudy.from_toml(file) if file else CertificateStudy.quick()
     if data:
@@ -30,8 +29,7 @@ def _certify_study(file: Path | None, folder: Path | None, data: Path | None) ->
 
 
 def _conclude(issued: "Issued", folder: Path, as_json: bool) -> None:
-    from skipjax.certificates.folder import PAGE, RECORD
-    from skipjax.certificates.page import account_of
+    from skipjax.certificates import PAGE, RECORD, account_of
 
     record = issued.tightest
     account = account_of(record, issued.records)
@@ -71,7 +69,7 @@ def certify(
     file: Annotated[Path | None, typer.Option("--study", help="Of a sweep: its file, if it has code of yours.")] = None,
 ) -> None:
     """Bound a classifier's error on new inputs: a sweep's run, a compressed network or a stochastic one."""
-    from skipjax.certificates.held_out import issue_run
+    from skipjax.certificates import issue_run
 
     of_a_sweep: dict[str, Any] = {"run": run, "delta": delta, "attempts": attempts, "study": file}
     given = {name: value for name, value in of_a_sweep.items() if value is not None}
@@ -96,11 +94,11 @@ def verify(
     as_json: Annotated[bool, typer.Option("--json", help="Print the terms as JSON.")] = False,
 ) -> None:
     """Compute a certificate again from its network and the data. Any difference is an error."""
-    from skipjax.certificates import verifying
+    from skipjax import certificates
 
     use_compilation_cache()
     with showing_warnings():
-        found = verifying.verify(folder, data=data, code=code).certificate
+        found = certificates.verify(folder, data=data, code=code).certificate
     if as_json:
         terms = {name: value for name, value in dataclasses.asdict(found).items() if name != "sketch"}
         print_json(terms | {"statement": found.statement})

@@ -14,9 +14,9 @@ def report(
     export: Annotated[Path | None, typer.Option(help="Also write each table and figure to this folder.")] = None,
 ) -> None:
     """Write results.csv and report.html from the runs that a sweep has finished so far."""
-    from skipjax.analysis.findings import Findings
+    from skipjax.analysis import Findings
     from skipjax.report.contents import Report
-    from skipjax.store.results import StoredStudy
+    from skipjax.store import StoredStudy
 
     found = Report(Findings(StoredStudy(folder)))
     written = found.write(export)

@@ -10,7 +10,7 @@ from skipjax.cli.output import print_json, print_table, say, warn
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
-    from skipjax.analysis.scoring import Scoreboard
+    from skipjax.analysis import Scoreboard
 
 
 def _show(measure: str, boards: dict[str, "Scoreboard"], everything: bool) -> None:
@@ -43,12 +43,10 @@ def score(
 ) -> None:
     """Score a measure on zoos of trained networks: how well it ranks their gaps, beside every built-in measure."""
     from skipjax._common.user_code import loader
-    from skipjax.analysis.ranking import refuse_as_predictor
-    from skipjax.analysis.scoring import scoreboard
+    from skipjax.analysis import refuse_as_predictor, scoreboard
     from skipjax.measures import resolve
     from skipjax.report.scoring import as_record
-    from skipjax.sweep.planning.measuring import ALL
-    from skipjax.sweep.zoo import BUILT_IN, Zoo
+    from skipjax.sweep import ALL, BUILT_IN, Zoo
 
     names, load = list(dict.fromkeys(zoo or BUILT_IN)), loader(Path.cwd())
     if (study or data) and sum(name not in BUILT_IN for name in names) != 1:

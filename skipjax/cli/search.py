@@ -10,12 +10,11 @@ from skipjax.cli import studies
 from skipjax.cli.output import say
 
 if TYPE_CHECKING:
-    from skipjax.sweep.planning.study import Study
+    from skipjax.sweep import Study
 
 
 def _on_a_node(study: "Study", out: Path, command: str) -> None:
-    from skipjax.sweep.running import write_report
-    from skipjax.sweep.searching import Search
+    from skipjax.sweep import Search, write_report
 
     studies.use_compilation_cache()
     searching = Search(study, out, command)
@@ -31,11 +30,9 @@ def search(
     slurm: studies.OnSlurm = False,
 ) -> None:
     """Search for the best skip graph within a budget, and test it against the baseline on fresh seeds."""
-    from skipjax.data.dataset import describe_reading, describe_targets
-    from skipjax.store.folder import Store
-    from skipjax.sweep.planning.study import SearchSpec, Study
-    from skipjax.sweep.running import write_report
-    from skipjax.sweep.searching import Search
+    from skipjax.data import describe_reading, describe_targets
+    from skipjax.store import Store
+    from skipjax.sweep import Search, SearchSpec, Study, write_report
 
     settings, command = studies.prepared(Study.from_toml(study), data, slurm)
     if budget is not None:

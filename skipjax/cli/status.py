@@ -16,8 +16,7 @@ def status(
     json: Annotated[bool, typer.Option("--json", help="Print every run's state as JSON.")] = False,
 ) -> None:
     """Show which of a sweep's runs are done, running, waiting, diverged, failed or damaged."""
-    from skipjax.store.folder import Store
-    from skipjax.store.results import run_states
+    from skipjax.store import Store, run_states
 
     store = Store(folder)
     runs, stage = run_states(store), store.manifest().stage

@@ -20,7 +20,7 @@ from skipjax.cli.output import err, print_answers, print_table, say, say_next, s
 
 if TYPE_CHECKING:
     from skipjax.report.contents import Report
-    from skipjax.sweep.planning.study import Study
+    from skipjax.sweep import Study
 
 Out = Annotated[Path | None, typer.Option(help="The output folder. Default: runs/NAME.")]
 DataPath = Annotated[Path | None, typer.Option(help="Where the data lies on this machine, in place of data.path.")]
@@ -146,8 +146,8 @@ def prepared(study: "Study", data: Path | None, slurm: bool) -> tuple["Study", s
     """Get this process ready to run a study. Returns the study with its data at `data`, and the command as typed."""
     import jax
 
-    from skipjax.studies.study_file import with_data_at
-    from skipjax.sweep.execution.slurm import require_slurm
+    from skipjax.studies import with_data_at
+    from skipjax.sweep import require_slurm
 
     if slurm:
         require_slurm()
@@ -157,7 +157,7 @@ def prepared(study: "Study", data: Path | None, slurm: bool) -> tuple["Study", s
 
 
 def hand_to_slurm(work: Callable[["Study", Path, str], None], study: "Study", out: Path, command: str) -> None:
-    from skipjax.sweep.execution.slurm import submit
+    from skipjax.sweep import submit
 
     jobs = submit(functools.partial(work, study, out.absolute(), command), study.slurm, out.absolute())
     say(f"Submitted {len(jobs)} jobs as {jobs[0].partition('_')[0]}.")

@@ -15,15 +15,11 @@ from skipjax.cli.output import say
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
-    from skipjax.sweep.execution.jobs import Requests
-    from skipjax.sweep.planning.study import Study
-    from skipjax.sweep.session import Session
+    from skipjax.sweep import Requests, Session, Study
 
 
 def _on_a_node(study: "Study", out: Path, command: str) -> None:
-    from skipjax.sweep.planning.grid import Grid
-    from skipjax.sweep.running import write_report
-    from skipjax.sweep.session import Session
+    from skipjax.sweep import Grid, Session, write_report
 
     studies.use_compilation_cache()
     session = Session(study, out, command)
@@ -43,7 +39,7 @@ def _counts(session: "Session", missing: int) -> str:
 
 
 def _say_forecast(session: "Session", missing: "Requests", out: Path) -> None:
-    from skipjax.sweep.execution.forecast import forecast
+    from skipjax.sweep import forecast
 
     labels = {cell.id: cell.label for cell in session.manifest.cells}
     for job, runs in itertools.groupby(missing.values(), key=lambda request: request.job):
@@ -59,8 +55,7 @@ def _say_forecast(session: "Session", missing: "Requests", out: Path) -> None:
 
 
 def _dry_run(study: "Study", out: Path, command: str) -> None:
-    from skipjax.sweep.planning.grid import Grid
-    from skipjax.sweep.session import Session
+    from skipjax.sweep import Grid, Session
 
     session = Session(study, out, command)
     missing = session.inspect(Grid(session.study))
@@ -71,8 +66,7 @@ def _dry_run(study: "Study", out: Path, command: str) -> None:
 
 
 def _begin(study: "Study", out: Path, command: str) -> "Session":
-    from skipjax.sweep.planning.grid import Grid
-    from skipjax.sweep.session import Session
+    from skipjax.sweep import Grid, Session
 
     studies.use_compilation_cache()
     session = Session(study, out, command)
@@ -92,8 +86,7 @@ def sweep(
     ] = False,
 ) -> None:
     """Train every topology over several seeds. Say which is best, and which measure predicts the generalisation gap."""
-    from skipjax.sweep.planning.study import Study
-    from skipjax.sweep.running import write_report
+    from skipjax.sweep import Study, write_report
 
     if dry_run and slurm:
         raise SkipjaxError("--dry-run times the machine that it runs on; leave out --slurm, and start it with srun")

@@ -1,6 +1,37 @@
 """Data sets as arrays, each with a description of where it came from."""
 
-from skipjax.data.dataset import Dataset
+from skipjax.data.archives import ARCHIVES
+from skipjax.data.dataset import Dataset, Split, describe_reading, describe_targets, objective_of
+from skipjax.data.features import moments
+from skipjax.data.keys import Names
+from skipjax.data.repeats import (
+    MOST_COARSE_FEATURES,
+    Repeats,
+    copy_sets,
+    fingerprints,
+    one_of_each,
+    outsized_share,
+    refuse_outsized,
+    related_sets,
+)
 from skipjax.data.spec import DataSpec
 
 __all__ = ["DataSpec", "Dataset"]
+# For skipjax's other packages only.
+__all__ += [
+    "ARCHIVES",
+    "MOST_COARSE_FEATURES",
+    "Names",
+    "Repeats",
+    "Split",
+    "copy_sets",
+    "describe_reading",
+    "describe_targets",
+    "fingerprints",
+    "moments",
+    "objective_of",
+    "one_of_each",
+    "outsized_share",
+    "refuse_outsized",
+    "related_sets",
+]

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from skipjax._common.defaults import LATEST_EDITION, Edition
-from skipjax._common.live import Held, Live
+from skipjax._common.live import Live, LiveValue
 from skipjax._common.settings import Settings, listed
 from skipjax.data.archives import ARCHIVES
 from skipjax.data.quantities import DateOrder
@@ -27,7 +27,7 @@ class CommonKeys(Settings):
 
     name: str | None = None
     path: str | None = None
-    arrays: Held | None = None
+    arrays: LiveValue | None = None
     task: Literal["classification", "regression", "language", "custom"] = "classification"
     outputs: PositiveInt | None = None
     train_size: PositiveInt | None = None

@@ -4,7 +4,7 @@
 modules beside them put these together into an `Inventory`.
 """
 
-from skipjax.layers.core.formulas import Source
+from skipjax.layers.core.formulas import ArrayRef
 from skipjax.layers.core.layout import NOT_A_LAYER, Layout, match, narrowed
 from skipjax.layers.core.pytorch import evaluating
 from skipjax.layers.core.records import (
@@ -26,7 +26,7 @@ from skipjax.layers.derived.folding import BATCH_NORM_EPSILON
 from skipjax.layers.derived.weights import effective
 from skipjax.layers.evidence.dataflow import CONVOLUTION_SCOPE
 from skipjax.layers.evidence.flattening import flatten
-from skipjax.layers.evidence.roles import Family
+from skipjax.layers.evidence.roles import Neighbourhood
 from skipjax.layers.evidence.transformers import OUTPUT, PRE_NORMS, WRITERS, family_of
 from skipjax.layers.inventory import find_layers, logged, read_layers, stored_layers
 from skipjax.layers.matching import counterparts, initial_store
@@ -43,8 +43,8 @@ __all__ += [
     "OUTPUT",
     "PRE_NORMS",
     "WRITERS",
-    "Family",
-    "Source",
+    "ArrayRef",
+    "Neighbourhood",
     "Statement",
     "Stored",
     "arrays_in",

@@ -18,7 +18,7 @@ from skipjax.layers.evidence.classification import ArrayClassifier
 from skipjax.layers.evidence.copies import copy_warnings
 from skipjax.layers.evidence.flattening import flatten
 from skipjax.layers.evidence.modules import with_module_types
-from skipjax.layers.evidence.roles import Family, Role
+from skipjax.layers.evidence.roles import Neighbourhood, Role
 from skipjax.layers.evidence.ties import find_ties
 from skipjax.layers.order import ordered_layers
 
@@ -122,7 +122,7 @@ def read_leaves(
 def _reused(inventory: Inventory, leaves: list[Leaf]) -> Inventory:
     """The inventory for another tree of the same model, in which the arrays may stand in other places."""
     arrays = {leaf.name: leaf.value for leaf in leaves}
-    family = Family(leaves)
+    family = Neighbourhood(leaves)
     terms = terms_of(inventory)
     needed = {source for term in terms.values() for source in sources_of(term)}
     known = {source.name for source in needed} | {entry.name for entry in inventory.skipped}

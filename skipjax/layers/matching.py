@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers.core.formulas import Source, bound, holds, sources_of
+from skipjax.layers.core.formulas import ArrayRef, bound, holds, sources_of
 from skipjax.layers.core.layout import Layout, why_deselected
 from skipjax.layers.core.leaves import Parts, parts_of
 from skipjax.layers.core.records import Inventory, arrays_in, terms_of
 from skipjax.layers.derived.weights import effective
 from skipjax.layers.evidence.flattening import flatten
-from skipjax.layers.evidence.roles import Family
+from skipjax.layers.evidence.roles import Neighbourhood
 from skipjax.layers.evidence.ties import find_ties
 
 # DataParallel, torch.compile and Flax's collections wrap a model, and older BERT files name a norm's arrays otherwise.
@@ -70,7 +70,7 @@ def initial_store(inventory: Inventory, init: Any, layout: Layout | Inventory | 
     stored = flatten(init)
     arrays = {leaf.name: leaf.value for leaf in stored}
     leaves = effective(stored).leaves
-    family = Family(leaves)
+    family = Neighbourhood(leaves)
     computed = {leaf.name: bound(leaf.formula, arrays) for leaf in leaves if leaf.formula}
     trained = [leaf for leaf in leaves if not family.untrained(leaf)]
     sources = [source.name for term in terms_of(inventory).values() for source in sources_of(term)]
@@ -79,7 +79,7 @@ def initial_store(inventory: Inventory, init: Any, layout: Layout | Inventory | 
     # Where init has all the factors too, they are passed on, and the inventory's own formula makes the weight.
     as_stored = set()
     for parts in map(sources_of, terms_of(inventory).values()):
-        has_all = all(part.name in pairs and holds(arrays, Source(pairs[part.name], part.shape)) for part in parts)
+        has_all = all(part.name in pairs and holds(arrays, ArrayRef(pairs[part.name], part.shape)) for part in parts)
         if has_all and (len(parts) > 1 or pairs[parts[0].name] not in computed):
             as_stored |= {part.name for part in parts}
     found = {

@@ -13,7 +13,7 @@ from skipjax.layers.derived import adapters
 from skipjax.layers.evidence.dataflow import Activation, Dataflow, Use
 from skipjax.layers.evidence.flattening import flatten
 from skipjax.layers.evidence.modules import with_module_types
-from skipjax.layers.evidence.roles import Family
+from skipjax.layers.evidence.roles import Neighbourhood
 from skipjax.layers.evidence.traces import dataflow_of, with_trace
 from skipjax.layers.inventory import logged, read_leaves
 
@@ -109,7 +109,7 @@ def _with_graph(inventory: Inventory, flow: Dataflow, layout: Layout) -> Invento
 
 def traced(apply: Callable[[Any, Any], Any] | None, variables: Any, x: Any, layout: Layout) -> Inventory:
     """`trace`, without logging its warnings."""
-    family = Family([with_module_types(leaf) for leaf in flatten(variables)])
+    family = Neighbourhood([with_module_types(leaf) for leaf in flatten(variables)])
     flow = dataflow_of(apply or (lambda model, x: model(x)), variables, x, family)
     leaves, factors = with_trace(family, flow)
     return _with_graph(read_leaves(leaves, layout, trained=factors), flow, layout)

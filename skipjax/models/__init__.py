@@ -7,7 +7,7 @@ from skipjax.models.calling import mode_arguments
 from skipjax.models.catalogue import Inputs
 from skipjax.models.compact import CompactCNN, fixed_features
 from skipjax.models.from_nnx import FromNNX
-from skipjax.models.naming import Labelled
+from skipjax.models.naming import LabelledGraph
 from skipjax.models.skip import SkipCNN, SkipMLP
 from skipjax.models.spec import ModelSpec, architecture_of
 from skipjax.models.stack import Graph, connect
@@ -47,7 +47,7 @@ __all__ += [
     "FromNNX",
     "Graph",
     "Inputs",
-    "Labelled",
+    "LabelledGraph",
     "architecture_of",
     "fixed_features",
     "layer_outputs",

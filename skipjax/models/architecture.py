@@ -11,7 +11,7 @@ from skipjax._common.user_code import Loaded
 from skipjax.errors import SkipjaxError
 from skipjax.models.catalogue import Family, Inputs
 from skipjax.models.custom import own_block
-from skipjax.models.naming import Labelled, read_entry
+from skipjax.models.naming import LabelledGraph, read_entry
 from skipjax.models.stack import Graph
 from skipjax.models.wirings.designs import PublishedDesign
 from skipjax.topology import Mask, Topology
@@ -50,23 +50,23 @@ class Architecture:
             settings["block"] = str(self.options["block"])
         return {"name": self.name, **settings} | {key: value for key, value in code.items() if value}
 
-    def _usual(self) -> Labelled:
+    def _usual(self) -> LabelledGraph:
         graph = self.family.usual(self.options.get("depth")) if self.family.usual else None
         if self.block and self.family.span > 1:
             # The user's block stands for a whole layer.
             graph = Topology.parse("residual", self.options["depth"] + 2)
         if self.family.span > 1 and not isinstance(graph, Mask):
-            return Labelled("residual", graph)
-        return Labelled("none" if graph is None else graph.name, graph)
+            return LabelledGraph("residual", graph)
+        return LabelledGraph("none" if graph is None else graph.name, graph)
 
-    def topologies(self, names: str | Sequence[str] | None) -> list[Labelled]:
+    def topologies(self, names: str | Sequence[str] | None) -> list[LabelledGraph]:
         """The graphs that these names stand for, or with no names the usual one. A repeat keeps its first label."""
         usual = self._usual()
         if names is None:
             return [usual]
         assert not isinstance(usual.graph, PublishedDesign)
-        by_graph: dict[Graph | None, Labelled] = {}
-        by_label: dict[str, Labelled] = {}
+        by_graph: dict[Graph | None, LabelledGraph] = {}
+        by_label: dict[str, LabelledGraph] = {}
         entries = [names] if isinstance(names, str) else names
         span = 1 if self.block else self.family.span
         for entry in entries:

@@ -15,14 +15,14 @@ MAX_RANDOM = 10_000
 _TRIES_PER_GRAPH = 30
 
 
-class Labelled(NamedTuple):
+class LabelledGraph(NamedTuple):
     """A graph, and what results call it. A network that has no skips to choose has the graph None."""
 
     label: str
     graph: Graph | None
 
 
-def _random_graphs(entry: str, found: re.Match[str], depth: int) -> Iterator[Labelled]:
+def _random_graphs(entry: str, found: re.Match[str], depth: int) -> Iterator[LabelledGraph]:
     """Different graphs, each labelled with the name that gives it alone."""
     count = int(found[1])
     seen: set[Topology] = set()
@@ -35,7 +35,7 @@ def _random_graphs(entry: str, found: re.Match[str], depth: int) -> Iterator[Lab
         repeats = repeats + 1 if graph in seen else 0
         if not repeats:
             seen.add(graph)
-            yield Labelled(name, graph)
+            yield LabelledGraph(name, graph)
         if len(seen) == count:
             return
         if repeats > _TRIES_PER_GRAPH * len(seen):
@@ -52,20 +52,20 @@ def _everything(entry: str, model: str, usual: Topology) -> tuple[Graph, ...]:
     raise SkipjaxError(f"the paper names no topologies for this {model}; list the ones you want")
 
 
-def _unlabelled(entry: str, model: str, family: Family, usual: Topology, span: int) -> list[Labelled]:
+def _unlabelled(entry: str, model: str, family: Family, usual: Topology, span: int) -> list[LabelledGraph]:
     depth = usual.depth
     if entry in ("all", "named"):
-        return [Labelled(graph.name, graph) for graph in _everything(entry, model, usual)]
+        return [LabelledGraph(graph.name, graph) for graph in _everything(entry, model, usual)]
     if isinstance(usual, Mask) and (not family.designs or re.fullmatch(r"[01-]+", entry)):
         if Mask(entry).groups != usual.groups:
             raise SkipjaxError(f"the mask {entry!r} does not fit {model}; give one shaped like {usual.name!r}")
-        return [Labelled(entry, Mask(entry))]
+        return [LabelledGraph(entry, Mask(entry))]
     if design := design_named(entry, depth, span):
         if not family.designs:
             raise SkipjaxError(f"{entry} is a wiring and no graph; to use it, let {model} take the argument `wiring`")
         if depth < 3:
             raise SkipjaxError(f"at depth {depth} there is no block for {entry} to wire; raise model.depth")
-        return [Labelled(design.name, design)]
+        return [LabelledGraph(design.name, design)]
     if found := MANY_RANDOM.search(entry):
         return list(_random_graphs(entry, found, depth))
     try:
@@ -74,15 +74,15 @@ def _unlabelled(entry: str, model: str, family: Family, usual: Topology, span: i
         also = f", or a design ({', '.join(DESIGNS)})" if family.designs and "a family" in str(error) else ""
         raise SkipjaxError(f"{error}{also}") from None
     spelt_out = entry == "none" or not re.search("[a-z+]", entry)
-    return [Labelled(graph.name if spelt_out else "".join(entry.split()), graph)]
+    return [LabelledGraph(graph.name if spelt_out else "".join(entry.split()), graph)]
 
 
-def read_entry(entry: str, model: str, family: Family, usual: Topology | None, span: int) -> list[Labelled]:
+def read_entry(entry: str, model: str, family: Family, usual: Topology | None, span: int) -> list[LabelledGraph]:
     """The graphs of one entry, which may open with the user's label and "="."""
     label, _, name = (part.strip() for part in entry.rpartition("="))
     if usual is None and name != "none":
         raise SkipjaxError(f"{model} has no skips to choose, so {entry!r} cannot apply; remove `topologies`")
-    graphs = [Labelled("none", None)] if usual is None else _unlabelled(name, model, family, usual, span)
+    graphs = [LabelledGraph("none", None)] if usual is None else _unlabelled(name, model, family, usual, span)
     if not label:
         return graphs
-    return [Labelled(label if len(graphs) == 1 else f"{label} {k}", one.graph) for k, one in enumerate(graphs, 1)]
+    return [LabelledGraph(label if len(graphs) == 1 else f"{label} {k}", one.graph) for k, one in enumerate(graphs, 1)]

@@ -106,7 +106,7 @@ def flat_positions(params: Tree) -> Tree:
     )
 
 
-class LayerCorrelations(NamedTuple):
+class CorrelationsByLayer(NamedTuple):
     """A full correlation matrix seen through the structure of C, whose pairs are weights that read the same input.
 
     `signed` and `absolute` are L x L means over those pairs, NaN where there is none. `explained` is the share of the
@@ -119,7 +119,7 @@ class LayerCorrelations(NamedTuple):
     log_volumes: list[float]
 
 
-def by_layer(full: FullCorrelation, params: Tree, layers: Sequence[Layer]) -> LayerCorrelations:
+def by_layer(full: FullCorrelation, params: Tree, layers: Sequence[Layer]) -> CorrelationsByLayer:
     """Summarise a full matrix in the terms that R uses."""
     rows, reads = [], []
     for positions in matrices(layers, flat_positions(params)):
@@ -137,7 +137,7 @@ def by_layer(full: FullCorrelation, params: Tree, layers: Sequence[Layer]) -> La
             signed[first, second], absolute[first, second] = pairs.mean(), np.abs(pairs).mean()
             fitted += len(pairs) * pairs.mean() ** 2
     volumes = [log_weight_volume(full.matrix[np.ix_(own, own)]) for own in rows]
-    return LayerCorrelations(signed, absolute, float(fitted / squares) if squares else np.nan, volumes)
+    return CorrelationsByLayer(signed, absolute, float(fitted / squares) if squares else np.nan, volumes)
 
 
 def unit_pairs(full: FullCorrelation, params: Tree, layers: Sequence[Layer]) -> float:

@@ -2,7 +2,7 @@
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import number, with_interval
-from skipjax.analysis.calibration import PARTS, Calibration, Comparison
+from skipjax.analysis import PARTS, Calibration, Comparison
 from skipjax.report import figures
 from skipjax.report.page import Block, Plot, Section
 

@@ -10,12 +10,12 @@ from matplotlib.ticker import PercentFormatter
 from skipjax._common.shown_tables import Table
 from skipjax._common.strict_json import plain
 from skipjax._common.wording import number, significant, some, with_interval
-from skipjax.analysis.choice import Standing, Verdict
+from skipjax.analysis import Standing, Verdict
 from skipjax.plots import COLOURS, literal
 from skipjax.report.page import Block, Command, Plot, Section
 from skipjax.report.scores import format_of, spoken
 from skipjax.stats import MOST_SEEDS, Estimate
-from skipjax.store.records import WINNER, Cost, SearchRecord
+from skipjax.store import WINNER, Cost, SearchRecord
 
 _MOST_NAMED, _MOST_DRAWN = 6, 40
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from skipjax._common.shown_tables import Table, frame_to_csv
 from skipjax._common.wording import with_interval
-from skipjax.analysis.findings import Findings
-from skipjax.analysis.ranking import FEWEST_CELLS, GAP_NAMES
+from skipjax.analysis import FEWEST_CELLS, GAP_NAMES, Findings
 from skipjax.errors import SkipjaxError
 from skipjax.report import (
     calibration,
@@ -24,8 +23,7 @@ from skipjax.report import (
 )
 from skipjax.report.export import export
 from skipjax.report.page import Answer, Block, Command, Plot, Section, render
-from skipjax.store.files import is_read_only, write_bytes
-from skipjax.store.records import MOST_COSTED
+from skipjax.store import MOST_COSTED, is_read_only, write_bytes
 
 _MOST_VERDICTS, _MOST_SCORES_IN_THE_TERMINAL = 6, 16
 _EXPORTING = Section(

@@ -2,7 +2,7 @@
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import with_interval
-from skipjax.analysis.descent import Change, Descent
+from skipjax.analysis import Change, Descent
 from skipjax.report.page import Section
 from skipjax.report.scores import format_of, spoken
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import with_interval
-from skipjax.analysis.effects import Effects, Skip
+from skipjax.analysis import Effects, Skip
 from skipjax.plots import COLOURS
 from skipjax.report.figures import grid
 from skipjax.report.page import Block, Plot, Section

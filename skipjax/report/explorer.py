@@ -11,8 +11,7 @@ from PIL import Image
 from skipjax._common.shown_tables import Table, rows_to_csv
 from skipjax._common.strict_json import plain
 from skipjax._common.wording import number, significant, some, with_interval
-from skipjax.analysis.cells import CellRuns
-from skipjax.analysis.findings import Findings
+from skipjax.analysis import CellRuns, Findings
 from skipjax.plots import COLOURS
 from skipjax.report.page import Section, Widget, data_uri
 from skipjax.report.scores import format_of, headline, scores_of, spoken

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from skipjax._common.shown_tables import FORMATS, Table
 from skipjax.report.page import Block, Plot, Section, Widget
-from skipjax.store.files import write_bytes
+from skipjax.store import write_bytes
 
 
 def export(blocks: Iterable[Block], folder: Path) -> None:

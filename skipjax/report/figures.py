@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from skipjax.analysis.cells import CellRuns
-from skipjax.analysis.ranking import GAP_NAMES, GapRanking
+from skipjax.analysis import GAP_NAMES, CellRuns, GapRanking
 from skipjax.measures import PREDICTING
 from skipjax.plots import COLOURS, literal
 from skipjax.report.ranking import RIVAL, rows_of

@@ -5,9 +5,9 @@ from typing import Any
 
 from skipjax._common.shown_tables import facts
 from skipjax._common.wording import counted, settings, some
-from skipjax.analysis.findings import Findings
+from skipjax.analysis import Findings
 from skipjax.report.page import Section
-from skipjax.store.results import Run
+from skipjax.store import Run
 
 _MOST_NAMED, _MOST_MODELS = 12, 4
 _KINDS = {

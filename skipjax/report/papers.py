@@ -2,10 +2,7 @@
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import p_value, with_interval
-from skipjax.analysis.claims import Claims
-from skipjax.analysis.findings import Findings
-from skipjax.analysis.ranking import GAP_NAMES, normalised
-from skipjax.analysis.recovery import Recovery
+from skipjax.analysis import GAP_NAMES, Claims, Findings, Recovery, normalised
 from skipjax.report import figures
 from skipjax.report.page import Block, Plot, Section
 

@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import interval, number, with_interval
-from skipjax.analysis.posterior import CellPosterior, Posteriors
+from skipjax.analysis import CellPosterior, Posteriors
 from skipjax.plots import COLOURS, literal
 from skipjax.report.page import Plot, Section
 from skipjax.report.scores import format_of, spoken
-from skipjax.store.folder import Store
+from skipjax.store import Store
 
 MOST_DRAWN = 8
 SOURCES = {"snapshots": "snapshots", "laplace": "dense Laplace"}

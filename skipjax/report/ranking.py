@@ -5,9 +5,16 @@ from typing import NamedTuple
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import interval, p_value, with_interval
-from skipjax.analysis.claims import AtEqualLoss
-from skipjax.analysis.ranking import GAP_NAMES, OTHER_SEEDS, SKIP_COUNT, TRAINING_LOSS, VALIDATION_SET, GapRanking
-from skipjax.analysis.trust import Trust
+from skipjax.analysis import (
+    GAP_NAMES,
+    OTHER_SEEDS,
+    SKIP_COUNT,
+    TRAINING_LOSS,
+    VALIDATION_SET,
+    AtEqualLoss,
+    GapRanking,
+    Trust,
+)
 from skipjax.measures import PREDICTING, available
 from skipjax.report.page import Section
 from skipjax.stats import Association, Estimate

@@ -2,8 +2,8 @@
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import number, with_interval
-from skipjax.analysis.findings import Findings
-from skipjax.store.records import Manifest, usual_score
+from skipjax.analysis import Findings
+from skipjax.store import Manifest, usual_score
 
 _NAMES = {"rmse": "RMSE", "rho": "correlation", "auc": "AUC"}
 _FORMATS = {"error": ".2%", "rmse": ".4g", "auc": ".4f"}

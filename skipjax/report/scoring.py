@@ -7,8 +7,7 @@ from typing import Any
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import number, with_interval
-from skipjax.analysis.ranking import GAP_NAMES, SKIP_COUNT, TRAINING_LOSS, YARDSTICK
-from skipjax.analysis.scoring import Entry, Scoreboard
+from skipjax.analysis import GAP_NAMES, SKIP_COUNT, TRAINING_LOSS, YARDSTICK, Entry, Scoreboard
 from skipjax.measures import PREDICTING
 from skipjax.report.ranking import RIVAL, RIVALS
 

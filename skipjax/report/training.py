@@ -1,6 +1,6 @@
 """The section on how training went."""
 
-from skipjax.analysis.findings import Findings
+from skipjax.analysis import Findings
 from skipjax.plots import COLOURS, filter_figure
 from skipjax.report import figures
 from skipjax.report.page import Block, Plot, Section

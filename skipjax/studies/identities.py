@@ -9,13 +9,10 @@ import jax.numpy as jnp
 from skipjax._common.defaults import FIRST, departures
 from skipjax._common.live import Live, is_own
 from skipjax._common.user_code import Loader
-from skipjax.data.dataset import Dataset
+from skipjax.data import Dataset
 from skipjax.models import ModelSpec
-from skipjax.store.files import digest
-from skipjax.training.checks import checked
-from skipjax.training.placement import batch_shapes
-from skipjax.training.recipe import Recipe
-from skipjax.training.steps import Task
+from skipjax.store import digest
+from skipjax.training import Recipe, Task, batch_shapes, refuse_untrainable
 
 
 def data_identity(data: Dataset) -> dict[str, Any]:
@@ -55,7 +52,7 @@ def holds_live_code(model: ModelSpec, recipe: Recipe) -> bool:
 
 def traced_digest(task: Task) -> str:
     """Stands for code that has no file: a digest of the programs that it traces to, with the arrays that they hold."""
-    checked(task)
+    refuse_untrainable(task)
     seed, batch = jax.ShapeDtypeStruct((), jnp.uint32), batch_shapes(task)
     state, step = jax.eval_shape(task.start, seed), jax.ShapeDtypeStruct((), jnp.int32)
 

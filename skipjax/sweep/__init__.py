@@ -1,12 +1,17 @@
 """Studies: every topology and setting, over several seeds, stored so that nothing is trained twice."""
 
-from skipjax.certificates.certifying import certify_study
-from skipjax.certificates.held_out import certify_run
-from skipjax.certificates.study import CertificateStudy
-from skipjax.certificates.verifying import CertifiedNetwork, load_certified, verify
-from skipjax.store.results import Results
-from skipjax.sweep.planning.study import Study
-from skipjax.sweep.running import search, sweep
+from skipjax.certificates import CertificateStudy, CertifiedNetwork, certify_run, certify_study, load_certified, verify
+from skipjax.store import Results
+from skipjax.sweep.execution.forecast import forecast
+from skipjax.sweep.execution.jobs import Requests
+from skipjax.sweep.execution.slurm import require_slurm, submit
+from skipjax.sweep.planning.grid import Grid
+from skipjax.sweep.planning.measuring import ALL
+from skipjax.sweep.planning.study import SearchSpec, Study
+from skipjax.sweep.running import search, sweep, write_report
+from skipjax.sweep.searching import Search
+from skipjax.sweep.session import Session
+from skipjax.sweep.zoo import BUILT_IN, Zoo
 
 __all__ = [
     "CertificateStudy",
@@ -19,4 +24,19 @@ __all__ = [
     "search",
     "sweep",
     "verify",
+]
+# For skipjax's other packages only.
+__all__ += [
+    "ALL",
+    "BUILT_IN",
+    "Grid",
+    "Requests",
+    "Search",
+    "SearchSpec",
+    "Session",
+    "Zoo",
+    "forecast",
+    "require_slurm",
+    "submit",
+    "write_report",
 ]

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from skipjax._common.progress import OnProgress, unwatched
-from skipjax.analysis.findings import Findings
+from skipjax.analysis import Findings
 from skipjax.report.contents import Report
-from skipjax.store.results import Results
+from skipjax.store import Results
 from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.study import Study
 from skipjax.sweep.searching import Search

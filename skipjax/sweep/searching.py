@@ -14,18 +14,15 @@ import numpy as np
 from skipjax._common.progress import OnProgress
 from skipjax.errors import SkipjaxError
 from skipjax.stats import two_stage_search
-from skipjax.store.folder import run_name
-from skipjax.store.records import WINNER, SearchRecord, Trial
-from skipjax.studies.study_file import load_data
+from skipjax.store import WINNER, SearchRecord, Trial, run_name
+from skipjax.studies import load_data
 from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.manifest import drawing_of
 from skipjax.sweep.planning.study import Study, cells_of
 from skipjax.sweep.planning.tasks import Tasks
 from skipjax.sweep.session import Session
 from skipjax.topology import GraphSpace, Mask, Topology
-from skipjax.training.checks import checked
-from skipjax.training.recipe import OPTIMIZERS, Recipe
-from skipjax.training.timeline import Timeline
+from skipjax.training import OPTIMIZERS, Recipe, Timeline, refuse_untrainable
 
 Candidates = list[Topology]
 MOST_TRIALS = 5000
@@ -118,7 +115,7 @@ class Search:
         # The last stage's measures and baseline are checked now, and not after the search.
         grid = Grid(self._stage([self._baseline], study.seeds, baseline=None), self._seeing)
         (job,) = grid.jobs
-        checked(job.static)
+        refuse_untrainable(job.static)
         self.data, self._timeline = job.static.data, job.static.timeline
         self.score = grid.criterion.score
         # The search's logic takes lower for better.

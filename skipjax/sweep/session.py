@@ -9,11 +9,8 @@ from pathlib import Path
 
 from skipjax._common.progress import OnProgress
 from skipjax.errors import SkipjaxError
-from skipjax.store.files import is_disk_full
-from skipjax.store.folder import Store
-from skipjax.store.records import SearchRecord
-from skipjax.store.results import StoredStudy
-from skipjax.studies.study_file import for_folder
+from skipjax.store import SearchRecord, Store, StoredStudy, is_disk_full
+from skipjax.studies import for_folder
 from skipjax.sweep.execution.class_scores import CLASS_SCORES
 from skipjax.sweep.execution.jobs import Requests
 from skipjax.sweep.execution.runner import Runner
@@ -22,7 +19,7 @@ from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.leaders import leaders
 from skipjax.sweep.planning.manifest import manifest_of
 from skipjax.sweep.planning.study import Study
-from skipjax.training.checks import checked
+from skipjax.training import refuse_untrainable
 
 logger = logging.getLogger("skipjax")
 
@@ -55,7 +52,7 @@ class Session:
         lacking = {job for job, _ in missing.values()}
         for cell, job in zip(grid.cells, grid.jobs, strict=True):
             if job in lacking:
-                checked(job.gated)
+                refuse_untrainable(job.gated)
                 if cell.setup.posterior is not None:
                     posterior.check(cell.setup.posterior, job.gated)
         if existing:

@@ -12,10 +12,8 @@ from skipjax._common.progress import OnProgress
 from skipjax._common.user_code import Loader
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.measures import Measure
-from skipjax.store.folder import Store, run_name
-from skipjax.store.records import CellEntry, Manifest
-from skipjax.store.results import StoredStudy, refuse_unfinished
-from skipjax.studies.study_file import NAME_THE_FILE, for_folder, load_data, refuse_code, with_data_at
+from skipjax.store import CellEntry, Manifest, Store, StoredStudy, refuse_unfinished, run_name
+from skipjax.studies import NAME_THE_FILE, for_folder, load_data, refuse_code, with_data_at
 from skipjax.sweep.execution.measuring import Measuring
 from skipjax.sweep.execution.runner import Runner
 from skipjax.sweep.planning.grid import Grid

@@ -1,6 +1,40 @@
 """Training with optax, jitted and vmapped over seeds."""
 
-from skipjax.training.loop import Outcome, train
-from skipjax.training.recipe import Recipe
+from skipjax.training.checks import profile_of, refuse_untrainable
+from skipjax.training.loop import MAX_SEED, BatchState, Outcome, outcomes, proceed, train, train_task
+from skipjax.training.memory import bytes_of
+from skipjax.training.placement import Profile, batch_shapes, workers
+from skipjax.training.recipe import OPTIMIZERS, Recipe
+from skipjax.training.shaped_model import ShapedModel
+from skipjax.training.sizing import batch_bytes, runs_per_device
+from skipjax.training.steps import State, Task
+from skipjax.training.timeline import RATE_KEYS, Rates, Timeline, rates_of
+from skipjax.training.trainer import Observer, Trainer
 
 __all__ = ["Outcome", "Recipe", "train"]
+# For skipjax's other packages only.
+__all__ += [
+    "MAX_SEED",
+    "OPTIMIZERS",
+    "RATE_KEYS",
+    "BatchState",
+    "Observer",
+    "Profile",
+    "Rates",
+    "ShapedModel",
+    "State",
+    "Task",
+    "Timeline",
+    "Trainer",
+    "batch_bytes",
+    "batch_shapes",
+    "bytes_of",
+    "outcomes",
+    "proceed",
+    "profile_of",
+    "rates_of",
+    "refuse_untrainable",
+    "runs_per_device",
+    "train_task",
+    "workers",
+]

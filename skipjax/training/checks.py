@@ -97,8 +97,13 @@ def _check(task: Task) -> Profile:
     return cost
 
 
-def checked(task: Task) -> Profile:
-    """What a run of the task costs, once it is clear that it can be trained. Each task is checked only once."""
+def profile_of(task: Task) -> Profile:
+    """What a run of the task costs. The first call refuses a task that cannot be trained."""
     if task not in _PROFILES:
         _PROFILES[task] = _check(task)
     return _PROFILES[task]
+
+
+def refuse_untrainable(task: Task) -> None:
+    """Raise a `SkipjaxError` if the model, data, loss and optimiser do not fit together."""
+    profile_of(task)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from skipjax.data.dataset import Dataset
+from skipjax.data import Dataset
 from skipjax.errors import SkipjaxError, suggest
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from skipjax.data import Dataset
 from skipjax.errors import SkipjaxError
-from skipjax.training.checks import checked
+from skipjax.training.checks import profile_of
 from skipjax.training.recipe import Recipe
 from skipjax.training.sizing import runs_per_device
 from skipjax.training.steps import State, Task
@@ -26,7 +26,7 @@ _BLOWN_UP = 10
 
 
 @dataclass
-class Progress:
+class BatchState:
     """A batch of runs part of the way through. Each entry of `history` is (logged epochs, runs, ...)."""
 
     state: State
@@ -46,7 +46,7 @@ class Outcome:
     final: dict[str, Any]
 
 
-def _log(trainer: Trainer, progress: Progress) -> None:
+def _log(trainer: Trainer, progress: BatchState) -> None:
     timeline = trainer.task.timeline
     scores = trainer.score(progress.state, timeline.samples(progress.step))
     epoch = np.full(len(progress.state.seed), timeline.epoch(progress.step))
@@ -54,7 +54,7 @@ def _log(trainer: Trainer, progress: Progress) -> None:
     progress.history = {name: np.array([*progress.history.get(name, ()), values]) for name, values in row.items()}
 
 
-def proceed(trainer: Trainer, progress: Progress) -> Iterator[None]:
+def proceed(trainer: Trainer, progress: BatchState) -> Iterator[None]:
     """Train to the end, updating `progress` and yielding about once a second, when it is safe to save.
 
     How many steps go into a call does not change the results.
@@ -85,7 +85,7 @@ def _metrics(history: dict[str, np.ndarray], tail_epochs: int, metric: str | Non
     return means | gaps | ({f"{metric}_gap": means[f"test_{metric}"] - means[f"train_{metric}"]} if metric else {})
 
 
-def outcomes(trainer: Trainer, progress: Progress, runs: int) -> list[Outcome]:
+def outcomes(trainer: Trainer, progress: BatchState, runs: int) -> list[Outcome]:
     """Take a finished batch apart.
 
     A run has diverged if a weight or a final loss is not finite, or if its training loss ends more than ten times
@@ -114,13 +114,13 @@ def outcomes(trainer: Trainer, progress: Progress, runs: int) -> list[Outcome]:
 
 def train_task(task: Task, seeds: Sequence[int], on_step: Callable[[int], None] = lambda _: None) -> list[Outcome]:
     """As `train`. `on_step` hears about once a second how many steps the current batch has taken."""
-    cost = checked(task)
+    cost = profile_of(task)
     cost.refuse_if_too_large()
     trainer, size = Trainer(task, scan=cost.scan, vmap=cost.vmap), runs_per_device(task, max(1, len(seeds)))
     finished = []
     for first in range(0, len(seeds), size):
         batch = seeds[first : first + size]
-        progress = Progress(trainer.start(batch))
+        progress = BatchState(trainer.start(batch))
         for _ in proceed(trainer, progress):
             on_step(progress.step)
         finished += outcomes(trainer, progress, len(batch))

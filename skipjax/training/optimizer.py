@@ -10,7 +10,7 @@ import optax
 from jax import Array
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Family, Inventory, flatten, position_of, read_layers, stored_layers
+from skipjax.layers import Inventory, Neighbourhood, flatten, position_of, read_layers, stored_layers
 from skipjax.regularizers import add_decorrelation
 from skipjax.training.recipe import Recipe
 
@@ -24,8 +24,8 @@ Factory = Callable[[Array, Array], optax.GradientTransformation]
 def decayed(params: Any, layers: Inventory | None = None) -> Any:
     """True for kernels and embeddings, and False for biases, norm parameters and other vectors."""
     leaves = sorted(flatten(params), key=lambda leaf: leaf.position or 0)
-    family, kernels = Family(leaves), {layer.array for layer in layers.layers} if layers else set()
-    spared = {leaf.name for leaf in leaves if family.plain(leaf)} - kernels
+    family, kernels = Neighbourhood(leaves), {layer.array for layer in layers.layers} if layers else set()
+    spared = {leaf.name for leaf in leaves if family.as_vector(leaf)} - kernels
     return jax.tree.unflatten(
         jax.tree.structure(params), [len(leaf.shape) > 1 and leaf.name not in spared for leaf in leaves]
     )

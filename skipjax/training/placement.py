@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 
 from skipjax._common.devices import cores, machine, on_cpu
-from skipjax.data.dataset import Split
+from skipjax.data import Split
 from skipjax.errors import SkipjaxError
 from skipjax.training.memory import bytes_of, free_on_device, free_on_host
 from skipjax.training.steps import Task

@@ -3,7 +3,7 @@
 from typing import Any
 
 from skipjax._common.devices import machine, on_cpu
-from skipjax.training.checks import checked
+from skipjax.training.checks import profile_of
 from skipjax.training.memory import bytes_of
 from skipjax.training.placement import room_on_device
 from skipjax.training.steps import Task
@@ -16,7 +16,7 @@ _MOST_TRIES, _NEAR_ENOUGH = 3, 1.1
 
 def batch_bytes(task: Task, runs: int) -> int:
     """The most that so many runs hold on one device, in training or scoring. The data set is left out."""
-    cost = checked(task)
+    cost = profile_of(task)
     if on_cpu():
         return runs * cost.bytes_per_run
     trainer = Trainer(task, scan=cost.scan, vmap=cost.vmap, devices=machine().devices[:1])
@@ -28,7 +28,7 @@ def batch_bytes(task: Task, runs: int) -> int:
 
 def runs_per_device(task: Task, wanted: int, extra_bytes: int = 0, data_bytes: int | None = None) -> int:
     """At most `wanted`. Each run also holds `extra_bytes`, and the device `data_bytes`: by default, the task's data."""
-    cost = checked(task)
+    cost = profile_of(task)
     most = min(wanted, cost.most_runs(extra_bytes))
     if on_cpu() or most == 1:
         return most

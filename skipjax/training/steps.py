@@ -14,7 +14,7 @@ from jax import Array, lax
 from skipjax._common.devices import on_cpu
 from skipjax._common.live import is_own, loaded
 from skipjax._common.user_code import Loader, imported
-from skipjax.data.dataset import Dataset, Split, objective_of
+from skipjax.data import Dataset, Split, objective_of
 from skipjax.layers import (
     has_formulas,
     listed_by_name,

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from skipjax._common.devices import machine
-from skipjax.data.dataset import Dataset, Split
+from skipjax.data import Dataset, Split
 from skipjax.layers import Inventory, listed_by_name, read_layers
 from skipjax.measures import weight_correlation
 from skipjax.training.placement import loop_length, start_options, step_options

@@ -17,7 +17,7 @@ from skipjax.data.dataset import Split
 from skipjax.models import ModelSpec
 from skipjax.topology import Mask
 from skipjax.training import Recipe
-from skipjax.training.checks import checked
+from skipjax.training.checks import profile_of
 from skipjax.training.sizing import batch_bytes, runs_per_device
 from skipjax.training.steps import Task
 from skipjax.training.trainer import Trainer
@@ -68,7 +68,7 @@ def task_of(name, **settings):
 
 
 def step(task, devices, runs, group_size=1, **layout):
-    layout = {"scan": checked(task).scan, "vmap": checked(task).vmap} | layout
+    layout = {"scan": profile_of(task).scan, "vmap": profile_of(task).vmap} | layout
     return Trainer(task, devices=devices, **layout).programs(runs, group_size)["advance"]
 
 

@@ -10,7 +10,7 @@ from skipjax._common.devices import Machine, pointed_at
 from skipjax.data import DataSpec
 from skipjax.models import ModelSpec
 from skipjax.training import Recipe, loop, memory
-from skipjax.training.checks import checked
+from skipjax.training.checks import profile_of
 from skipjax.training.sizing import runs_per_device
 from skipjax.training.steps import Task
 from skipjax.training.trainer import Trainer
@@ -32,7 +32,7 @@ def as_gpu(free_bytes=None):
 
 
 def stepped(task, seeds, steps):
-    cost = checked(task)
+    cost = profile_of(task)
     trainer = Trainer(task, scan=cost.scan, vmap=cost.vmap)
     return trainer, jax.device_get(trainer.advance(trainer.start(seeds), 0, steps).params)
 
@@ -57,7 +57,7 @@ def test_a_gpus_layout_takes_the_same_steps(data, name, layout):
     with as_gpu():
         task = task_of(data, name)
         trainer, found = stepped(task, [0, 0, 1, 1], 8)
-        assert (trainer.loop_length, checked(task).vmap) == layout
+        assert (trainer.loop_length, profile_of(task).vmap) == layout
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, expected)
 
 
@@ -68,7 +68,7 @@ def test_on_a_gpu_the_clock_does_not_decide_which_program_takes_a_step(data, mon
     monkeypatch.setattr(trainer, "advance", lambda state, step, count: (counts.append(count), state)[1])
     monkeypatch.setattr(loop, "SECONDS_PER_CALL", 0.0)
     monkeypatch.setattr(loop, "_log", lambda trainer, progress: None)
-    list(loop.proceed(trainer, loop.Progress(None, history={"train_loss": np.ones((1, 1))})))
+    list(loop.proceed(trainer, loop.BatchState(None, history={"train_loss": np.ones((1, 1))})))
     # An epoch has 30 steps, the loop 15, and the scores are 20 apart.
     assert counts[:6] == [15, 5, 10, 10, 15, 5]
 

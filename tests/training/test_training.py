@@ -12,7 +12,7 @@ from skipjax.models.catalogue import FAMILIES
 from skipjax.regularizers import decorrelation_penalty
 from skipjax.topology import Topology
 from skipjax.training import Recipe, train
-from skipjax.training.loop import Progress, outcomes, proceed
+from skipjax.training.loop import BatchState, outcomes, proceed
 from skipjax.training.placement import profile
 from skipjax.training.steps import Task, crop_and_flip
 from skipjax.training.trainer import Trainer
@@ -104,7 +104,7 @@ def test_an_epoch_is_a_new_shuffle_for_each_seed(trainer):
 
 
 def test_metrics_are_tail_means_of_scores_on_the_whole_splits(data, trainer):
-    outcome = finish(trainer, Progress(trainer.start([0, 1, 2])))[1]
+    outcome = finish(trainer, BatchState(trainer.start([0, 1, 2])))[1]
     history, metrics = outcome.history, outcome.metrics
     assert history["epoch"].tolist() == [0, 1, 2, 3, 4]
     for name, split in data.splits.items():
@@ -121,7 +121,7 @@ def test_metrics_are_tail_means_of_scores_on_the_whole_splits(data, trainer):
 def test_a_diverged_seed_is_recorded_and_spoils_no_other(trainer):
     state = jax.tree.map(np.array, trainer.start([0, 1, 2]))
     state.params["layer_0"]["kernel"][1] *= 1e30
-    spoilt, clean = (finish(trainer, Progress(start)) for start in (trainer.place(state), trainer.start([0, 1, 2])))
+    spoilt, clean = (finish(trainer, BatchState(start)) for start in (trainer.place(state), trainer.start([0, 1, 2])))
     assert [outcome.status for outcome in spoilt] == ["ok", "diverged", "ok"]
     assert spoilt[1].metrics == {}
     assert_close([spoilt[0].final, spoilt[2].final], [clean[0].final, clean[2].final], atol=0)

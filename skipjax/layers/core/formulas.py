@@ -11,7 +11,7 @@ from skipjax.errors import SkipjaxError
 from skipjax.layers.core.values import Stored, load
 
 
-class Source(NamedTuple):
+class ArrayRef(NamedTuple):
     """The name and shape of a stored array."""
 
     name: str
@@ -26,12 +26,12 @@ class Formula:
     """
 
     compute: Callable[..., Any]
-    inputs: tuple["Formula | Source", ...]
+    inputs: tuple["Formula | ArrayRef", ...]
     shape: tuple[int, ...]
     name: str | None = None
 
 
-Term = Formula | Source
+Term = Formula | ArrayRef
 
 
 def of_reals(compute: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,7 +44,7 @@ def of_reals(compute: Callable[..., Any]) -> Callable[..., Any]:
     return widened
 
 
-def sources_of(term: Term) -> list[Source]:
+def sources_of(term: Term) -> list[ArrayRef]:
     """The stored arrays that a term is made of, each once."""
     seen = {term: None}
     waiting = [term]
@@ -53,17 +53,17 @@ def sources_of(term: Term) -> list[Source]:
             if part not in seen:
                 seen[part] = None
                 waiting.append(part)
-    return [part for part in seen if isinstance(part, Source)]
+    return [part for part in seen if isinstance(part, ArrayRef)]
 
 
-def holds(arrays: Mapping[str, Any], source: Source) -> bool:
+def holds(arrays: Mapping[str, Any], source: ArrayRef) -> bool:
     return source.name in arrays and tuple(arrays[source.name].shape) == source.shape
 
 
 def evaluate(term: Term, arrays: Mapping[str, Any], done: dict[Term, Any]) -> Any:
     """The term's value. `done` caches the values of its parts, so that a shared part is computed once."""
     if term not in done:
-        if isinstance(term, Source):
+        if isinstance(term, ArrayRef):
             done[term] = load(arrays[term.name])
         else:
             done[term] = term.compute(*(evaluate(part, arrays, done) for part in term.inputs))
@@ -87,8 +87,8 @@ def _resolved(term: Term, arrays: Mapping[str, Any]) -> Term:
     """The term, with a stored result in place of each formula whose inputs are not among the arrays."""
     if all(holds(arrays, source) for source in sources_of(term)):
         return term
-    if term.name is not None and holds(arrays, Source(term.name, term.shape)):
-        return Source(term.name, term.shape)
+    if term.name is not None and holds(arrays, ArrayRef(term.name, term.shape)):
+        return ArrayRef(term.name, term.shape)
     if isinstance(term, Formula):
         return Formula(term.compute, tuple(_resolved(part, arrays) for part in term.inputs), term.shape)
     if term.name in arrays:
@@ -102,7 +102,7 @@ def bound(term: Term, arrays: Mapping[str, Any]) -> Any:
     If an array is missing, the error says which, and the caller adds the advice.
     """
     term = _resolved(term, arrays)
-    if isinstance(term, Source):
+    if isinstance(term, ArrayRef):
         return arrays[term.name]
     given = [arrays[source.name] for source in sources_of(term)]
     if any(isinstance(array, jax.core.Tracer) for array in given):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from skipjax.layers.core.formulas import Formula, Source, Term
+from skipjax.layers.core.formulas import ArrayRef, Formula, Term
 from skipjax.layers.core.values import TRACE, Statement, is_a
 
 Parts = tuple[str, ...]
@@ -72,7 +72,7 @@ class Leaf:
 
     @property
     def term(self) -> Term:
-        return self.formula or Source(self.name, self.shape)
+        return self.formula or ArrayRef(self.name, self.shape)
 
     def owner(self, library: str, *classes: str) -> Any:
         """The innermost object around the array that is one of `library`'s `classes`, or None."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from skipjax.layers.core.formulas import Formula, Source, Term, bound, sources_of
+from skipjax.layers.core.formulas import ArrayRef, Formula, Term, bound, sources_of
 from skipjax.layers.core.readings import folded_groups, sizes
 from skipjax.layers.core.trees import by_name
 from skipjax.layers.core.values import load
@@ -85,7 +85,7 @@ class Layer:
         """
         if self._formula is None and self._position is not None:
             return self._view(jax.tree.leaves(tree)[self._position])
-        return self._view(bound(self._formula or Source(self.array, self.shape), by_name(tree)))
+        return self._view(bound(self._formula or ArrayRef(self.array, self.shape), by_name(tree)))
 
     def _view(self, stored: Any) -> Any:
         order = sorted(range(len(self.axes)), key=lambda axis: "stio".index(self.axes[axis]))
@@ -187,7 +187,7 @@ def kernel_in(layer: Layer, stored: Any) -> Any:
 def terms_of(inventory: Inventory) -> dict[str, Term]:
     """For each trainable array, the stored array or the formula that gives it."""
     formulas = dict(inventory._formulas)
-    return {name: formulas.get(name, Source(name, shape)) for name, shape in inventory.trainable.items()}
+    return {name: formulas.get(name, ArrayRef(name, shape)) for name, shape in inventory.trainable.items()}
 
 
 def arrays_in(inventory: Inventory, stored: Mapping[str, Any]) -> dict[str, Any]:

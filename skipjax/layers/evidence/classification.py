@@ -10,13 +10,13 @@ from skipjax.layers.core.leaves import Leaf
 from skipjax.layers.core.readings import Reading, spell_out
 from skipjax.layers.evidence import transformers
 from skipjax.layers.evidence.matrices import read_matrices
-from skipjax.layers.evidence.roles import UNUSED, Family, Role
+from skipjax.layers.evidence.roles import UNUSED, Neighbourhood, Role
 from skipjax.layers.evidence.tensors import TensorReader, fused_experts
 
 _MEANINGS = {"none": "an embedding", "iot": "a transposed convolution", "oit": "a convolution", "s": "a stack"}
 
 
-def _role(leaf: Leaf, family: Family) -> Role | None:
+def _role(leaf: Leaf, family: Neighbourhood) -> Role | None:
     """Why an array is no kernel, or None if it is one."""
     said = leaf.stated
     if role := family.untrained(leaf):
@@ -25,7 +25,7 @@ def _role(leaf: Leaf, family: Family) -> Role | None:
         return None
     if said and said.role:
         return Role(said.role, True, said.role == UNUSED or bool(said.others))
-    role = family.plain(leaf) or family.table(leaf)
+    role = family.as_vector(leaf) or family.as_table(leaf)
     is_confirmed = transformers.family_of(leaf.config) or transformers.may_be_table(leaf)
     return role._replace(is_guess=False) if role and is_confirmed else role
 
@@ -38,7 +38,7 @@ class ArrayClassifier:
     """Gives each kernel a `reading`, and any other array a `role`. The user's `layout` overrules the evidence."""
 
     def __init__(self, leaves: Sequence[Leaf], layout: Layout) -> None:
-        self.family = Family(leaves)
+        self.family = Neighbourhood(leaves)
         self._layout = layout
         self._roles = {leaf: _role(leaf, self.family) for leaf in leaves}
         kernels = [leaf for leaf, role in self._roles.items() if role is None]

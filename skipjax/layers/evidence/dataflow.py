@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from skipjax.layers.core.formulas import Formula, Source, Term, evaluate
+from skipjax.layers.core.formulas import ArrayRef, Formula, Term, evaluate
 from skipjax.layers.evidence.views import View, ViewedArray
 
 # skipjax's own convolutions are matrix products on CPU. They mark themselves with this `jax.named_scope`.
@@ -161,7 +161,7 @@ class Dataflow:
         return Value(self._numbered(Activation()))
 
     @staticmethod
-    def weight(source: Source, dtype: Any) -> Value:
+    def weight(source: ArrayRef, dtype: Any) -> Value:
         term = Formula(functools.partial(jnp.asarray, dtype=dtype), (source,), source.shape)
         return Value(None, term, frozenset([source.name]), (View.of(ViewedArray(*source)),))
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 
 from skipjax.layers.core.leaves import Leaf, Parts, is_numbered_family
 from skipjax.layers.core.readings import Reading, fitting
-from skipjax.layers.evidence.roles import Family
+from skipjax.layers.evidence.roles import Neighbourhood
 from skipjax.layers.evidence.transformers import GPT2_MODULES
 
 _BOTH = ("io", "oi")
@@ -51,7 +51,7 @@ def _by_convention(leaf: Leaf) -> Reading:
     return Reading("oi", "convention") if is_pytorch else Reading("oi", "names", ("io",))
 
 
-def read_matrices(matrices: Sequence[Leaf], family: Family) -> dict[str, Reading]:
+def read_matrices(matrices: Sequence[Leaf], family: Neighbourhood) -> dict[str, Reading]:
     """Read each matrix by its bias or, if that does not decide, like the nearest matrices of its kin."""
     by_bias = {leaf: fitting(_BOTH, leaf, family.bias(leaf)) for leaf in matrices}
     groups: dict[tuple[Parts, Hashable], list[Leaf]] = defaultdict(list)

@@ -35,7 +35,7 @@ class Role(NamedTuple):
     is_guess: bool = False
 
 
-class Family:
+class Neighbourhood:
     """The arrays of a tree by module. It tells what an array is from its name, its shape and its neighbours."""
 
     def __init__(self, leaves: Sequence[Leaf]) -> None:
@@ -122,7 +122,7 @@ class Family:
                 f"to real floating point (dequantise them), or leave it out with --exclude '{leaf.name}'"
             )
 
-    def plain(self, leaf: Leaf) -> Role | None:
+    def as_vector(self, leaf: Leaf) -> Role | None:
         """The role of a trainable array that is a bias, a norm's parameter or another vector. None for any other."""
         if _NORM.fullmatch(leaf.last):
             return Role("norm parameter", True)
@@ -139,7 +139,7 @@ class Family:
         """Whether the arrays of the leaf's module all have one shape, as a norm's do."""
         return len({sibling.shape for sibling in self.siblings(leaf).values() if sibling.shape}) <= 1
 
-    def table(self, leaf: Leaf) -> Role | None:
+    def as_table(self, leaf: Leaf) -> Role | None:
         """The role of a trainable array of two or more axes that is no kernel, such as an embedding. Else None."""
         if leaf.last == "kernel":
             return None

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from skipjax.layers.core.leaves import Leaf, Parts
 from skipjax.layers.core.readings import Reading, distinct, fitting
-from skipjax.layers.evidence.roles import Family
+from skipjax.layers.evidence.roles import Neighbourhood
 
 _HEADS_OUT = re.compile(r"query|key|value|qkv|kv|[qkv](_proj)?")
 _HEADS_IN = re.compile(r"(attention_)?(out|output)|o|(o|out)_proj")
@@ -43,7 +43,7 @@ def _is_window(sides: tuple[int, ...]) -> bool:
     return len(sides) == 2 and max(sides) <= _LARGEST_WINDOW and (sides[0] == sides[1] or 1 in sides)
 
 
-def fused_experts(leaf: Leaf, family: Family) -> str | None:
+def fused_experts(leaf: Leaf, family: Neighbourhood) -> str | None:
     """The axes of a mixture of experts' two arrays, if their shapes tell: one holds gate and up, and the other down."""
     pair = [other for other in family.siblings(leaf).values() if len(other.shape) == 3]
     if len(pair) != 2 or leaf not in pair:
@@ -57,7 +57,7 @@ def fused_experts(leaf: Leaf, family: Family) -> str | None:
 class TensorReader:
     """Reads the kernels of one tree, and caches what the arrays of each module show together."""
 
-    def __init__(self, family: Family, trained: set[Leaf]) -> None:
+    def __init__(self, family: Neighbourhood, trained: set[Leaf]) -> None:
         self._family = family
         self._trained = trained
         self._shared_in = functools.cache(self._shared_axes)

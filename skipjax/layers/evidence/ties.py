@@ -9,7 +9,7 @@ import numpy as np
 from skipjax.layers.core.formulas import sources_of
 from skipjax.layers.core.leaves import Leaf
 from skipjax.layers.core.values import Stored, memory
-from skipjax.layers.evidence.roles import Family
+from skipjax.layers.evidence.roles import Neighbourhood
 
 _FIRST_VALUES = 64
 
@@ -48,7 +48,7 @@ def _candidates(leaves: Sequence[Leaf]) -> list[list[Leaf]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def find_ties(leaves: Sequence[Leaf], family: Family) -> dict[str, str]:
+def find_ties(leaves: Sequence[Leaf], family: Neighbourhood) -> dict[str, str]:
     """For each repeat of a matrix, and the bias repeated with it, the name under which it comes first in `leaves`."""
     ties = {}
     for group in _candidates(leaves):

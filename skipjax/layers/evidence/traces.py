@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 
 from skipjax.errors import SkipjaxError, first_line
-from skipjax.layers.core.formulas import Formula, Source, sources_of
+from skipjax.layers.core.formulas import ArrayRef, Formula, sources_of
 from skipjax.layers.core.leaves import Leaf, Parts
 from skipjax.layers.core.records import FACTOR_OF
 from skipjax.layers.core.values import TRACE, Statement, is_a
 from skipjax.layers.evidence.dataflow import Dataflow, Use
-from skipjax.layers.evidence.roles import UNUSED, Family
+from skipjax.layers.evidence.roles import UNUSED, Neighbourhood
 
 
 def _abstract(array: Any) -> jax.ShapeDtypeStruct:
@@ -23,7 +23,7 @@ def _abstract(array: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(array.shape, jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True))
 
 
-def dataflow_of(apply: Callable[[Any, Any], Any], variables: Any, x: Any, family: Family) -> Dataflow:
+def dataflow_of(apply: Callable[[Any, Any], Any], variables: Any, x: Any, family: Neighbourhood) -> Dataflow:
     """Trace `apply(variables, x)`, and follow the arrays of `family` through the program."""
     values, structure = jax.tree.flatten(variables)
     if any(is_a(value, "torch") for value in values):
@@ -43,7 +43,7 @@ def dataflow_of(apply: Callable[[Any, Any], Any], variables: Any, x: Any, family
             f"apply(variables, x) cannot be traced ({first_line(error)}); make it run under jax.jit, in evaluation mode"
         ) from error
     flow = Dataflow(leaf.name for leaf in family.leaves if not family.untrained(leaf))
-    weights = [flow.weight(Source(a.name, a.shape), s.dtype) for a, s in zip(family.leaves, shapes, strict=True)]
+    weights = [flow.weight(ArrayRef(a.name, a.shape), s.dtype) for a, s in zip(family.leaves, shapes, strict=True)]
     outputs = flow.run(program, weights + [flow.input() for _ in jax.tree.leaves(x)])
     flow.touched.update(*(value.arrays for value in outputs))
     return flow
@@ -73,7 +73,7 @@ def _as_kernel(leaf: Leaf, uses: Sequence[Use]) -> tuple[str, Formula | None] | 
     return "s" + first.axes, Formula(lambda *arrays: jnp.stack(arrays), formulas, (len(formulas), *shape), leaf.name)
 
 
-def _as_other(leaf: Leaf, family: Family, flow: Dataflow) -> Statement:
+def _as_other(leaf: Leaf, family: Neighbourhood, flow: Dataflow) -> Statement:
     """What an array is, if no product uses it as a kernel."""
     if leaf.name not in flow.touched:
         return Statement(TRACE, role=UNUSED)
@@ -81,13 +81,13 @@ def _as_other(leaf: Leaf, family: Family, flow: Dataflow) -> Statement:
         return Statement(TRACE, role="embedding")
     if leaf.stated and leaf.stated.role:
         return dataclasses.replace(leaf.stated, basis=TRACE)
-    if role := family.plain(leaf) or family.table(leaf):
+    if role := family.as_vector(leaf) or family.as_table(leaf):
         return Statement(TRACE, role=role.reason)
     is_named_as_kernel = leaf.last in ("kernel", "weight", "w")
     return Statement(TRACE, role="in no matrix product", others=("io",) if is_named_as_kernel else ())
 
 
-def _kernels(family: Family, flow: Dataflow) -> dict[str, Leaf]:
+def _kernels(family: Neighbourhood, flow: Dataflow) -> dict[str, Leaf]:
     """The leaves that the network uses as kernels, by name, each with its axes and any formula."""
     uses = defaultdict(list)
     for use in flow.uses:
@@ -109,7 +109,7 @@ def _kernels(family: Family, flow: Dataflow) -> dict[str, Leaf]:
     return kernels
 
 
-def with_trace(family: Family, flow: Dataflow) -> tuple[list[Leaf], list[str]]:
+def with_trace(family: Neighbourhood, flow: Dataflow) -> tuple[list[Leaf], list[str]]:
     """The leaves with what the trace says of each, and the names of the trained arrays that kernels are made of."""
     kernels = _kernels(family, flow)
     kernel_of = {source.name: name for name, kernel in kernels.items() for source in sources_of(kernel.term)}

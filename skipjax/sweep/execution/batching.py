@@ -6,13 +6,9 @@ from collections import defaultdict
 import numpy as np
 
 from skipjax._common.devices import machine
-from skipjax.store.batches import Batch, stored_batches
-from skipjax.store.folder import Store
+from skipjax.store import Batch, Store, stored_batches
 from skipjax.sweep.execution.jobs import Execution, Requests
-from skipjax.training.checks import checked
-from skipjax.training.memory import bytes_of
-from skipjax.training.placement import workers
-from skipjax.training.sizing import runs_per_device
+from skipjax.training import bytes_of, profile_of, runs_per_device, workers
 
 
 def _platform_and_settings(execution: Execution) -> str:
@@ -63,7 +59,7 @@ def data_bytes(requests: Requests) -> int:
 def batches_at_once(batches: list[Batch], requests: Requests, execution: Execution) -> int:
     def held(batch: Batch) -> int:
         job = requests[batch.runs[0]].job
-        return len(batch.runs) * (checked(job.gated).bytes_per_run + job.extra_bytes)
+        return len(batch.runs) * (profile_of(job.gated).bytes_per_run + job.extra_bytes)
 
     return execution.workers or workers(max(map(held, batches), default=1))
 
@@ -76,7 +72,7 @@ def divide(requests: Requests, execution: Execution, processes: int) -> list[Bat
     position, resident = {run: index for index, run in enumerate(requests)}, data_bytes(requests)
     for runs in programs.values():
         job = requests[runs[0]].job
-        cost = checked(job.gated)
+        cost = profile_of(job.gated)
         if execution.runs_per_batch:
             parts = _chunks(sorted(runs, key=lambda run: requests[run].seed), execution.runs_per_batch)
         else:

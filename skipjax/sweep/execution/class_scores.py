@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from skipjax.data.dataset import Dataset, Split
+from skipjax.data import Dataset, Split
 
 CLASS_SCORES = ("balanced_error", "auc")
 # The size at which the measures run the network too, so that it is compiled once.

@@ -6,9 +6,9 @@ import time
 import jax
 
 from skipjax._common.devices import machine
-from skipjax.store.records import Cost
+from skipjax.store import Cost
 from skipjax.sweep.execution.jobs import Job
-from skipjax.training.trainer import Trainer
+from skipjax.training import Trainer
 
 _SECONDS_PER_SAMPLE, _MOST_STEPS, _SAMPLES = 0.2, 200, 5
 

@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from skipjax.data.dataset import Split
+from skipjax.data import Split
 from skipjax.measures import LabelledSplits, met_by_inputs, met_by_task
-from skipjax.training.checks import checked
-from skipjax.training.steps import Task
+from skipjax.training import Task, refuse_untrainable
 
 _EXAMPLES_PER_BATCH = 256
 
@@ -77,6 +76,6 @@ def has_activations(task: Task) -> bool:
         variables = jax.eval_shape(task.initial_variables, jnp.uint32(0))
     except Exception:
         # The user's model can raise anything, and the full check says what to do about it.
-        checked(task)
+        refuse_untrainable(task)
         raise
     return len(jax.eval_shape(task.activations, variables, task.data.scale(task.data.train.x[:1]))) > 1

@@ -12,13 +12,11 @@ import numpy as np
 import psutil
 
 from skipjax._common.devices import machine, on_cpu
-from skipjax.store.batches import Batch
+from skipjax.store import Batch
 from skipjax.sweep.execution.batching import batches_at_once, data_bytes, divide
 from skipjax.sweep.execution.jobs import Execution, Job, Requests
 from skipjax.sweep.execution.worker import Trainers, started
-from skipjax.training.checks import checked
-from skipjax.training.sizing import batch_bytes
-from skipjax.training.steps import State
+from skipjax.training import State, batch_bytes, profile_of
 
 _MOST_TIMED, _SECONDS_TIMED = 4, 1.5
 # Scoring an example is a forward pass, and training on it is that and a backward pass of twice the work.
@@ -81,7 +79,7 @@ def _timing(batch: Batch, requests: Requests, at_once: int) -> _Timing:
 def _seconds(batches: list[Batch], requests: Requests, at_once: int) -> float:
     """Of many programs only a few are timed, and each other is scaled from the one nearest to it in size."""
     by_task = {requests[batch.runs[0]].job.task(batch.gated): batch for batch in reversed(batches)}
-    size = {task: checked(requests[batch.runs[0]].job.gated).bytes_per_run for task, batch in by_task.items()}
+    size = {task: profile_of(requests[batch.runs[0]].job.gated).bytes_per_run for task, batch in by_task.items()}
     ordered = sorted(size, key=size.__getitem__)
     chosen = dict.fromkeys(ordered[round(place)] for place in np.linspace(0, len(ordered) - 1, _MOST_TIMED))
     timings = {task: _timing(by_task[task], requests, at_once) for task in chosen}
@@ -95,20 +93,20 @@ def _seconds(batches: list[Batch], requests: Requests, at_once: int) -> float:
 
 
 def _stored_bytes(job: Job) -> int:
-    weights = checked(job.gated).weight_bytes
+    weights = profile_of(job.gated).weight_bytes
     return 2 * weights + _RECORD_BYTES + (4 * job.posterior.stored(weights // 4) if job.posterior else 0)
 
 
 def forecast(requests: Requests, execution: Execution) -> Forecast:
     """For training all of `requests` from their start, in one process on this machine."""
     for task in {job.gated for job, _ in requests.values()}:
-        checked(task).refuse_if_too_large()
+        profile_of(task).refuse_if_too_large()
     batches, devices = divide(requests, execution, processes=1), machine().devices
     at_once = min(len(batches), batches_at_once(batches, requests, execution))
     shapes = {(requests[batch.runs[0]].job, math.ceil(len(batch.runs) / len(devices))) for batch in batches}
     programs = {(job.gated, job.extra_bytes, runs) for job, runs in shapes}
     largest = max(batch_bytes(task, runs) + runs * extra for task, extra, runs in programs)
-    checkpoint = max(len(batch.runs) * checked(requests[batch.runs[0]].job.gated).state_bytes for batch in batches)
+    checkpoint = max(len(batch.runs) * profile_of(requests[batch.runs[0]].job.gated).state_bytes for batch in batches)
     resident = psutil.Process().memory_info().rss if on_cpu() else 0
     return Forecast(
         device=devices[0].device_kind if len(devices) == 1 else f"{len(devices)} x {devices[0].device_kind}",

@@ -9,14 +9,9 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
 from skipjax._common.settings import Settings
-from skipjax.store.files import digest
-from skipjax.store.records import PosteriorResult
+from skipjax.store import PosteriorResult, digest
 from skipjax.topology import Topology
-from skipjax.training.checks import checked
-from skipjax.training.loop import Progress
-from skipjax.training.steps import Task
-from skipjax.training.timeline import Rates
-from skipjax.training.trainer import Trainer
+from skipjax.training import BatchState, Rates, Task, Trainer, profile_of
 
 
 class RunAnalysis(NamedTuple):
@@ -35,7 +30,7 @@ class PosteriorAnalysis:
     `weights` is its number of parameters.
     """
 
-    analyse: Callable[[Trainer, Progress], list[RunAnalysis]]
+    analyse: Callable[[Trainer, BatchState], list[RunAnalysis]]
     steps: int
     held: Callable[[int], int]
     stored: Callable[[int], int]
@@ -74,7 +69,7 @@ class Job:
     @property
     def extra_bytes(self) -> int:
         """What a run holds besides its state."""
-        return 4 * self.posterior.held(checked(self.gated).weight_bytes // 4) if self.posterior else 0
+        return 4 * self.posterior.held(profile_of(self.gated).weight_bytes // 4) if self.posterior else 0
 
     def task(self, gated: bool) -> Task:
         return self.gated if gated else self.static

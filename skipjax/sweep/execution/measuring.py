@@ -10,10 +10,9 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from skipjax.layers import Inventory, Source, terms_of
+from skipjax.layers import ArrayRef, Inventory, terms_of
 from skipjax.measures import CATALOGUE, Cohort, Measure, MeasureData, MeasureOptions, Model, Network, Weights, values_of
-from skipjax.store.folder import Store
-from skipjax.store.records import Correlation, Measured
+from skipjax.store import Correlation, Measured, Store
 from skipjax.sweep.execution.class_scores import class_scores
 from skipjax.sweep.execution.examples import TaskExamples
 from skipjax.sweep.execution.jobs import Job, Requests
@@ -111,7 +110,7 @@ def _suits_vmap(inventory: Inventory, job: Job) -> bool:
 
 def _windows(inventory: Inventory) -> dict[str, str]:
     """The axes of the convolutions that are stored as they are used."""
-    stored = {name for name, term in terms_of(inventory).items() if isinstance(term, Source)}
+    stored = {name for name, term in terms_of(inventory).items() if isinstance(term, ArrayRef)}
     return {layer.array: layer.axes for layer in inventory.layers if layer.taps > 1 and layer.array in stored}
 
 

@@ -10,17 +10,13 @@ from filelock import Timeout
 
 from skipjax._common.devices import machine
 from skipjax.errors import SkipjaxError, first_line
-from skipjax.store.batches import Batch
-from skipjax.store.files import DamagedError, is_disk_full
-from skipjax.store.folder import Store
-from skipjax.store.records import RunResult
+from skipjax.store import Batch, DamagedError, RunResult, Store, is_disk_full
 from skipjax.sweep.execution.batching import batches_at_once, plan
 from skipjax.sweep.execution.costs import cost_of
 from skipjax.sweep.execution.jobs import Execution, Job, Requests
 from skipjax.sweep.execution.measuring import Measuring, cohorts, is_measured, measure_cohort
 from skipjax.sweep.execution.worker import Trainers, Worker, is_out_of_memory
-from skipjax.training.checks import checked
-from skipjax.training.placement import Profile, workers
+from skipjax.training import Profile, profile_of, workers
 
 logger = logging.getLogger("skipjax")
 _SECONDS_BETWEEN_TRIES = 0.2
@@ -66,7 +62,7 @@ class Runner:
         costs = self.store.costs()
         for job in jobs:
             if job.id not in costs or costs[job.id].device != machine().devices[0].device_kind:
-                costs[job.id] = cost_of(job, self.trainers.get(job, gated=False, scan=checked(job.gated).scan))
+                costs[job.id] = cost_of(job, self.trainers.get(job, gated=False, scan=profile_of(job.gated).scan))
                 self.store.write_costs(costs)
 
 
@@ -90,7 +86,7 @@ class _Call:
         return list(dict.fromkeys(self._cohorts[run] for run in runs))
 
     def _cost(self, run: str) -> Profile:
-        return checked(self._requests[run].job.gated)
+        return profile_of(self._requests[run].job.gated)
 
     def _advanced(self, runs: list[str], fraction: float) -> None:
         self._fractions.update(dict.fromkeys(runs, fraction))

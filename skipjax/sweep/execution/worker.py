@@ -15,16 +15,9 @@ import numpy as np
 
 from skipjax import __version__
 from skipjax._common.devices import machine
-from skipjax.store.batches import Batch
-from skipjax.store.checkpoint import BatchCheckpoint, named_leaves
-from skipjax.store.files import DamagedError
-from skipjax.store.folder import Store
-from skipjax.store.records import RunResult, Segment
+from skipjax.store import Batch, BatchCheckpoint, DamagedError, RunResult, Segment, Store, named_leaves
 from skipjax.sweep.execution.jobs import Job, Requests
-from skipjax.training.checks import checked
-from skipjax.training.loop import Progress, outcomes, proceed
-from skipjax.training.steps import State
-from skipjax.training.trainer import Trainer
+from skipjax.training import BatchState, State, Trainer, outcomes, proceed, profile_of
 
 logger = logging.getLogger("skipjax")
 
@@ -55,7 +48,7 @@ class Trainers:
 
     def get(self, job: Job, gated: bool, scan: bool) -> Trainer:
         with self._lock:
-            return self._made(job.task(gated), scan=scan, vmap=checked(job.gated).vmap)
+            return self._made(job.task(gated), scan=scan, vmap=profile_of(job.gated).vmap)
 
 
 def started(batch: Batch, requests: Requests, trainers: Trainers) -> tuple[Trainer, State]:
@@ -77,7 +70,7 @@ class Worker:
     advanced: Callable[[list[str], float], None]
     stop: threading.Event = dataclasses.field(default_factory=threading.Event)
 
-    def _resumed(self, batch: Batch, trainer: Trainer, fresh: State) -> tuple[Progress, list[Segment]]:
+    def _resumed(self, batch: Batch, trainer: Trainer, fresh: State) -> tuple[BatchState, list[Segment]]:
         try:
             if batch.has_checkpoint(self.store):
                 saved = BatchCheckpoint.load(self.store, batch)
@@ -85,12 +78,12 @@ class Worker:
                 state = state._replace(seed=fresh.seed, gates=fresh.gates, rates=fresh.rates)
                 rows = np.minimum(np.arange(len(state.seed)), len(batch.runs) - 1)
                 history = {name: values[:, rows] for name, values in saved.history.items()}
-                return Progress(state, saved.step, history), saved.execution
+                return BatchState(state, saved.step, history), saved.execution
         except DamagedError as error:
             logger.warning(f"the checkpoint of batch {batch.name} is damaged ({error}); its runs start again")
-        return Progress(fresh), []
+        return BatchState(fresh), []
 
-    def _begin(self, batch: Batch) -> tuple[Trainer, Progress, list[Segment]]:
+    def _begin(self, batch: Batch) -> tuple[Trainer, BatchState, list[Segment]]:
         trainer, fresh = started(batch, self.requests, self.trainers)
         progress, earlier = self._resumed(batch, trainer, fresh)
         here = Segment(
@@ -127,7 +120,7 @@ class Worker:
                 return
         self._finish(batch, trainer, progress, execution)
 
-    def _finish(self, batch: Batch, trainer: Trainer, progress: Progress, execution: list[Segment]) -> None:
+    def _finish(self, batch: Batch, trainer: Trainer, progress: BatchState, execution: list[Segment]) -> None:
         finished = outcomes(trainer, progress, len(batch.runs))
         asked = self.requests[batch.runs[0]].job.posterior
         analyses = asked.analyse(trainer, progress) if asked else []

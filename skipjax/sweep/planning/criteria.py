@@ -6,11 +6,10 @@ import jax
 import numpy as np
 
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.store.records import usual_score
+from skipjax.store import usual_score
 from skipjax.sweep.execution.class_scores import CLASS_SCORES
 from skipjax.sweep.planning.study import Study
-from skipjax.training.checks import checked
-from skipjax.training.steps import Task
+from skipjax.training import Task, refuse_untrainable
 
 _EXAMPLES_TRIED, _POSITIONS_TRIED = 1024, 4096
 _CLEAR_CORRELATION = 0.15
@@ -24,7 +23,7 @@ class Criterion(NamedTuple):
 def _scores_of_guesses(task: Task) -> dict[str, np.ndarray]:
     """Each of the task's scores for random outputs, at some positions of the training examples."""
     data, generator = task.data, np.random.default_rng(0)
-    checked(task)
+    refuse_untrainable(task)
     rows = (
         min(_EXAMPLES_TRIED, _POSITIONS_TRIED // data.train.y[0].size + 1)
         if data.task == "language"

@@ -8,8 +8,8 @@ import numpy as np
 from skipjax._common.defaults import FIRST, departures
 from skipjax.errors import SkipjaxError
 from skipjax.measures import resolve
-from skipjax.store.folder import run_name
-from skipjax.studies.identities import data_identity, holds_live_code, recipe_identity
+from skipjax.store import run_name
+from skipjax.studies import data_identity, holds_live_code, recipe_identity
 from skipjax.sweep.execution.jobs import Job, Request
 from skipjax.sweep.planning import posterior
 from skipjax.sweep.planning.criteria import criterion_of
@@ -17,8 +17,7 @@ from skipjax.sweep.planning.measuring import GROUPS, measuring_of
 from skipjax.sweep.planning.study import Cell, Study, cells_of
 from skipjax.sweep.planning.tasks import Tasks, program_key
 from skipjax.topology import Topology, union
-from skipjax.training.steps import Task
-from skipjax.training.timeline import rates_of
+from skipjax.training import Task, rates_of
 
 # A program may gate this many skips, or twice as many as its fullest graph has. Past that, compiling is cheaper.
 _MOST_GATED = 64

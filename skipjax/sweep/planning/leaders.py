@@ -4,8 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable
 
-from skipjax.store.records import MOST_COSTED
-from skipjax.store.results import Run, StoredStudy
+from skipjax.store import MOST_COSTED, Run, StoredStudy
 from skipjax.sweep.execution.jobs import Job
 from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.tasks import program_key

@@ -10,10 +10,9 @@ from skipjax import __version__
 from skipjax._common.defaults import with_network_defaults
 from skipjax._common.live import Live
 from skipjax._common.settings import Settings
-from skipjax.data.dataset import describe_reading, describe_targets
-from skipjax.store.files import digest
-from skipjax.store.records import CellEntry, Configuration, Drawing, Manifest
-from skipjax.studies.identities import unused_keys
+from skipjax.data import describe_reading, describe_targets
+from skipjax.store import CellEntry, Configuration, Drawing, Manifest, digest
+from skipjax.studies import unused_keys
 from skipjax.sweep.execution.jobs import Job
 from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.study import Cell, Setup, crossed_keys

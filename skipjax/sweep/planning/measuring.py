@@ -7,8 +7,7 @@ from skipjax._common.user_code import Loader
 from skipjax.errors import SkipjaxError
 from skipjax.layers import has_formulas
 from skipjax.measures import CALIBRATION, CATALOGUE, PAPERS, Measure, lacking, resolve
-from skipjax.store.files import digest
-from skipjax.store.folder import measure_key
+from skipjax.store import digest, measure_key
 from skipjax.sweep.execution.examples import has_activations, met_by
 from skipjax.sweep.execution.jobs import Job
 from skipjax.sweep.execution.measuring import Measuring

@@ -30,11 +30,9 @@ from skipjax.posterior import (
     to_correlation,
     unit_pairs,
 )
-from skipjax.store.records import FullMatrixSummary, PosteriorResult
+from skipjax.store import FullMatrixSummary, PosteriorResult
 from skipjax.sweep.execution.jobs import PosteriorAnalysis, RunAnalysis
-from skipjax.training.loop import Progress
-from skipjax.training.steps import State, Task
-from skipjax.training.trainer import Observer, Trainer
+from skipjax.training import BatchState, Observer, State, Task, Trainer
 
 SKETCH = 8192
 
@@ -168,7 +166,7 @@ def _analyse_run(spec: PosteriorSpec, task: Task, state: State, values: np.ndarr
     return RunAnalysis(PosteriorResult(**plain(record)), arrays)
 
 
-def _analyse(spec: PosteriorSpec, trainer: Trainer, progress: Progress) -> list[RunAnalysis]:
+def _analyse(spec: PosteriorSpec, trainer: Trainer, progress: BatchState) -> list[RunAnalysis]:
     """Analyse each run of a trained batch. This uses up `progress.state`.
 
     The tail goes on at its small rate while snapshots are taken. Cosines and curvature are those of the weights at

@@ -13,16 +13,14 @@ from skipjax._common.defaults import defaults_of, filled
 from skipjax._common.live import Live
 from skipjax._common.settings import Settings
 from skipjax._common.user_code import Loader
-from skipjax.data.keys import Names
-from skipjax.data.spec import DataSpec
+from skipjax.data import DataSpec, Names
 from skipjax.errors import SkipjaxError
-from skipjax.models import Architecture, Graph, Labelled, ModelSpec, architecture_of
-from skipjax.studies.study_file import Data, Model, StudyFile, Topologies
+from skipjax.models import Architecture, Graph, LabelledGraph, ModelSpec, architecture_of
+from skipjax.studies import Data, Model, StudyFile, Topologies
 from skipjax.sweep.execution.jobs import Execution
 from skipjax.sweep.execution.slurm import Slurm
 from skipjax.sweep.planning.posterior import PosteriorSpec
-from skipjax.training.loop import MAX_SEED
-from skipjax.training.recipe import Recipe
+from skipjax.training import MAX_SEED, Recipe
 
 MAX_RUNS = 100_000
 _TABLES = ("data", "model", "training", "posterior")
@@ -149,7 +147,7 @@ def _changes(study: Study) -> Iterator[dict[str, Any]]:
             yield _dotted(variant) | dict(zip(vary, values, strict=True))
 
 
-def _baseline(name: str, architecture: Architecture, listed: list[Labelled]) -> Labelled:
+def _baseline(name: str, architecture: Architecture, listed: list[LabelledGraph]) -> LabelledGraph:
     """The topology with this label or name, under the study's own label if it lists it."""
     named = [one for one in listed if one.label == name] or architecture.topologies(name)
     if len(named) > 1:

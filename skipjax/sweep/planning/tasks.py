@@ -7,14 +7,11 @@ from collections.abc import Callable, Hashable, Iterable
 from skipjax._common.live import Live
 from skipjax._common.settings import Settings
 from skipjax._common.user_code import Loader
-from skipjax.data.dataset import Dataset
-from skipjax.data.spec import DataSpec
+from skipjax.data import Dataset, DataSpec
 from skipjax.models import Graph
-from skipjax.studies.identities import traced_digest
-from skipjax.studies.study_file import inputs_of, load_data, loader_for
+from skipjax.studies import inputs_of, load_data, loader_for, traced_digest
 from skipjax.sweep.planning.study import Cell, Study
-from skipjax.training.steps import Task
-from skipjax.training.timeline import RATE_KEYS
+from skipjax.training import RATE_KEYS, Task
 
 
 def _key(table: Settings | None, without: Iterable[str] = ()) -> Hashable:
