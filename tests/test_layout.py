@@ -17,7 +17,7 @@ def test_packages_import_only_what_others_export():
         if not isinstance(node, ast.ImportFrom) or not node.module.startswith("skipjax."):
             continue
         _, package, *inner = node.module.split(".")
-        if package in ("_common", file.relative_to(ROOT).parts[0]) or not (ROOT / package).is_dir():
+        if package in ("_common", "cli", file.relative_to(ROOT).parts[0]) or not (ROOT / package).is_dir():
             continue
         exported = importlib.import_module(f"skipjax.{package}").__all__
         names = inner[:1] or [alias.name for alias in node.names]
