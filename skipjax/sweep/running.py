@@ -32,7 +32,7 @@ def sweep(
         study: a `Study`, or the path of its TOML file.
         out: the output folder. The same call resumes there.
         on_progress: is called with the share of the work done.
-        page: False leaves out report.html and saves drawing its figures. `skipjax report` can write it later.
+        page: False draws no report.html, and removes an earlier one. `skipjax report` can write it later.
 
     Returns:
         The runs: their `table`, with a row for each, and their `weights`.
@@ -62,7 +62,7 @@ def search(
         study: a `Study`, or the path of its TOML file.
         out: the output folder. The same call resumes there.
         on_progress: is called with the share of the work done.
-        page: False leaves out report.html and saves drawing its figures. `skipjax report` can write it later.
+        page: False draws no report.html, and removes an earlier one. `skipjax report` can write it later.
 
     Returns:
         The runs of the topology "winner" and of the baseline, on fresh seeds. The column `edges` spells the winner out.

@@ -29,7 +29,7 @@ BUILT_IN = {
 SLOW_EXAMPLES = 128
 
 
-def _recorded_study(manifest: Manifest, data: Path | None) -> Study:
+def recorded_study(manifest: Manifest, data: Path | None = None) -> Study:
     """A study with a variant for each of the manifest's cells. `data` is where the examples lie now."""
     defaults = defaults_of(manifest.edition)
 
@@ -76,7 +76,7 @@ class Zoo:
             study = with_data_at(Study.from_toml(file), data) if data else Study.from_toml(file)
             zoo = cls(folder, study, Tasks.of(study))
         else:
-            study = _recorded_study(manifest, data)
+            study = recorded_study(manifest, data)
             zoo = cls(folder, study, Tasks(refuse_code, functools.partial(load_data, study)))
         if set(zoo.grid.runs) != {run_name(cell.id, seed) for cell in manifest.cells for seed in manifest.seeds}:
             raise SkipjaxError(
