@@ -59,7 +59,7 @@ FIRST: Table = {
     "networks": _NETWORKS,
     "sweep": {
         **{"data": _DATA, "model": _MODEL, "training": _TRAINING},
-        **{"seeds": [0, 1, 2, 3], "measures": [], "measure_examples": 1024, "pairing": "inputs"},
+        **{"seeds": [0, 1, 2, 3], "measures": [], "measure_examples": 1024, "pairing": "inputs", "tune": False},
         **dict.fromkeys(("topologies", "baseline", "choose_by", "prefer")),
         "search": {"budget": 60, "short": 0.1, "fresh_seeds": None, "seed": 0},
         "posterior": {
@@ -84,7 +84,13 @@ _SECOND_DATA = {
     "validation_path": None,
     "test_path": None,
 }
-CHANGES: Mapping[int, Table] = {2: {"sweep": {"data": _SECOND_DATA}, "certificate": {"data": _SECOND_DATA}}}
+_SECOND_TRAINING = {"optimizer": "adamw", "rate": None, "schedule": "cosine", "warmup_steps": "5%"}
+CHANGES: Mapping[int, Table] = {
+    2: {
+        "sweep": {"data": _SECOND_DATA, "training": _SECOND_TRAINING, "tune": True},
+        "certificate": {"data": _SECOND_DATA},
+    }
+}
 
 
 def overlaid(table: Table, changes: Table) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from skipjax.analysis.examples import ExampleReader
 from skipjax.stats import Estimate, mean_interval
 from skipjax.store import CellEntry, Run
 
@@ -22,13 +23,15 @@ class CellRuns:
     entry: CellEntry
     runs: list[Run]
     diverged: int
+    reader: ExampleReader
 
     @property
     def label(self) -> str:
         return self.entry.label
 
     def metric(self, name: str) -> Estimate:
-        return summary(run.metric(name) for run in self.runs)
+        """The mean over the runs. For a held-out score, its interval counts the luck of the examples too."""
+        return self.reader.mean(self.runs, name)
 
     def measure(self, key: str) -> float:
         """The mean of the value stored under this key, or NaN if any run lacks it."""
@@ -49,11 +52,11 @@ class CellRuns:
         return np.array([entry.R for entry in stored], float).mean(axis=0), np.array(stored[0].chance, float)
 
 
-def by_cell(runs: list[Run]) -> list[CellRuns]:
+def by_cell(runs: list[Run], reader: ExampleReader) -> list[CellRuns]:
     groups: dict[str, list[Run]] = {}
     for run in runs:
         groups.setdefault(run.cell.id, []).append(run)
     return [
-        CellRuns(group[0].cell, [run for run in group if run.ok], sum(not run.ok for run in group))
+        CellRuns(group[0].cell, [run for run in group if run.ok], sum(not run.ok for run in group), reader)
         for group in groups.values()
     ]

@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 
 from skipjax.analysis.cells import CellRuns, summary
-from skipjax.stats import Estimate
+from skipjax.analysis.examples import ExampleReader, within_limits
+from skipjax.stats import Estimate, mean_of_table
 from skipjax.store import Run
 
 STRENGTH = "training.decorrelation"
@@ -64,6 +65,16 @@ def at_train_loss(run: Run, score: str, target: float) -> dict[str, float]:
     return {name: float(values[before] + share * (values[after] - values[before])) for name, values in series.items()}
 
 
+def _estimates(reader: ExampleReader, pairs: list[tuple[Run, Run]], name: str, means: np.ndarray) -> list[Estimate]:
+    """Without, with and their difference. `means` is (2, pairs). The examples' luck is that at the end."""
+    if not name.startswith("test_") or not pairs:
+        return [summary(values) for values in (*means, means[1] - means[0])]
+    tables, step = reader.tables(list(zip(*pairs, strict=True)), name)
+    without, with_it = tables - tables.mean(axis=2, keepdims=True) + means[..., None]
+    sides = [within_limits(mean_of_table(table, step), name) for table in (without, with_it)]
+    return [*sides, within_limits(mean_of_table(with_it - without, step), name, is_difference=True)]
+
+
 def _changes(plain: CellRuns, penalised: CellRuns, score: str) -> list[Change]:
     by_seed = {run.result.seed: run for run in plain.runs}
     pairs = [(by_seed[run.result.seed], run) for run in penalised.runs if run.result.seed in by_seed]
@@ -76,10 +87,8 @@ def _changes(plain: CellRuns, penalised: CellRuns, score: str) -> list[Change]:
     for when, values in moments.items():
         for name in _series(penalised.runs[0], score):
             if (when, name) != ("matched", "train_loss"):
-                without, with_it = (np.array([pair[side][name] for pair in values]) for side in (0, 1))
-                changes.append(
-                    Change(penalised.label, when, name, *map(summary, (without, with_it, with_it - without)))
-                )
+                means = np.array([[pair[side][name] for pair in values] for side in (0, 1)])
+                changes.append(Change(penalised.label, when, name, *_estimates(plain.reader, pairs, name, means)))
     return changes
 
 

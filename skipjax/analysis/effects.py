@@ -1,8 +1,8 @@
 """What each skip does to the score, and what its learnt gate came to."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -67,18 +67,22 @@ def effects_in(study: StoredStudy, cells: list[CellRuns], verdict: Verdict | Non
     """From a search's short trials, or else from the graphs among `cells`. A run that diverged gets the worst score."""
     manifest, drawn = study.manifest, [(cell, cell.entry.graph) for cell in cells if cell.entry.graph]
     setting, metric = (verdict.setting, verdict.metric) if verdict else ("", "test_loss")
+    prefers_highest = verdict is not None and verdict.prefers_highest
     if manifest.search and verdict:
         metric, graphs = f"validation_{verdict.score}", [trial.graph for trial in manifest.search.trials]
-        rows = [np.array([trial.short], float) for trial in manifest.search.trials]
+        tables = np.array([trial.short for trial in manifest.search.trials], float)[:, None, None]
+    elif drawn:
+        graphs, most = [graph for _, graph in drawn], max(len(cell.runs) + cell.diverged for cell, _ in drawn)
+        # A graph with fewer finished seeds than another repeats its own.
+        rows = [list(islice(cycle([*cell.runs, *[None] * cell.diverged]), most)) for cell, _ in drawn]
+        tables = cells[0].reader.tables(rows, metric).values
     else:
-        graphs = [graph for _, graph in drawn]
-        rows = [np.array([*(run.metric(metric) for run in c.runs), *[math.nan] * c.diverged]) for c, _ in drawn]
-    finite = [value for row in rows for value in row if math.isfinite(value)]
-    if not finite:
         return None
-    prefers_highest = verdict is not None and verdict.prefers_highest
-    worst = min(finite) if prefers_highest else max(finite)
-    skips, kinds = _estimated(graphs, np.array([np.nan_to_num(row, nan=worst).mean() for row in rows]))
+    means = tables.mean(axis=2)
+    if not np.isfinite(means).any():
+        return None
+    worst = np.nanmin(means) if prefers_highest else np.nanmax(means)
+    skips, kinds = _estimated(graphs, np.nan_to_num(tables, nan=worst).mean(axis=1))
     gates = _gates(study, cells)
     if not skips and not gates:
         return None

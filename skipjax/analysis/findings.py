@@ -13,6 +13,8 @@ from skipjax.analysis.choice import Verdict, verdicts_in
 from skipjax.analysis.claims import AtEqualLoss, Claims, at_equal_loss, claims_in, networks_like_the_papers
 from skipjax.analysis.descent import Descent, descent_in
 from skipjax.analysis.effects import Effects, effects_in
+from skipjax.analysis.examples import ExampleReader
+from skipjax.analysis.failures import failure_of
 from skipjax.analysis.filters import filter_maps
 from skipjax.analysis.posterior import Posteriors, posteriors_in
 from skipjax.analysis.ranking import FEWEST_CELLS, GapRanking, cell_means, gaps_in, ok_runs, predictors, without_twins
@@ -22,7 +24,6 @@ from skipjax.store import Run, StoredStudy, revision_in
 
 _MOST_SETUPS_RANKED_APART = 6
 _MOST_FILTER_MAPS = 8
-_NEAR_CHANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -31,18 +32,11 @@ class Cautions:
 
     planned: int
     diverged: list[Run]
+    blown_up: list[Run]
     guessing: list[Run]
     outdated: list[str]
     undefined: dict[str, int]
     shrinkages: list[float]
-
-
-def _is_guessing(run: Run) -> bool:
-    """Whether, even on its training data, the run is no better by any score than ignoring the input."""
-    chance = {"error": 1 - 1 / run.cell.classes} if run.cell.chance is None else run.cell.chance
-    return bool(chance) and all(
-        run.metric(f"train_{name}") > (1 - _NEAR_CHANCE) * level for name, level in chance.items()
-    )
 
 
 class Findings:
@@ -51,7 +45,7 @@ class Findings:
     def __init__(self, study: StoredStudy) -> None:
         self.study = study
         self.manifest = study.manifest
-        self.cells = by_cell(study.runs)
+        self.cells = by_cell(study.runs, ExampleReader(study.store))
         self.trained = [cell for cell in self.cells if cell.runs]
         self.labels = {cell.entry.id: cell.label for cell in self.trained}
         self._runs = ok_runs(study)
@@ -141,7 +135,8 @@ class Findings:
         return Cautions(
             len(self.manifest.cells) * len(self.manifest.seeds),
             [run for run in runs if not run.ok],
-            [run for run in runs if run.ok and _is_guessing(run)],
+            [run for run in runs if failure_of(run) == "blew up"],
+            [run for run in runs if failure_of(run) == "at chance"],
             [name for name, key in keys.items() if name in built_in and revision_in(key) < built_in[name].revision],
             {str(name): count for name, count in self._runs[self._names].isna().sum().items() if count},
             [factor for factor in self._runs["shrinkage"] if factor < 1],

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from skipjax._common.progress import unwatched
+from skipjax._common.wording import counted
 from skipjax.cli import studies
 from skipjax.cli.output import say
 
@@ -29,7 +30,7 @@ def search(
     budget: Annotated[int | None, typer.Option(help="In full training runs, in place of search.budget.")] = None,
     slurm: studies.OnSlurm = False,
 ) -> None:
-    """Search for the best skip graph within a budget, and test it against the baseline on fresh seeds."""
+    """Search for the best skip graph within a budget, and test it against simple wirings on fresh seeds."""
     from skipjax.data import describe_reading, describe_targets
     from skipjax.store import Store
     from skipjax.sweep import Search, SearchSpec, Study, write_report
@@ -46,9 +47,12 @@ def search(
         studies.say_data(
             searching.data.description, *describe_reading(searching.data), describe_targets(searching.data)
         )
+        if plan.rivals:
+            say(f"The baseline is the best of {', '.join(cell.topology for cell in searching.rivals)}, each tuned")
+        finals = "each tuned" if plan.rivals else f"in full, on {counted(len(plan.full_seeds), 'seed')}"
         say(
-            f"{plan.trials} short trials of {plan.short_steps:,} steps; the best {plan.finalists} in full, on "
-            f"{len(plan.full_seeds)} seeds; then the winner and the baseline on {len(plan.fresh_seeds)} fresh seeds"
+            f"{plan.trials} short trials of {plan.short_steps:,} steps; the best {plan.finalists}, {finals}; then the "
+            f"winner and the baseline on {len(plan.fresh_seeds)} fresh seeds"
         )
         if slurm:
             # The jobs' logs would otherwise make the folder look like someone else's.

@@ -26,7 +26,7 @@ def status(
         print_json({"counts": counts, "runs": [run._asdict() for run in runs]} | ({"stage": stage} if stage else {}))
         return
     if stage:
-        say(f"Searching: {stage}")
+        say(f"Stage: {stage}")
     say(f"{len(runs)} runs: " + ", ".join(f"{count} {state}" for state, count in counts.items()))
     for run in runs:
         if run.state in ("diverged", "failed", "damaged"):

@@ -132,6 +132,8 @@ def conclude(report: "Report", out: Path, folder: Path | None = None) -> None:
     for table in report.brief:
         print_table(table)
     say()
+    for sentence in report.recommendations:
+        say(sentence)
     say(f"Wrote {out / 'results.csv'} and {out / 'report.html'}")
     say("Next, open that page. It has the figures and defines every term.")
     if report.findings.trained and report.findings.manifest.task == "classification":

@@ -10,70 +10,67 @@ import typer
 from rich import filesize
 
 from skipjax._common.progress import unwatched
+from skipjax._common.wording import counted
 from skipjax.cli import studies
 from skipjax.cli.output import say
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
-    from skipjax.sweep import Requests, Session, Study
+    from skipjax.sweep import Requests, Study, Sweep
 
 
 def _on_a_node(study: "Study", out: Path, command: str) -> None:
-    from skipjax.sweep import Grid, Session, write_report
+    from skipjax.sweep import Sweep, write_report
 
     studies.use_compilation_cache()
-    session = Session(study, out, command)
-    session.begin(Grid(session.study))
-    session.complete(unwatched, processes=study.slurm.jobs)
-    write_report(session)
+    sweeping = Sweep(study, out, command)
+    sweeping.begin()
+    sweeping.complete(unwatched, processes=study.slurm.jobs)
+    write_report(sweeping.session)
 
 
-def _say_data(session: "Session") -> None:
-    for lines in dict.fromkeys((cell.data, *cell.reading, cell.class_counts) for cell in session.manifest.cells):
+def _say_plan(sweeping: "Sweep", missing: int) -> None:
+    cells = sweeping.session.manifest.cells
+    for lines in dict.fromkeys((cell.data, *cell.reading, cell.class_counts) for cell in cells):
         studies.say_data(*lines)
+    tuning = sweeping.plan.tuning
+    if tuning.cells:
+        keys = [key for key in ("rate", "merge") if any(key in one.cell.open_keys for one in tuning.cells)]
+        left = f"at most {tuning.most_runs - tuning.spent:.4g} runs' worth of trials to train"
+        say(
+            f"Tuning the {' and '.join(keys)} of {counted(len(tuning.cells), 'network')} on validation data: "
+            + (left if sweeping.trials else "done")
+        )
+    runs = len((sweeping.plan.untuned if sweeping.trials else sweeping.session.grid).runs)
+    say(
+        f"Then {runs} runs to compare"
+        if sweeping.trials
+        else f"{runs} runs: {runs - missing} stored, {missing} to train"
+    )
 
 
-def _counts(session: "Session", missing: int) -> str:
-    runs = len(session.grid.runs)
-    return f"{runs} runs: {runs - missing} stored, {missing} to train"
-
-
-def _say_forecast(session: "Session", missing: "Requests", out: Path) -> None:
+def _say_forecast(sweeping: "Sweep", missing: "Requests", out: Path) -> None:
     from skipjax.sweep import forecast
 
-    labels = {cell.id: cell.label for cell in session.manifest.cells}
+    labels = {cell.id: cell.label for cell in sweeping.session.manifest.cells}
     for job, runs in itertools.groupby(missing.values(), key=lambda request: request.job):
         say(f"{labels[job.id]}: seeds {', '.join(str(seed) for _, seed in runs)}", indent=2)
-    found = forecast(missing, session.grid.study.execution)
+    found = forecast(missing, sweeping.plan.study.execution, sweeping.most_trials())
     free = shutil.disk_usage(
         next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())
     ).free
     say(f"Batches: {found.batches}, {found.at_once} at a time, on {found.device}")
     say(f"Memory: about {filesize.decimal(found.memory_bytes)}")
     say(f"Disk: about {filesize.decimal(found.disk_bytes)}, with {filesize.decimal(free)} free")
-    say(f"Time: about {humanize.naturaldelta(max(1, found.seconds))} to train. Measures and the report come on top.")
+    work = "tune and train" if sweeping.trials else "train"
+    say(f"Time: about {humanize.naturaldelta(max(1, found.seconds))} to {work}. Measures and the report come on top.")
 
 
-def _dry_run(study: "Study", out: Path, command: str) -> None:
-    from skipjax.sweep import Grid, Session
-
-    session = Session(study, out, command)
-    missing = session.inspect(Grid(session.study))
-    _say_data(session)
-    say(_counts(session, len(missing)))
+def _dry_run(sweeping: "Sweep", out: Path) -> None:
+    missing = sweeping.inspect()
+    _say_plan(sweeping, len(missing))
     if missing:
-        _say_forecast(session, missing, out)
-
-
-def _begin(study: "Study", out: Path, command: str) -> "Session":
-    from skipjax.sweep import Grid, Session
-
-    studies.use_compilation_cache()
-    session = Session(study, out, command)
-    session.begin(Grid(session.study))
-    _say_data(session)
-    say(_counts(session, len(session.unfinished())))
-    return session
+        _say_forecast(sweeping, missing, out)
 
 
 def sweep(
@@ -85,22 +82,26 @@ def sweep(
         bool, typer.Option("--dry-run", help="List the runs to train, with memory, disk and time, and write nothing.")
     ] = False,
 ) -> None:
-    """Train every topology over several seeds. Say which is best, and which measure predicts the generalisation gap."""
-    from skipjax.sweep import Study, write_report
+    """Tune and train every topology over several seeds. Say which to use, and which measure predicts the gap."""
+    from skipjax.sweep import Study, Sweep, write_report
 
     if dry_run and slurm:
         raise SkipjaxError("--dry-run times the machine that it runs on; leave out --slurm, and start it with srun")
     out = out or Path("runs") / (study.stem if study else "quick")
     settings, command = studies.prepared(Study.from_toml(study) if study else Study.quick(), data, slurm)
     with studies.showing_warnings():
+        if not dry_run:
+            studies.use_compilation_cache()
+        sweeping = Sweep(settings, out, command)
         if dry_run:
-            _dry_run(settings, out, command)
+            _dry_run(sweeping, out)
             return
-        session = _begin(settings, out, command)
+        sweeping.begin()
+        _say_plan(sweeping, len(sweeping.session.unfinished()))
         if slurm:
             studies.hand_to_slurm(_on_a_node, settings, out, command)
             return
         with studies.resumable() as show:
-            session.complete(show)
-            report = write_report(session)
+            sweeping.complete(show)
+            report = write_report(sweeping.session)
     studies.conclude(report, out)

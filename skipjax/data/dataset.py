@@ -33,6 +33,7 @@ class Sampling:
     Attributes:
         counted: for each split, true for one example of each set. A held-out set that reaches into training has none.
         sets: for each split, a number for each example, which its copies and the rest of its group share.
+        units: for each held-out split, a number from 0 for each example. Related ones share theirs.
         has_groups: whether the user named groups.
         in_sequence: whether the examples follow one another in time, or overlap.
         is_stratified: whether the test examples were drawn class by class.
@@ -42,6 +43,7 @@ class Sampling:
 
     counted: dict[str, np.ndarray]
     sets: dict[str, np.ndarray]
+    units: dict[str, np.ndarray]
     has_groups: bool
     in_sequence: bool
     is_stratified: bool

@@ -32,7 +32,7 @@ class CommonKeys(Settings):
     outputs: PositiveInt | None = None
     train_size: PositiveInt | None = None
     test_size: PositiveInt | None = None
-    validation_size: NonNegativeInt | None = None
+    validation_size: NonNegativeInt | Literal["auto"] | None = None
     stratify: Literal["none", "validation", "all"] = "validation"
     repeats: Repeats | None = None
     resize: PositiveInt | None = None

@@ -1,6 +1,7 @@
 """Dividing examples into training, validation and test sets, so that nothing related ends up on two sides."""
 
 import logging
+import math
 
 import numpy as np
 
@@ -21,6 +22,7 @@ USUAL_SHARE = 0.2
 # Each random draw has a stream of its own. Label noise has 2.
 _TRAINING_ORDER, _TEST_ORDER, _TEST_SHARE, _COUNTED = 0, 1, 3, 4
 _FEWEST_INPUTS = 5
+_MOST_VALIDATION = 10_000
 # An old folder keeps its split, and so its runs, if copies reach at most this share of its held-out examples.
 _SLIGHT_LEAK = 0.01
 _UNLESS_INDEPENDENT = 'or if they are independent observations, set data.repeats = "independent"'
@@ -108,24 +110,34 @@ class _Divider:
             )
         return np.sort(order[:size])
 
+    def _validation_size(self, order: np.ndarray) -> int:
+        """How many of these training rows to set aside. "auto" is a tenth of them, even if train_size wants all."""
+        spec = self.spec
+        if isinstance(spec.validation_size, int):
+            needed = (spec.train_size or 1) + spec.validation_size
+            self._subset(order, needed, TRAIN, "data.train_size plus data.validation_size")
+            return spec.validation_size
+        self._subset(order, spec.train_size, TRAIN)
+        return max(1, min(_MOST_VALIDATION, len(order) // 10))
+
     def divided(self) -> Rows:
         """Smaller subsets lie inside larger ones, and the validation examples do not depend on them."""
         spec, parts = self.spec, self.source.rows
         if TEST not in parts:
             parts[TRAIN], parts[TEST] = self._parted(parts[TRAIN], self._test_leaders(parts[TRAIN]))
-        order = self._order(parts[TRAIN], _TRAINING_ORDER)
+        order, train_size = self._order(parts[TRAIN], _TRAINING_ORDER), spec.train_size
         if VALIDATION in parts:
             own = self._order(parts[VALIDATION], _TEST_ORDER)
-            parts[VALIDATION] = self._subset(own, spec.validation_size, VALIDATION)
+            size = None if spec.validation_size == "auto" else spec.validation_size
+            parts[VALIDATION] = self._subset(own, size, VALIDATION)
         elif spec.validation_size:
-            needed = (spec.train_size or 1) + spec.validation_size
-            self._subset(order, needed, TRAIN, "data.train_size plus data.validation_size")
             leaders = self._leaders(parts[TRAIN], order[::-1], spec.stratify != "none")
-            kept, parts[VALIDATION] = self._parted(
-                parts[TRAIN], self._enough(parts[TRAIN], leaders, spec.validation_size)
-            )
+            held = self._enough(parts[TRAIN], leaders, self._validation_size(order))
+            kept, parts[VALIDATION] = self._parted(parts[TRAIN], held)
             order = order[np.isin(order, kept)]
-        parts[TRAIN] = self._subset(order, spec.train_size, TRAIN)
+            if spec.validation_size == "auto" and train_size:
+                train_size = min(train_size, len(order))
+        parts[TRAIN] = self._subset(order, train_size, TRAIN)
         parts[TEST] = self._subset(self._order(parts[TEST], _TEST_ORDER), spec.test_size, TEST)
         return parts
 
@@ -212,6 +224,14 @@ def _notes_on_sets(source: Source, prints: np.ndarray, copies: np.ndarray, sets:
     return notes
 
 
+def _units(rows: np.ndarray, sets: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+    """Numbers from 0 for the rows' sets. Rows in sequence form about sqrt(n) spans instead, as neighbours are alike."""
+    if times is None:
+        return np.unique(sets[rows], return_inverse=True)[1]
+    moments = np.unique(times[rows], return_inverse=True)[1]
+    return moments // max(1, math.isqrt(moments.max(initial=0) + 1))
+
+
 def divide(source: Source, spec: SplitKeys) -> tuple[Rows, Sampling]:
     """The rows of each split, and what a certificate must know of how they were drawn."""
     prints, apart = fingerprints(source.x), np.arange(len(source.x))
@@ -238,12 +258,16 @@ def divide(source: Source, spec: SplitKeys) -> tuple[Rows, Sampling]:
         parts, notes = _without_repeated_passages(source, spec, parts)
     if not spec.is_public:
         _report_crossing(source, parts, sets)
+    if len(parts[TRAIN]) < (spec.train_size or 0):
+        notes.append("The validation examples come out of data.train_size, which leaves too few others.")
+    times = apart if source.is_stream else divider.times
     crossing = _crossing(parts, sets)
     unrelated = {part: rows[~crossing[part]] if part in crossing else rows for part, rows in parts.items()}
     chosen = {part: one_of_each(sets, divider.shuffled(rows, _COUNTED)) for part, rows in unrelated.items()}
     return parts, Sampling(
         counted={part: np.isin(rows, chosen[part]) for part, rows in parts.items()},
         sets={part: sets[rows] for part, rows in parts.items()},
+        units={part: _units(rows, sets, times) for part, rows in parts.items() if part != TRAIN},
         has_groups=source.groups is not None,
         in_sequence=in_sequence or are_windows,
         is_stratified=TEST not in source.sizes and (source.takes_fifths or spec.stratify == "all"),

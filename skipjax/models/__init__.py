@@ -15,7 +15,7 @@ from skipjax.models.transformer import GPT
 from skipjax.models.wirings.attention_residual import AttentionResidual
 from skipjax.models.wirings.base import Wiring
 from skipjax.models.wirings.denseformer import DenseFormer
-from skipjax.models.wirings.graph import SkipGraph
+from skipjax.models.wirings.graph import Merge, SkipGraph
 from skipjax.models.wirings.hyper import HyperConnections
 from skipjax.models.wirings.manifold import ManifoldHyperConnections
 from skipjax.models.wirings.scaled import LayerScale, ReZero
@@ -48,6 +48,7 @@ __all__ += [
     "Graph",
     "Inputs",
     "LabelledGraph",
+    "Merge",
     "architecture_of",
     "fixed_features",
     "layer_outputs",

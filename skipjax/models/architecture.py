@@ -14,6 +14,7 @@ from skipjax.models.custom import own_block
 from skipjax.models.naming import LabelledGraph, read_entry
 from skipjax.models.stack import Graph
 from skipjax.models.wirings.designs import PublishedDesign
+from skipjax.models.wirings.graph import Merge
 from skipjax.topology import Mask, Topology
 
 _OF_GRAPHS_ONLY = ("merge", "gates")
@@ -39,7 +40,7 @@ class Architecture:
     @property
     def departures(self) -> dict[str, Any]:
         """The options that differ from the first edition's defaults."""
-        return departures(self.options, FIRST["networks"].get(self.name, {}))
+        return departures(self.options, {"merge": "sum"} | FIRST["networks"].get(self.name, {}))
 
     def identity(self, graph: Graph | None) -> dict[str, Any]:
         """All that decides what the network computes with this graph. Runs are named after it."""
@@ -49,6 +50,11 @@ class Architecture:
         if self.block:
             settings["block"] = str(self.options["block"])
         return {"name": self.name, **settings} | {key: value for key, value in code.items() if value}
+
+    def merge(self, graph: Graph | None) -> Merge | None:
+        """How this graph's skips are merged, or None if the network leaves no choice."""
+        has_choice = self.family.designs and isinstance(graph, Topology) and graph.depth > 2
+        return self.options.get("merge", "sum") if has_choice else None
 
     def _usual(self) -> LabelledGraph:
         graph = self.family.usual(self.options.get("depth")) if self.family.usual else None

@@ -17,6 +17,7 @@ from skipjax.models.from_nnx import FromNNX
 from skipjax.models.parts import MakeBlock
 from skipjax.models.stack import Graph, block_count, wiring_of
 from skipjax.models.wirings.base import Wiring
+from skipjax.models.wirings.graph import Merge
 from skipjax.topology import Topology
 
 logger = logging.getLogger("skipjax")
@@ -86,12 +87,17 @@ def own_family(name: str, code: Loaded, args: dict[str, Any]) -> Family:
     takes_wiring = _takes_wiring(accepted, args)
 
     def build(
-        classes: int, inputs: Inputs, args: dict[str, Any] | None = None, topology: Graph | None = None, **options: Any
+        classes: int,
+        inputs: Inputs,
+        args: dict[str, Any] | None = None,
+        topology: Graph | None = None,
+        merge: Merge = "sum",
+        **options: Any,
     ) -> nn.Module:
         offered = {"classes": classes, "num_classes": classes}
         graph: dict[str, Any] = {"topology": topology}
         if topology is not None and takes_wiring:
-            graph |= {"wiring": wiring_of(topology), "depth": block_count(topology) + 2}
+            graph |= {"wiring": wiring_of(topology, merge), "depth": block_count(topology) + 2}
         graph = {key: value for key, value in graph.items() if key in accepted}
         sizes = {"outputs": classes, "out_features": classes, "input_shape": inputs.shape}
         sizes |= {"in_features": inputs.shape and inputs.shape[-1]}

@@ -19,7 +19,7 @@ from skipjax.models.parts import Init
 from skipjax.models.stack import Graph
 from skipjax.models.wirings.graph import Merge
 
-_OF_OWN_MODELS: dict[str, Any] = {"width": None, "depth": None, "args": None}
+_OF_OWN_MODELS: dict[str, Any] = {"width": None, "depth": None, "args": None, "merge": None}
 
 
 class ModelSpec(Settings):
@@ -128,5 +128,7 @@ def architecture_of(spec: ModelSpec, load: user_code.Loader, edition: int = LATE
     """The network that the table describes under an edition's defaults, with a user's code read by `load`."""
     name = str(spec.name)
     family = own_family(name, loaded(spec.name, load), spec.args or {}) if is_own(spec.name) else FAMILIES[name]
+    if spec.merge and not family.designs:
+        raise SkipjaxError(f"{name} adds its skips itself; remove model.merge, or let it take the argument `wiring`")
     options = defaults_of(edition)["networks"].get(name, {}) | _given(spec)
     return Architecture(name, family, options, loaded(spec.block, load) if spec.block else None)

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from skipjax.models.wirings.base import Block, Wiring
+from skipjax.models.gain_meter import GainMeter
+from skipjax.models.wirings.base import Block, Wiring, refuse_other_arrays
 from skipjax.models.wirings.designs import PublishedDesign
-from skipjax.models.wirings.graph import Merge, SkipGraph
+from skipjax.models.wirings.graph import BALANCE, Merge, SkipGraph
 from skipjax.topology import Topology
 
 Graph = Topology | PublishedDesign
@@ -48,6 +49,14 @@ def connect(module: nn.Module, wiring: Wiring, blocks: Sequence[Block], x: Array
         >>> sorted(Net().init(jax.random.key(0), jax.numpy.ones((1, 4)))["params"])
         ['Dense_0', 'Dense_1', 'wiring']
     """
-    initial = wiring.init(blocks, x.shape[-1])
-    params = module.param("wiring", lambda _: jax.tree.map(jnp.asarray, initial)) if initial else {}
-    return wiring.apply(params, blocks, x, **{name: value for name, value in options.items() if value is not None})
+    options = {name: value for name, value in options.items() if value is not None}
+    initial = jax.tree.map(jnp.asarray, wiring.init(blocks, x.shape[-1]))
+    if not module.is_initializing():
+        refuse_other_arrays(wiring, module.get_variable("params", "wiring", {}), initial)
+    elif BALANCE in initial and x.ndim > 1:
+        meter = GainMeter()
+        last = wiring.apply(initial, [meter.scaled(block) for block in blocks], x, **options)
+        module.param("wiring", lambda _: initial | {BALANCE: jnp.stack(meter.gains)})
+        return last
+    params = module.param("wiring", lambda _: initial) if initial else {}
+    return wiring.apply(params, blocks, x, **options)

@@ -20,9 +20,11 @@ from skipjax.report import (
     ranking,
     scores,
     training,
+    tuning,
 )
 from skipjax.report.export import export
 from skipjax.report.page import Answer, Block, Command, Plot, Section, render
+from skipjax.report.verdict import finding, recommendation, to_paste
 from skipjax.store import MOST_COSTED, is_read_only, write_bytes
 
 _MOST_VERDICTS, _MOST_SCORES_IN_THE_TERMINAL = 6, 16
@@ -52,12 +54,18 @@ class Report:
 
     @property
     def to_paste(self) -> list[str]:
-        return choice.to_paste(self._chosen[0]) if self._manifest.search and self._chosen else []
+        return to_paste(self._chosen[0]) if self._manifest.search and self._chosen else []
+
+    @property
+    def recommendations(self) -> list[str]:
+        """What to do, in a sentence for each of the first few settings."""
+        shown = self._chosen[:_MOST_VERDICTS]
+        return [(f"With {one.setting}: " if one.setting else "") + recommendation(one) for one in shown]
 
     def _topology_answer(self) -> list[str]:
         """Under each of the first few settings. Or why none is chosen."""
         shown = self._chosen[:_MOST_VERDICTS] or self.findings.verdicts[:1]
-        said = [choice.finding(verdict, self._manifest.search) for verdict in shown]
+        said = [finding(verdict, self._manifest.search) for verdict in shown]
         if len(self._chosen) > _MOST_VERDICTS:
             said.append(f"The report has all {len(self._chosen)} settings.")
         return said
@@ -114,7 +122,7 @@ class Report:
     def _topology_section(self) -> Section:
         findings = self.findings
         blocks = choice.blocks(self._chosen, self._study.store.costs(), self._manifest.search)
-        blocks.append(explorer.section(findings))
+        blocks += filter(None, [tuning.section(self._manifest), explorer.section(findings)])
         if findings.trained:
             blocks.append(Section("Every score on held-out data", [scores.held_out_scores(findings)], folded=True))
         blocks += [effects.section(findings.effects)] if findings.effects else []

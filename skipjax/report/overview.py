@@ -7,7 +7,7 @@ from skipjax._common.shown_tables import facts
 from skipjax._common.wording import counted, settings, some
 from skipjax.analysis import Findings
 from skipjax.report.page import Section
-from skipjax.store import Run
+from skipjax.store import CellEntry, Run
 
 _MOST_NAMED, _MOST_MODELS = 12, 4
 _KINDS = {
@@ -36,12 +36,22 @@ def _network(findings: Findings) -> str:
     return f"{kind} with {size}" if size else kind
 
 
+def _tuning(cells: list[CellEntry]) -> str:
+    keys = [key for key in ("rate", "merge") if any(cell.tuned and key in cell.tuned.keys for cell in cells)]
+    if not keys:
+        return ""
+    names = {"rate": "learning rate", "merge": "merge (the way that skips are added up)"}
+    found = " and ".join(names[key] for key in keys)
+    tuned = f"Tuning on validation data found {'each' if cells[1:] else 'it'} its own {found}"
+    return f"{tuned}. " if cells[1:] else f"{tuned}: {settings({key: getattr(cells[0], key) for key in keys})}. "
+
+
 def what_was_run(findings: Findings) -> str:
     manifest, cells = findings.manifest, findings.manifest.cells
     topologies = len({cell.topology for cell in cells})
     network = _network(findings)
     training = f"from {counted(len(manifest.seeds), 'random seed')}"
-    data = f"The data is {some(dict.fromkeys(cell.data for cell in cells), 2, '; ')}."
+    data = f"{_tuning(cells)}The data is {some(dict.fromkeys(cell.data for cell in cells), 2, '; ')}."
     if manifest.search:
         return (
             f"A search tried {len(manifest.search.trials)} topologies (ways to place skip connections) in {network}. "
@@ -79,8 +89,13 @@ def warnings(findings: Findings) -> Iterator[str]:
         yield f"Run {name} is damaged ({why}) and is left out."
     if diverged := cautions.diverged:
         yield (
-            f"{len(diverged)} of {finished} runs diverged and are left out: {_named(diverged)}. "
+            f"{len(diverged)} of {finished} runs diverged and have no scores: {_named(diverged)}. "
             "A lower training.rate usually cures that."
+        )
+    if blown := cautions.blown_up:
+        yield (
+            f"{len(blown)} runs blew up: their training loss ended far above that of guessing: {_named(blown)}. "
+            'A lower training.rate, or model.merge = "balanced", usually cures that.'
         )
     if guessing := cautions.guessing:
         yield (

@@ -10,14 +10,16 @@ from skipjax.stats.association import (
     paired_difference,
     split_half,
 )
-from skipjax.stats.choice import MOST_SEEDS, Choice, choose, gain_over
+from skipjax.stats.choice import MOST_SEEDS, Choice, Contest, choose, choose_on_examples
 from skipjax.stats.conditional import Conditional, Design
 from skipjax.stats.effects import FEWEST_GRAPHS, marginal_effects
+from skipjax.stats.luck import by_unit, mean_of_table
 from skipjax.stats.partial import partial_spearman
 from skipjax.stats.ranking import Ranking, rank_table
 from skipjax.stats.search import two_stage_search
 from skipjax.stats.selection import GROUP_SPLITS, SEED_SPLITS, Selection, held_out_selection
 from skipjax.stats.spread import spread_ratio
+from skipjax.stats.tuning import FEWEST_RUNS_FOR_FULL_TRIALS, MOST_RUNS, SHORT_SHARE, Ladder, Probe, Score
 from skipjax.stats.units import FEWEST, Units
 
 __all__ = [
@@ -29,6 +31,7 @@ __all__ = [
     "Ranking",
     "associate",
     "choose",
+    "choose_on_examples",
     "mean_interval",
     "paired_difference",
     "rank_table",
@@ -38,16 +41,24 @@ __all__ = [
 __all__ += [
     "FEWEST",
     "FEWEST_GRAPHS",
+    "FEWEST_RUNS_FOR_FULL_TRIALS",
     "GROUP_SPLITS",
+    "MOST_RUNS",
     "MOST_SEEDS",
     "SEED_SPLITS",
+    "SHORT_SHARE",
+    "Contest",
+    "Ladder",
+    "Probe",
+    "Score",
     "Selection",
     "Units",
-    "gain_over",
+    "by_unit",
     "held_out_selection",
     "is_clear",
     "kendall_tau",
     "marginal_effects",
+    "mean_of_table",
     "partial_spearman",
     "spread_ratio",
     "two_stage_search",

@@ -58,6 +58,18 @@ class Estimate:
     p: float = math.nan
     note: str = ""
 
+    def within(self, least: float, most: float) -> "Estimate":
+        """Cut the interval to the values that are possible.
+
+        Args:
+            least: the lowest possible value.
+            most: the highest.
+
+        Returns:
+            The same estimate, with neither end beyond those.
+        """
+        return replace(self, low=float(np.maximum(self.low, least)), high=float(np.minimum(self.high, most)))
+
 
 def is_clear(found: Association, sign: int, tried: int) -> bool:
     """Whether a measure rises (+1) or falls (-1) with the gap, by a test corrected for the number of measures tried."""
@@ -299,7 +311,7 @@ def mean_interval(values: ArrayLike) -> Estimate:
         values: independent numbers, such as one for each seed.
 
     Returns:
-        The mean as `value`, between `low` and `high`.
+        The mean as `value`, between `low` and `high`. Those are NaN unless two of the values differ.
 
     Examples:
         >>> found = mean_interval([1.0, 2.0, 3.0])
@@ -310,7 +322,9 @@ def mean_interval(values: ArrayLike) -> Estimate:
     x = x[np.isfinite(x)]
     if len(x) < 2:
         return Estimate(len(x), float(x[0]) if len(x) else math.nan, note="too few values for an interval")
-    scale = float(np.abs(x).max()) or 1.0
+    if x.min() == x.max():
+        return Estimate(len(x), float(x[0]), note="the values are equal, so their spread is unknown")
+    scale = float(np.abs(x).max())
     mean = scale * float(np.mean(x / scale))
     error = scale * float(np.std(x / scale, ddof=1)) / math.sqrt(len(x))
     reach = error * float(stats.t.ppf(0.975, len(x) - 1))

@@ -15,8 +15,10 @@ _SPARE_ROWS = 10
 def _slopes(columns: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, int] | None:
     """Least squares with an intercept: slopes, their errors and the degrees of freedom. None if columns coincide.
 
-    An error is the larger of the classical one and HC3, since a few graphs that fail to train can spoil either.
+    An error is the larger of the classical one and HC3, since a few graphs that fail to train can spoil either. To that
+    is added the luck of the examples: how a slope varies over them, beyond what the graphs' own noise explains.
     """
+    by_example, scores = scores, scores.mean(axis=1)
     design = np.column_stack([np.ones(len(scores)), columns])
     if np.linalg.matrix_rank(design) < design.shape[1]:
         return None
@@ -26,7 +28,11 @@ def _slopes(columns: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.nda
     leverage = np.einsum("ij,ji->i", design, solver)
     classical = np.square(solver).sum(axis=1) * (residuals @ residuals) / freedom
     robust = np.square(solver) @ np.square(residuals / np.maximum(1 - leverage, 1e-9))
-    return (solver @ scores)[1:], np.sqrt(np.maximum(classical, robust))[1:], freedom
+    deviations = by_example - scores[:, None]
+    slopes, examples = solver @ deviations, deviations.shape[1]
+    noise = np.square(solver).sum(axis=1) * np.square(deviations - design @ slopes).sum() / freedom
+    of_examples = np.maximum(0, np.square(slopes).sum(axis=1) - noise) / max(1, examples * (examples - 1))
+    return (solver @ scores)[1:], np.sqrt(np.maximum(classical, robust) + of_examples)[1:], freedom
 
 
 @functools.lru_cache(maxsize=16)
@@ -38,10 +44,13 @@ def _critical_t(intervals: int, freedom: int) -> float:
 def marginal_effects(counts: np.ndarray, scores: np.ndarray) -> list[Estimate]:
     """The change in score for one more of each column of `counts`, which has a row for each graph.
 
+    `scores` has one for each graph, or a row with one for each independent example.
+
     With ten more graphs than columns, each is held fixed for the others. With fewer, only the others' total is. The
     intervals hold all at once with probability 0.95. A column that hardly varies gets no estimate.
     """
     graphs = len(scores)
+    scores = scores.reshape(graphs, -1)
     departures = np.array([graphs - np.bincount(column).max() for column in counts.T])
     varying, tested = np.flatnonzero(departures), np.flatnonzero(departures >= _FEWEST_EACH_WAY)
     joint = _slopes(counts[:, varying], scores) if graphs >= len(varying) + _SPARE_ROWS else None

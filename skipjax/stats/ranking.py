@@ -110,6 +110,7 @@ def _roles(table: RawTable, chosen: list[str]) -> dict[str, str]:
     own = [name for name in table.columns if re.sub("^(test|validation)_", "train_", name) in {*table.columns} - {name}]
     own += [name for name in _CALIBRATION if _is_a_sweeps(table) and name in table.columns]
     roles |= dict.fromkeys(own, _HELD_OUT) | dict.fromkeys(_varied_settings(table), "a varied setting")
+    roles |= {name: "a setting" for name in ("rate", "merge") if _is_a_sweeps(table) and name in table.columns}
     return {name: role for name, role in roles.items() if name not in chosen}
 
 

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
-from scipy import stats
+from scipy import linalg, stats
+from scipy.spatial import distance
 
 Candidate = TypeVar("Candidate", bound=Hashable)
 ROUND = 16
 _PARENTS = 8
+# The share of the ranks' variance that is taken for noise, and how many deviations of hope a candidate gets.
+_NOISE, _OPTIMISM = 0.1, 2.0
 
 
 class Space(Protocol[Candidate]):
@@ -32,29 +35,43 @@ class SearchOutcome(Generic[Candidate]):
 
 
 class _Surrogate(Generic[Candidate]):
-    """Bayesian ridge regression of the scores' ranks, so that a few failures cannot swamp the rest."""
+    """A Gaussian process of the scores' normal ranks, so that a few failures cannot swamp the rest.
+
+    Its kernel is exp(-d / D), where d sums two candidates' absolute differences, and D is its mean in the first round.
+    """
 
     def __init__(self, space: Space[Candidate], scores: dict[Candidate, float]) -> None:
-        from sklearn.linear_model import BayesianRidge
+        self._space, self._tried = space, list(scores)
+        self._features = space.features(self._tried)
+        first = distance.pdist(self._features[:ROUND], "cityblock")
+        self._scale = first.mean() if first.any() else 1.0
+        ranks = stats.norm.ppf((stats.rankdata(list(scores.values())) - 0.5) / len(scores))
+        self._among_tried = self._kernel(self._features, self._features)
+        self._factor = linalg.cho_factor(self._among_tried + _NOISE * np.eye(len(scores)))
+        self._weights = linalg.cho_solve(self._factor, ranks)
 
-        self._space = space
-        self._tried = list(scores)
-        self._ranks = stats.rankdata(list(scores.values())) / len(scores)
-        self._model = BayesianRidge().fit(space.features(self._tried), self._ranks)
+    def _kernel(self, ones: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.exp(-distance.cdist(ones, others, "cityblock") / self._scale)
 
     def best_tried(self) -> list[Candidate]:
-        """By the mean of the seen and the fitted rank, since one short trial is noisy."""
-        fitted = self._model.predict(self._space.features(self._tried))
-        return [self._tried[index] for index in np.argsort(self._ranks + fitted, kind="stable")]
+        """By the fitted rank, since one short trial is noisy."""
+        return [self._tried[index] for index in np.argsort(self._among_tried @ self._weights, kind="stable")]
 
-    def propose(self, pool: list[Candidate], generator: np.random.Generator) -> list[Candidate]:
-        """Thompson sampling: each is the best under its own draw of the model's coefficients."""
-        draws = generator.multivariate_normal(self._model.coef_, self._model.sigma_, ROUND, method="cholesky")
-        predicted = draws @ self._space.features(pool).T
+    def propose(self, pool: list[Candidate]) -> list[Candidate]:
+        """Each has the lowest mean - 2 x deviation, where the deviation allows for those before it (Desautels 2014)."""
+        features = self._space.features(pool)
+        across = self._kernel(self._features, features)
+        mean, explained = self._weights @ across, linalg.cho_solve(self._factor, across)
+        variance = 1 - (across * explained).sum(axis=0)
         picked: list[int] = []
-        for row in predicted[: len(pool)]:
-            row[picked] = np.inf
-            picked.append(int(row.argmin()))
+        learnt = np.zeros((0, len(pool)))
+        for _ in range(min(ROUND, len(pool))):
+            hopes = mean - _OPTIMISM * np.sqrt(variance.clip(0))
+            hopes[picked] = np.inf
+            picked.append(pick := int(hopes.argmin()))
+            covariance = self._kernel(features[[pick]], features)[0] - across[:, pick] @ explained
+            row = (covariance - learnt[:, pick] @ learnt) / np.sqrt(variance[pick] + _NOISE)
+            learnt, variance = np.vstack([learnt, row]), variance - row**2
         return [pool[index] for index in picked]
 
 
@@ -66,21 +83,23 @@ def two_stage_search(
     finalists: int,
     seed: int = 0,
     first: Sequence[Candidate] = (),
+    favourites: Sequence[Candidate] = (),
 ) -> SearchOutcome[Candidate]:
     """Give `trials` candidates a short trial, in rounds of 16 that begin with `first`, and the best a full one.
 
     `short` and `full` score candidates, with infinity for a failure. A round depends only on `seed` and earlier scores,
-    so a search with more trials repeats a smaller one's before it goes on.
+    so a search with more trials repeats a smaller one's before it goes on. `favourites` count as the best.
     """
     scores: dict[Candidate, float] = {}
     while len(scores) < trials:
         generator = np.random.default_rng([seed, len(scores)])
-        surrogate = _Surrogate(space, scores) if len(scores) >= max(ROUND, len(first)) else None
+        surrogate = _Surrogate(space, scores) if len(scores) >= ROUND else None
         drawn = space.draw(generator, surrogate.best_tried()[:_PARENTS] if surrogate else ())
-        pool = [candidate for candidate in dict.fromkeys([*first, *drawn]) if candidate not in scores]
-        if not pool:
+        pool = [candidate for candidate in dict.fromkeys(drawn) if candidate not in scores]
+        waiting = [candidate for candidate in first if candidate not in scores]
+        proposed = surrogate.propose(pool) if surrogate and pool else pool
+        if not (batch := list(dict.fromkeys([*waiting, *proposed]))[: min(ROUND, trials - len(scores))]):
             break
-        batch = (surrogate.propose(pool, generator) if surrogate else pool[:ROUND])[: trials - len(scores)]
         scores.update(zip(batch, short(batch), strict=True))
-    best = _Surrogate(space, scores).best_tried()[:finalists]
+    best = list(dict.fromkeys([*favourites, *_Surrogate(space, scores).best_tried()]))[:finalists]
     return SearchOutcome(scores, dict(sorted(zip(best, full(best), strict=True), key=lambda entry: entry[1])))

@@ -27,6 +27,7 @@ from skipjax.store.records import (
     Correlation,
     Cost,
     Drawing,
+    ExampleScores,
     FullMatrixSummary,
     Manifest,
     Measured,
@@ -35,9 +36,11 @@ from skipjax.store.records import (
     SearchRecord,
     Segment,
     Trial,
+    Tuned,
+    TuningTrial,
     usual_score,
 )
-from skipjax.store.results import Results, Run, StoredStudy, refuse_unfinished, run_states
+from skipjax.store.results import Run, StoredStudy, refuse_unfinished, run_states
 
 __all__ = [
     "MOST_COSTED",
@@ -52,11 +55,11 @@ __all__ = [
     "Cost",
     "DamagedError",
     "Drawing",
+    "ExampleScores",
     "FullMatrixSummary",
     "Manifest",
     "Measured",
     "PosteriorResult",
-    "Results",
     "Run",
     "RunResult",
     "SearchRecord",
@@ -64,6 +67,8 @@ __all__ = [
     "Store",
     "StoredStudy",
     "Trial",
+    "Tuned",
+    "TuningTrial",
     "arrays_in",
     "as_safetensors",
     "checked_bytes",

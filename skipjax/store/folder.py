@@ -6,16 +6,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from filelock import BaseFileLock, FileLock
 
 from skipjax._common.defaults import FIRST_EDITION, LATEST_EDITION
 from skipjax.errors import SkipjaxError
 from skipjax.store import files, upgrades
 from skipjax.store.files import DamagedError
-from skipjax.store.records import Cost, Manifest, Measured, RunResult
+from skipjax.store.records import Cost, ExampleScores, Manifest, Measured, RunResult
 
 FORMAT = 3
 _MARKER = "skipjax.json"
+_EXAMPLES = "examples.safetensors"
 _REVISION = "revision "
 
 
@@ -167,6 +169,27 @@ class Store:
             return Measured(**files.read_record(self.run_folder(run) / "measures.json"))
         except DamagedError:
             return Measured()
+
+    def example_scores(self, run: str, checksum: str | None) -> dict[str, ExampleScores]:
+        """By split, for the checksum in the run's measures. This is only a cache, so a damaged one counts as empty."""
+        try:
+            splits = files.read_arrays(self.run_folder(run) / _EXAMPLES, checksum or "")
+        except DamagedError:
+            return {}
+        return {name: ExampleScores(**arrays) for name, arrays in splits.items()}
+
+    def write_example_scores(self, run: str, splits: Mapping[str, ExampleScores]) -> str:
+        """Returns the checksum for the run's measures."""
+
+        def narrowed(scores: ExampleScores) -> dict[str, Any]:
+            totals = {
+                name: each if each.dtype == bool else each.astype(np.float32) for name, each in scores.totals.items()
+            }
+            return scores._replace(totals=totals)._asdict()
+
+        return files.write_arrays(
+            self.run_folder(run) / _EXAMPLES, {name: narrowed(one) for name, one in splits.items()}
+        )
 
     def write_measures(self, run: str, measures: Measured) -> None:
         for leftover in self.run_folder(run).glob(f"*{files.TEMPORARY}"):

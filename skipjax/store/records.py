@@ -1,7 +1,8 @@
 """The records in a sweep's folder. A field that format 1 lacked has a default."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 # The label of the topology that a search found.
@@ -39,11 +40,31 @@ class Configuration(StoredRecord):
     posterior: dict[str, Any] | None
 
 
+class TuningTrial(StoredRecord):
+    """A trial's setting and length, and its validation `loss`. A full one has the study's `score` too."""
+
+    rate: float
+    merge: str | None
+    steps: int
+    score: Number
+    loss: Number
+
+
+class Tuned(StoredRecord):
+    """How a cell's `keys` were found. The trials cost `spent` full runs, and left `untried_rates` beside the best."""
+
+    keys: list[str]
+    trials: list[TuningTrial]
+    spent: float
+    untried_rates: list[float]
+
+
 class CellEntry(StoredRecord):
     """One topology under one setup. `setup` names its settings, and `label` both.
 
     `settings` has the keys of its `configuration` that the study varies. `edges` spells out a graph that `topology`
     only names. `chance` has the scores of ignoring the input, and `reading` says what was made of the data.
+    `input_shape` is an example's, and `vocabulary` the number of input tokens. A ready-made optimiser has no `rate`.
     """
 
     id: str
@@ -61,6 +82,23 @@ class CellEntry(StoredRecord):
     edges: str | None = None
     chance: dict[str, float] | None = None
     reading: list[str] = []
+    tuned: Tuned | None = None
+    input_shape: list[int] | None = None
+    vocabulary: int = 0
+    has_rate: bool = True
+
+    @property
+    def rate(self) -> float | None:
+        return self.configuration.training["rate"] if self.has_rate else None
+
+    @property
+    def tuned_rate(self) -> bool:
+        return self.tuned is not None and "rate" in self.tuned.keys
+
+    @property
+    def merge(self) -> str | None:
+        """None for a design, or a network that leaves no choice."""
+        return self.configuration.model.get("merge") if self.graph else None
 
 
 class Trial(StoredRecord):
@@ -74,7 +112,10 @@ class Trial(StoredRecord):
 
 
 class SearchRecord(StoredRecord):
-    """What a search did before its last comparison. `budget` and `spent` count full training runs."""
+    """What a search did before its last comparison. `budget` and `spent` count full training runs.
+
+    `rivals` has the validation score of each simple wiring, of which the best became the baseline.
+    """
 
     budget: int
     spent: float
@@ -82,13 +123,15 @@ class SearchRecord(StoredRecord):
     full_steps: int
     full_seeds: int
     trials: list[Trial]
+    rivals: dict[str, Number] = {}
+    seed: int | None = None
 
 
 class Manifest(StoredRecord):
     """study.json: all that a report needs to know of the study. `measures` has each one's key in `Measured.values`.
 
-    `sees` has each measure's group. The study chooses by `score`, of which more is better if `prefers_highest`. While a
-    search is under way, `stage` says where it is and the cells are that stage's. At its end it leaves `search`.
+    `sees` has each measure's group. The study chooses by `score`, of which more is better if `prefers_highest`. While
+    tuning or a search is under way, `stage` says where it is and the cells are that stage's. A search leaves `search`.
     """
 
     name: str
@@ -220,6 +263,7 @@ class Measured(StoredRecord):
     """measures.json. `correlation` is by pairing, and was taken at this `revision` of `wc`.
 
     `windows` gives the axes of each convolution's kernel, and `scores` a classifier's balanced error and AUC.
+    `examples` is the checksum of examples.safetensors.
     """
 
     values: dict[str, float | None] = {}
@@ -228,3 +272,16 @@ class Measured(StoredRecord):
     windows: dict[str, str] | None = None
     correlation: dict[str, Correlation] = {}
     scores: dict[str, float | None] = {}
+    examples: str | None = None
+
+
+class ExampleScores(NamedTuple):
+    """One split of examples.safetensors. Each array has an entry for each example.
+
+    A score is the sum of its `totals` over that of the `positions`, which are more than 1 only in a row of text.
+    Related examples have the same number in `units`.
+    """
+
+    totals: dict[str, np.ndarray]
+    positions: np.ndarray
+    units: np.ndarray

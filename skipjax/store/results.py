@@ -48,7 +48,9 @@ class StoredStudy:
         self.store = Store(folder)
         self.manifest = manifest or self.store.manifest()
         if self.manifest.stage:
-            raise SkipjaxError(f"the search in {folder} is unfinished; wait for it, or run `skipjax search` again")
+            raise SkipjaxError(
+                f"the study in {folder} is unfinished ({self.manifest.stage}); wait for it, or give its command again"
+            )
         self.runs: list[Run] = []
         self.damaged: dict[str, str] = {}
         for cell in self.manifest.cells:
@@ -84,6 +86,8 @@ class StoredStudy:
                 "seed": run.result.seed,
                 "status": run.result.status,
                 **{key: run.cell.settings.get(key) for key in varied},
+                "rate": run.cell.rate,
+                "merge": run.cell.merge,
                 **{name: run.metric(name) for name in metrics},
                 "skips": run.cell.skips,
                 **{name: run.measured.values.get(key) for name, key in measures.items()},
@@ -93,10 +97,11 @@ class StoredStudy:
             }
             for run in self.runs
         ]
+        facts = ["topology", "seed", "status", *varied, "rate", "merge"]
         numeric = [*metrics, "skips", *measures]
         edges = ["edges"] if any(cell.edges for cell in self.manifest.cells) else []
-        table = pd.DataFrame(rows, columns=["topology", "seed", "status", *varied, *numeric, *edges, "data", "run"])
-        table = table.astype(dict.fromkeys(numeric, float))
+        table = pd.DataFrame(rows, columns=[*facts, *numeric, *edges, "data", "run"])
+        table = table.astype(dict.fromkeys(["rate", *numeric], float))
         if "calibrated_gap" in measures:
             after = list(table.columns).index("calibrated_gap") + 1
             table.insert(after, "overconfidence", table["gap"] - table["calibrated_gap"])
@@ -109,38 +114,6 @@ class StoredStudy:
             return self.store.arrays(run, "init" if initial else "final")
         except DamagedError as error:
             raise SkipjaxError(f"run {run} is damaged ({error}); run the sweep again to redo it") from None
-
-
-class Results:
-    """The finished runs of the study last run in a folder."""
-
-    def __init__(self, folder: str | Path) -> None:
-        """Read a sweep's results.
-
-        Args:
-            folder: its output folder.
-        """
-        self._stored = StoredStudy(folder)
-
-    @cached_property
-    def table(self) -> pd.DataFrame:
-        """One row for each run, as in results.csv."""
-        return self._stored.table
-
-    def weights(self, run: str, initial: bool = False) -> dict[str, Any]:
-        """Load the weights of one run.
-
-        Args:
-            run: a name from the table's `run` column.
-            initial: give the weights from before training.
-
-        Returns:
-            The Flax variables, ready for the model's `apply` or any measure.
-        """
-        return self._stored.weights(run, initial)
-
-    def _repr_html_(self) -> str:
-        return self.table.to_html(max_rows=40)
 
 
 class RunState(NamedTuple):

@@ -42,7 +42,7 @@ def unused_keys(recipe: Recipe) -> set[str]:
 
 
 def recipe_identity(recipe: Recipe, load: Loader) -> dict[str, Any]:
-    values = recipe.model_dump(mode="json", exclude=unused_keys(recipe))
+    values = recipe.model_dump(mode="json", exclude=unused_keys(recipe)) | {"rate": recipe.peak_rate}
     return departures(values, FIRST["sweep"]["training"]) | recipe_sources(recipe, load)
 
 

@@ -1,16 +1,15 @@
 """Studies: every topology and setting, over several seeds, stored so that nothing is trained twice."""
 
 from skipjax.certificates import CertificateStudy, CertifiedNetwork, certify_run, certify_study, load_certified, verify
-from skipjax.store import Results
 from skipjax.sweep.execution.forecast import forecast
 from skipjax.sweep.execution.jobs import Requests
 from skipjax.sweep.execution.slurm import require_slurm, submit
-from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.measuring import ALL
 from skipjax.sweep.planning.study import SearchSpec, Study
+from skipjax.sweep.results import Results
 from skipjax.sweep.running import search, sweep, write_report
 from skipjax.sweep.searching import Search
-from skipjax.sweep.session import Session
+from skipjax.sweep.sweeping import Sweep
 from skipjax.sweep.zoo import BUILT_IN, Zoo
 
 __all__ = [
@@ -29,11 +28,10 @@ __all__ = [
 __all__ += [
     "ALL",
     "BUILT_IN",
-    "Grid",
     "Requests",
     "Search",
     "SearchSpec",
-    "Session",
+    "Sweep",
     "Zoo",
     "forecast",
     "require_slurm",

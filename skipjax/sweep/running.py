@@ -5,11 +5,11 @@ from pathlib import Path
 from skipjax._common.progress import OnProgress, unwatched
 from skipjax.analysis import Findings
 from skipjax.report.contents import Report
-from skipjax.store import Results
-from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.study import Study
+from skipjax.sweep.results import Results
 from skipjax.sweep.searching import Search
 from skipjax.sweep.session import Session
+from skipjax.sweep.sweeping import Sweep
 
 
 def write_report(session: Session, page: bool = True) -> Report:
@@ -24,7 +24,7 @@ def write_report(session: Session, page: bool = True) -> Report:
 def sweep(
     study: Study | str | Path, out: str | Path, *, on_progress: OnProgress | None = None, page: bool = True
 ) -> Results:
-    """Train and measure whichever of a study's runs `out` lacks, and write results.csv and report.html there.
+    """Tune, train and measure whatever of a study `out` lacks, and write results.csv and report.html there.
 
     Warnings, such as of a damaged run, go to the logger "skipjax".
 
@@ -35,7 +35,7 @@ def sweep(
         page: False draws no report.html, and removes an earlier one. `skipjax report` can write it later.
 
     Returns:
-        The runs: their `table`, with a row for each, and their `weights`.
+        The runs: their `table`, with a row for each, and each one's `weights` and `model`.
 
     Examples:
         >>> import tempfile
@@ -46,11 +46,11 @@ def sweep(
         ['ok', 'ok']
     """
     study = study if isinstance(study, Study) else Study.from_toml(study)
-    session = Session(study, out, "skipjax.sweep.sweep(...), from Python")
-    session.begin(Grid(session.study))
-    session.complete(on_progress or unwatched)
-    write_report(session, page)
-    return Results(out)
+    sweeping = Sweep(study, out, "skipjax.sweep.sweep(...), from Python")
+    sweeping.begin()
+    sweeping.complete(on_progress or unwatched)
+    write_report(sweeping.session, page)
+    return Results(out, study)
 
 
 def search(
@@ -71,4 +71,4 @@ def search(
     searching = Search(study, out, "skipjax.sweep.search(...), from Python")
     searching.complete(on_progress or unwatched)
     write_report(searching.session, page)
-    return Results(out)
+    return Results(out, study)

@@ -9,23 +9,30 @@ from pathlib import Path
 
 from skipjax._common.progress import OnProgress
 from skipjax.errors import SkipjaxError
-from skipjax.store import SearchRecord, Store, StoredStudy, is_disk_full
+from skipjax.store import DamagedError, SearchRecord, Store, StoredStudy, is_disk_full
 from skipjax.studies import for_folder
-from skipjax.sweep.execution.class_scores import CLASS_SCORES
+from skipjax.sweep.execution.example_scores import CLASS_SCORES
 from skipjax.sweep.execution.jobs import Requests
+from skipjax.sweep.execution.measuring import Measuring, is_measured
 from skipjax.sweep.execution.runner import Runner
 from skipjax.sweep.planning import posterior
 from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.leaders import leaders
 from skipjax.sweep.planning.manifest import manifest_of
 from skipjax.sweep.planning.study import Study
+from skipjax.sweep.planning.tuning import Metrics
 from skipjax.training import refuse_untrainable
 
 logger = logging.getLogger("skipjax")
 
 
+def _scoring(grid: Grid) -> Measuring:
+    """No more than it takes to know each run's score."""
+    return dataclasses.replace(grid.measuring, wanted={}, example_scores=grid.criterion.score in CLASS_SCORES)
+
+
 class Session:
-    """A study's folder and its runner. A sweep gives it one grid, and a search one after another.
+    """A study's folder and its runner, which trains one grid after another.
 
     `study` has the defaults that apply in this folder, and is what those grids are made from.
     """
@@ -34,6 +41,7 @@ class Session:
         marker = Store.marker(out)
         self.study = for_folder(study, "sweep", marker.edition if marker else None, out)
         self._out, self._command = out, command
+        self._has_found_trials = False
 
     @functools.cached_property
     def _runner(self) -> Runner:
@@ -93,8 +101,8 @@ class Session:
             earlier = store.manifest()
         except SkipjaxError:
             return
-        related = {cell.id for cell in earlier.cells} & {job.id for job in self.grid.jobs}
-        if earlier.name != self.manifest.name and not related:
+        shared = {cell.id for cell in earlier.cells} & {job.id for job in self.grid.jobs}
+        if earlier.name != self.manifest.name and not shared and not self._has_found_trials:
             raise SkipjaxError(
                 f"{store.root} holds another study, {earlier.name!r}; choose another folder, or give this "
                 "study that name if it is a new version of it"
@@ -112,18 +120,39 @@ class Session:
                 "again, which resumes"
             ) from None
 
-    def train(self, on_progress: OnProgress, processes: int = 1) -> dict[str, dict[str, float | None]]:
-        """The scores of every run of the grid, which is not measured.
-
-        One of several processes does its share and then waits for the rest.
-        """
-        with_class_scores = self.grid.criterion.score in CLASS_SCORES
-        nothing = dataclasses.replace(self.grid.measuring, wanted={}, class_scores=with_class_scores)
+    def train(self, on_progress: OnProgress, processes: int = 1) -> None:
+        """Train what is missing, and measure nothing. One of several processes does its share, and waits."""
         with self._minding_the_disk():
             if processes > 1:
-                self._runner.run(self.grid.runs, nothing, on_progress, processes)
-            results = self._runner.run(self.grid.runs, nothing, on_progress)
-        return {run: self._store.measures(run).scores | result.metrics for run, result in results.items()}
+                self._runner.run(self.grid.runs, _scoring(self.grid), on_progress, processes)
+            self._runner.run(self.grid.runs, _scoring(self.grid), on_progress)
+
+    def stored_search(self) -> SearchRecord | None:
+        """The record of a search that was finished in the folder, if there is one."""
+        try:
+            return Store(self._out).manifest().search
+        except SkipjaxError:
+            return None
+
+    def stored_scores(self, grid: Grid) -> Metrics | None:
+        """The scores of a grid of trials, or None unless the folder has them all. This writes nothing."""
+        if not Store.marker(self._out):
+            return None
+        store = Store(self._out)
+        self._has_found_trials |= any(map(store.has, grid.runs))
+        try:
+            if all(store.has(run) and is_measured(store, run, _scoring(grid)) for run in grid.runs):
+                return {run: store.measures(run).scores | store.result(run).metrics for run in grid.runs}
+        except DamagedError:
+            pass
+        return None
+
+    def scores(self, grid: Grid, stage: str, on_progress: OnProgress, processes: int) -> Metrics:
+        """The scores of a grid of trials, trained if need be. The folder's study is at this `stage` meanwhile."""
+        while (found := self.stored_scores(grid)) is None:
+            self.begin(grid, stage)
+            self.train(on_progress, processes)
+        return found
 
     def complete(self, on_progress: OnProgress, processes: int = 1) -> None:
         """Train and measure what is missing. Whichever process finds no run left also times the leading networks."""

@@ -13,13 +13,13 @@ from skipjax._common.user_code import Loader
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.measures import Measure
 from skipjax.store import CellEntry, Manifest, Store, StoredStudy, refuse_unfinished, run_name
-from skipjax.studies import NAME_THE_FILE, for_folder, load_data, refuse_code, with_data_at
+from skipjax.studies import NAME_THE_FILE, load_data, refuse_code, with_data_at
 from skipjax.sweep.execution.measuring import Measuring
 from skipjax.sweep.execution.runner import Runner
-from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.measuring import measuring_of
 from skipjax.sweep.planning.study import Setup, Study
 from skipjax.sweep.planning.tasks import Tasks
+from skipjax.sweep.planning.tuning import SweepPlan
 from skipjax.sweep.session import Session
 
 BUILT_IN = {
@@ -48,7 +48,7 @@ def recorded_study(manifest: Manifest, data: Path | None = None) -> Study:
         return tables | {"topologies": [cell.edges or cell.topology]}
 
     shared = manifest.model_dump(include={"name", "edition", "seeds", "pairing", "measure_examples", "execution"})
-    return Study.from_dict(shared | {"variants": [variant(cell) for cell in manifest.cells]})
+    return Study.from_dict(shared | {"tune": False, "variants": [variant(cell) for cell in manifest.cells]})
 
 
 class Zoo:
@@ -56,8 +56,10 @@ class Zoo:
 
     def __init__(self, folder: Path, study: Study, tasks: Tasks) -> None:
         marker = Store.marker(folder)
-        study = for_folder(study, "sweep", marker.edition if marker else None, folder)
-        self.folder, self.grid = folder, Grid(study.model_copy(update={"measures": []}), tasks)
+        session = Session(study.model_copy(update={"measures": []}), folder, "")
+        plan = SweepPlan(session.study, tasks)
+        is_tuned = plan.tuning.proceed(session.stored_scores) is None
+        self.folder, self.grid = folder, plan.tuned() if is_tuned else plan.untuned
         store = Store(folder) if marker else None
         self.untrained = sum(not (store and store.has(run)) for run in self.grid.runs)
 

@@ -13,10 +13,10 @@ _POOL, _CHANGES = 512, 1.5
 
 
 class GraphSpace:
-    """Every graph within `whole`, but for the baseline."""
+    """Every graph within `whole`, but for the `rivals`."""
 
-    def __init__(self, whole: Topology, baseline: object) -> None:
-        self.whole, self._baseline, self._states = whole, baseline, whole.depth - 1
+    def __init__(self, whole: Topology, *rivals: object) -> None:
+        self.whole, self._rivals, self._states = whole, rivals, whole.depth - 1
         if not 2 <= self._states <= MOST_STATES:
             raise SkipjaxError(
                 f"a search takes 2 to {MOST_STATES} hidden states, and this network has {self._states}; "
@@ -48,7 +48,7 @@ class GraphSpace:
         drawn = [self._afresh(generator) for _ in range(_POOL)]
         for kept in map(self._kept, parents):
             drawn += [self._changed(generator, kept) for _ in range(_POOL // len(parents))]
-        return [graph for graph in map(self._graph, drawn) if graph != self._baseline]
+        return [graph for graph in map(self._graph, drawn) if graph not in self._rivals]
 
     def _shortest_path(self, kept: np.ndarray) -> int:
         """The fewest blocks that lie between the first state and the last."""

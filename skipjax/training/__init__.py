@@ -3,12 +3,13 @@
 from skipjax.training.checks import profile_of, refuse_untrainable
 from skipjax.training.loop import MAX_SEED, BatchState, Outcome, outcomes, proceed, train, train_task
 from skipjax.training.memory import bytes_of
+from skipjax.training.optimizer import takes_rate
 from skipjax.training.placement import Profile, batch_shapes, workers
 from skipjax.training.recipe import OPTIMIZERS, Recipe
 from skipjax.training.shaped_model import ShapedModel
 from skipjax.training.sizing import batch_bytes, runs_per_device
 from skipjax.training.steps import State, Task
-from skipjax.training.timeline import RATE_KEYS, Rates, Timeline, rates_of
+from skipjax.training.timeline import RATE_KEYS, Rates, Timeline, rate_beside, rates_of
 from skipjax.training.trainer import Observer, Trainer
 
 __all__ = ["Outcome", "Recipe", "train"]
@@ -32,9 +33,11 @@ __all__ += [
     "outcomes",
     "proceed",
     "profile_of",
+    "rate_beside",
     "rates_of",
     "refuse_untrainable",
     "runs_per_device",
+    "takes_rate",
     "train_task",
     "workers",
 ]

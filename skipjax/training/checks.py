@@ -41,9 +41,9 @@ def _check_recipe(task: Task) -> None:
     if recipe.label_smoothing and not task.objective.has_logits:
         raise SkipjaxError(f"label_smoothing needs classes, and the task is {kind}; remove it")
     _ = task.class_weights
-    if recipe.warmup_steps >= task.timeline.scheduled:
+    if task.timeline.warmup >= task.timeline.scheduled:
         raise SkipjaxError(
-            f"the warm-up of {recipe.warmup_steps:,} steps outlasts the training, of {task.timeline.scheduled:,}; "
+            f"the warm-up of {task.timeline.warmup:,} steps outlasts the training, of {task.timeline.scheduled:,}; "
             "lower training.warmup_steps"
         )
 

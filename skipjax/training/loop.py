@@ -17,6 +17,7 @@ from skipjax.training.checks import profile_of
 from skipjax.training.recipe import Recipe
 from skipjax.training.sizing import runs_per_device
 from skipjax.training.steps import State, Task
+from skipjax.training.timeline import Timeline
 from skipjax.training.trainer import Trainer
 
 MAX_SEED = 2**32 - 1
@@ -27,11 +28,18 @@ _BLOWN_UP = 10
 
 @dataclass
 class BatchState:
-    """A batch of runs part of the way through. Each entry of `history` is (logged epochs, runs, ...)."""
+    """A batch of runs part of the way through. Each entry of `history` is (logged epochs, runs, ...).
+
+    With a `stop`, the runs end after so many steps.
+    """
 
     state: State
     step: int = 0
     history: dict[str, np.ndarray] = field(default_factory=dict)
+    stop: int | None = None
+
+    def timeline(self, task: Task) -> Timeline:
+        return Timeline(task.recipe, task.steps_per_epoch, self.stop)
 
 
 @dataclass(frozen=True)
@@ -47,7 +55,7 @@ class Outcome:
 
 
 def _log(trainer: Trainer, progress: BatchState) -> None:
-    timeline = trainer.task.timeline
+    timeline = progress.timeline(trainer.task)
     scores = trainer.score(progress.state, timeline.samples(progress.step))
     epoch = np.full(len(progress.state.seed), timeline.epoch(progress.step))
     row = {"epoch": epoch, **scores, "rho": trainer.correlations(progress.state)}
@@ -59,7 +67,7 @@ def proceed(trainer: Trainer, progress: BatchState) -> Iterator[None]:
 
     How many steps go into a call does not change the results.
     """
-    timeline, per_epoch = trainer.task.timeline, trainer.task.steps_per_epoch
+    timeline, per_epoch = progress.timeline(trainer.task), trainer.task.steps_per_epoch
     if not progress.history:
         _log(trainer, progress)
     # Whole loops, so that the program that takes a step does not depend on the clock.
@@ -102,7 +110,7 @@ def outcomes(trainer: Trainer, progress: BatchState, runs: int) -> list[Outcome]
         history = {name: values[:, row] for name, values in progress.history.items()}
         first, final = initial(seeds[row]), jax.tree.map(lambda array: array[row], variables)
         has_loss = np.isfinite(history["train_loss"][-1])
-        metrics = _metrics(history, task.timeline.tail_epochs, task.objective.metric) if has_loss else {}
+        metrics = _metrics(history, progress.timeline(task).tail_epochs, task.objective.metric) if has_loss else {}
         ceiling = _BLOWN_UP * max(abs(history["train_loss"][0]), guessing)
         finite = all(np.isfinite(array).all() for array in jax.tree.leaves(final))
         if finite and metrics and math.isfinite(metrics["gap"]) and metrics["train_loss"] <= ceiling:

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from skipjax._common.live import is_own, loaded
+from skipjax._common.user_code import Loader
 from skipjax.errors import SkipjaxError
 from skipjax.layers import Inventory, Neighbourhood, flatten, position_of, read_layers, stored_layers
 from skipjax.regularizers import add_decorrelation
@@ -56,13 +58,29 @@ def _muon(recipe: Recipe, params: Any, layers: Inventory | None) -> optax.Gradie
     )
 
 
+def _is_made(given: Any) -> bool:
+    return hasattr(given, "init") and hasattr(given, "update")
+
+
+def rate_argument(recipe: Recipe, given: Any) -> str | None:
+    """The argument by which the user's optimiser takes the recipe's rate, if it does."""
+    accepted = inspect.signature(given).parameters if callable(given) and not _is_made(given) else ()
+    fixed = recipe.optimizer_args or {}
+    return next((name for name in _RATE_ARGUMENTS if name in accepted and name not in fixed), None)
+
+
+def takes_rate(recipe: Recipe, load: Loader) -> bool:
+    """Whether the recipe's rate reaches its optimiser. One that is given ready-made has its own inside."""
+    return not is_own(recipe.optimizer) or rate_argument(recipe, loaded(recipe.optimizer, load).value) is not None
+
+
 def own_factory(recipe: Recipe, given: Any) -> Factory:
     """The user's optimiser as a function of the rate and the decay. Refuses a setting that would not reach it."""
-    is_made = hasattr(given, "init") and hasattr(given, "update")
+    is_made = _is_made(given)
     if not is_made and not callable(given):
         raise SkipjaxError(f"{recipe.optimizer} is no optimiser; give an optax transformation, or a function for one")
     accepted, args = () if is_made else inspect.signature(given).parameters, recipe.optimizer_args or {}
-    rate_name = next((name for name in _RATE_ARGUMENTS if name in accepted and name not in args), None)
+    rate_name = rate_argument(recipe, given)
     takes_decay = "weight_decay" in accepted and "weight_decay" not in args
     unheard = ["momentum", "beta2", *(() if rate_name else _OF_THE_RATE), *(() if takes_decay else ["weight_decay"])]
     for key in (*unheard, *(["optimizer_args"] if is_made else [])):

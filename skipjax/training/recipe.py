@@ -1,5 +1,6 @@
 """A study's [training] table."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import (
@@ -18,17 +19,19 @@ from skipjax.errors import SkipjaxError, suggest
 
 OPTIMIZERS = ("sgd", "adam", "adamw", "muon")
 MAX_STEPS = 2**31 - 1
+_USUAL_RATE, _USUAL_RATE_OF_SGD = 0.003, 0.02
 
 
 class Recipe(Settings):
-    """How to train. The defaults are the skip paper's: 80 epochs of SGD, then 5 at a small rate.
+    """How to train. By itself, it defaults to the skip paper's: 80 epochs of SGD, then 5 at a small rate.
 
+    In a sweep's `Study`, what is left out is AdamW with a warm-up and a cosine, at a tuned rate.
     `docs/reference/training.md` explains every setting. From Python, `optimizer` may be an optax transformation
     or a function that returns one, and `loss` may be a function.
     """
 
     optimizer: Code = "sgd"
-    rate: PositiveFloat = 0.02
+    rate: PositiveFloat | None = 0.02
     momentum: float = Field(0.9, ge=0, lt=1)
     weight_decay: NonNegativeFloat = 1e-4
     batch_size: PositiveInt = 128
@@ -42,7 +45,7 @@ class Recipe(Settings):
     log_every: PositiveInt = 10
     steps: int | None = Field(None, ge=1, le=MAX_STEPS)
     schedule: Literal["constant", "cosine", "linear"] = "constant"
-    warmup_steps: NonNegativeInt = Field(0, le=MAX_STEPS)
+    warmup_steps: int | str = 0
     beta2: float = Field(0.999, ge=0, lt=1)
     clip_norm: PositiveFloat | None = None
     label_smoothing: float = Field(0.0, ge=0, lt=1)
@@ -51,6 +54,19 @@ class Recipe(Settings):
     class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = None
 
     _keep_whole = field_validator("optimizer", "loss", mode="before")(kept_whole)
+
+    @field_validator("warmup_steps", mode="before")
+    @classmethod
+    def _count_or_share(cls, value: Any) -> Any:
+        is_share = isinstance(value, str) and re.fullmatch(r"[0-9]{1,2}(\.[0-9]+)?%", value)
+        if not is_share and not (type(value) is int and 0 <= value <= MAX_STEPS):
+            raise SkipjaxError(f'{value!r} is no length; give a number of steps, or a share below 100% such as "5%"')
+        return value
+
+    @property
+    def peak_rate(self) -> float:
+        """The rate. Where that is None and was not tuned, it is a usual one for the optimiser."""
+        return self.rate or (_USUAL_RATE_OF_SGD if self.optimizer in ("sgd", "optax:sgd") else _USUAL_RATE)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

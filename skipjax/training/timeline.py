@@ -25,31 +25,47 @@ class Rates(NamedTuple):
 
 
 def rates_of(recipe: Recipe) -> Rates:
-    return Rates(*np.array([recipe.rate, recipe.tail_rate or recipe.rate / 100, recipe.weight_decay], np.float32))
+    peak = recipe.peak_rate
+    return Rates(*np.array([peak, recipe.tail_rate or peak / 100, recipe.weight_decay], np.float32))
+
+
+def rate_beside(rate: float, rungs: int) -> float:
+    """The rate so many rungs above this one, on the ladder 0.001, 0.003, 0.01, 0.03, ..."""
+    decade, is_odd = divmod(round(2 * math.log10(rate)) + rungs, 2)
+    return float(f"{3 if is_odd else 1}e{decade}")
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """A recipe's steps: the scheduled ones, then any tail at the last rate. Steps count from 0."""
+    """A recipe's steps: the scheduled ones, then any tail at the last rate. Steps count from 0.
+
+    With a `stop`, the run is only the first so many of those steps, and is scored at its two ends.
+    """
 
     recipe: Recipe
     steps_per_epoch: int
+    stop: int | None = None
 
     @property
     def scheduled(self) -> int:
         return self.recipe.steps or self.recipe.epochs * self.steps_per_epoch
 
     @property
+    def warmup(self) -> int:
+        given = self.recipe.warmup_steps
+        return given if isinstance(given, int) else int(float(given.removesuffix("%")) * self.scheduled / 100)
+
+    @property
     def tail_epochs(self) -> int:
-        return 0 if self.recipe.steps else self.recipe.tail_epochs
+        return 0 if self.recipe.steps or self.stop else self.recipe.tail_epochs
 
     @property
     def total(self) -> int:
-        return self.scheduled + self.tail_epochs * self.steps_per_epoch
+        return self.stop or self.scheduled + self.tail_epochs * self.steps_per_epoch
 
     def rate(self, step: Array, rates: Rates) -> Array:
         """peak x (step + 1) / warmup_steps at first. Then from the peak down to the last rate, by the schedule."""
-        warmup, scheduled = self.recipe.warmup_steps, min(self.scheduled, MAX_STEPS)
+        warmup, scheduled = self.warmup, min(self.scheduled, MAX_STEPS)
         rate = rates.peak
         if self.recipe.schedule != "constant":
             length = max(1, scheduled - warmup)
@@ -75,6 +91,8 @@ class Timeline:
         With `steps` that is at each tenth. Otherwise it is after epochs 0, 1, 2, 4, ... below `log_every`, its
         multiples, and from the last scheduled one on.
         """
+        if self.stop:
+            return step == self.stop
         if self.recipe.steps:
             return step == self.total or step % self._between_logs == 0
         (epoch, into_epoch), every = divmod(step, self.steps_per_epoch), self.recipe.log_every
@@ -87,9 +105,11 @@ class Timeline:
 
     def scorings(self) -> tuple[int, int]:
         """How many times a run is scored on whole splits, and how many on samples."""
+        if self.stop:
+            return (1, 1) if self.recipe.steps else (2, 0)
         if self.recipe.steps:
             return 1, math.ceil(self.total / self._between_logs)
         return sum(map(self.logs, range(0, self.total + 1, self.steps_per_epoch))), 0
 
     def epoch(self, step: int) -> float:
-        return step / self.steps_per_epoch if self.recipe.steps else step // self.steps_per_epoch
+        return step / self.steps_per_epoch if self.recipe.steps or self.stop else step // self.steps_per_epoch

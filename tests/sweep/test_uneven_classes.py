@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from skipjax.sweep.execution.class_scores import auc, balanced_error
 from sklearn import metrics
 
 from skipjax.data import DataSpec
 from skipjax.errors import SkipjaxError
 from skipjax.models import ModelSpec
 from skipjax.sweep import Study, search, sweep
-from skipjax.sweep.execution.class_scores import auc, balanced_error
 from skipjax.sweep.planning.grid import Grid
 from skipjax.training import Recipe
 from skipjax.training.steps import Task

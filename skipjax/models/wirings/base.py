@@ -1,13 +1,14 @@
 """The interface of every wiring."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from skipjax._common.devices import on_cpu
+from skipjax.errors import SkipjaxError
 
 Block = Callable[..., Array]
 Params = dict[str, Array]
@@ -48,6 +49,17 @@ class Wiring(abc.ABC):
         Returns:
             The last state.
         """
+
+
+def refuse_other_arrays(wiring: Wiring, given: Collection[str], needed: Collection[str]) -> None:
+    """Flax ignores an array that no module asks for, so another wiring's weights would load without a word."""
+    if set(given) != set(needed):
+        has, needs = (" and ".join(map(repr, sorted(names))) or "none" for names in (given, needed))
+        raise SkipjaxError(
+            f"these weights belong to another wiring: its arrays are {has}, and this {type(wiring).__name__}'s are "
+            f"{needs} ('balance' means merge = \"balanced\"); build the network with the topology and merge that it "
+            "was trained with, as Results.model does"
+        )
 
 
 def settled(x: Array, index: int) -> Array:

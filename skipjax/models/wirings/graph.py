@@ -10,10 +10,18 @@ import numpy as np
 from jax import Array
 
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.models.wirings.base import Block, Initial, Params, Wiring, settled
+from skipjax.models.wirings.base import Block, Initial, Params, Wiring, refuse_other_arrays, settled
 from skipjax.topology import Topology
 
-Merge = Literal["sum", "mean", "scaled"]
+Merge = Literal["sum", "mean", "scaled", "balanced"]
+BALANCE = "balance"
+
+
+def _balanced_shares(adjacency: Array | np.ndarray) -> tuple[Array, Array]:
+    """For each state, the factors on its block's update and on the sum of its skips."""
+    arriving = jnp.asarray(adjacency, jnp.float32).sum(axis=0)
+    entered = jnp.maximum(1, (arriving > 0).sum())
+    return jnp.where(arriving > 0, 1 / entered, 1), 1 / jnp.maximum(1, arriving)
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,10 @@ class SkipGraph(Wiring):
 
     With n terms in that sum, f's included, c is 1 if `merge` is "sum", n if "mean" and sqrt(n) if "scaled". The gates
     g are 1, or if `learnt` are trained from 1. N blocks have N + 1 states, so `topology` has the depth N + 2.
+
+    The merge "balanced" keeps the states at one size in any graph. If m states have a skip, each of those is the mean
+    of its skips plus a f(z_(l-1)) / m, and any other is a f(z_(l-1)). Each block has its own trained factor a.
+    `connect` starts it so that a f keeps the size of its input; `init` starts it at 1.
     """
 
     topology: Topology
@@ -33,7 +45,11 @@ class SkipGraph(Wiring):
             raise SkipjaxError(f"unknown merge {self.merge!r}; {suggest(self.merge, get_args(Merge))}")
 
     def init(self, blocks: Sequence[Block], width: int) -> Initial:
-        return {"gates": np.ones(len(self.topology.skips), np.float32)} if self.learnt and self.topology.skips else {}
+        sizes = {
+            "gates": len(self.topology.skips) if self.learnt else 0,
+            BALANCE: len(blocks) if self.merge == "balanced" else 0,
+        }
+        return {name: np.ones(size, np.float32) for name, size in sizes.items() if size}
 
     def apply(
         self,
@@ -63,17 +79,26 @@ class SkipGraph(Wiring):
                 f"a topology of depth {self.topology.depth} wires {self.topology.depth - 2} blocks, not {len(blocks)}; "
                 f"give it the depth {len(blocks) + 2}"
             )
+        refuse_other_arrays(self, params, self.init(blocks, x.shape[-1]))
         arriving = defaultdict(list)
         for index, (source, target) in enumerate(self.topology.skips):
             arriving[target].append((index, source))
+        if self.merge == "balanced":
+            of_update, of_skips = _balanced_shares(self.topology.adjacency() if gates is None else gates)
         states = [x]
         for target, block in enumerate(blocks, 2):
             z = block(states[-1])
+            skips = []
             for index, source in arriving[target]:
                 skipped = project(states[source - 1], z) if project else states[source - 1]
                 skipped = params["gates"][index] * skipped if self.learnt else skipped
-                z += skipped if gates is None else gates[source - 1, target - 1] * skipped
-            if self.merge != "sum":
+                skips.append(skipped if gates is None else gates[source - 1, target - 1] * skipped)
+            if self.merge == "balanced":
+                z *= (params[BALANCE][target - 2] * of_update[target - 1]).astype(z.dtype)
+                z += jnp.asarray(of_skips[target - 1], z.dtype) * sum(skips)
+            else:
+                z = sum(skips, z)
+            if self.merge in ("mean", "scaled"):
                 terms = 1 + (len(arriving[target]) if gates is None else gates[:, target - 1].sum())
                 z /= jnp.asarray(terms if self.merge == "mean" else terms**0.5, z.dtype)
             states.append(settled(after(z) if after else z, target - 2))

@@ -5,10 +5,13 @@ from collections import defaultdict
 
 import numpy as np
 
-from skipjax._common.devices import machine
+from skipjax._common.devices import machine, on_cpu
 from skipjax.store import Batch, Store, stored_batches
 from skipjax.sweep.execution.jobs import Execution, Requests
 from skipjax.training import bytes_of, profile_of, runs_per_device, workers
+
+# On CPU, a new size of batch takes about as long to compile as batching saves over this many steps of one run.
+_STEPS_WORTH_A_COMPILATION = 30_000
 
 
 def _platform_and_settings(execution: Execution) -> str:
@@ -68,13 +71,16 @@ def divide(requests: Requests, execution: Execution, processes: int) -> list[Bat
     """Batches for all these runs. Those with one seed go together, since they see the same examples."""
     programs, batches, devices = defaultdict(list), [], len(machine().devices)
     for run, (job, _) in requests.items():
-        programs[job.task(execution.graph == "data")].append(run)
+        programs[job.task(execution.graph == "data"), job.stop].append(run)
     position, resident = {run: index for index, run in enumerate(requests)}, data_bytes(requests)
     for runs in programs.values():
         job = requests[runs[0]].job
         cost = profile_of(job.gated)
         if execution.runs_per_batch:
             parts = _chunks(sorted(runs, key=lambda run: requests[run].seed), execution.runs_per_batch)
+        elif job.is_trial and on_cpu() and len(runs) * job.timeline.total < _STEPS_WORTH_A_COMPILATION:
+            # Each round of trials has another number of them, and this way one program serves all rounds.
+            parts = _chunks(runs, 1)
         else:
             most = devices * runs_per_device(job.gated, math.ceil(len(runs) / devices), job.extra_bytes, resident)
             # Enough batches to occupy every worker, and of one size where possible: each size is a compilation.
@@ -82,7 +88,7 @@ def divide(requests: Requests, execution: Execution, processes: int) -> list[Bat
             count = max(math.ceil(len(runs) / most), math.ceil(slots / len(programs)))
             size = math.ceil(len(runs) / count)
             parts = _by_seed(runs, requests, size) if cost.vmap else _chunks(runs, size)
-        gated = len({requests[run].job.static for run in runs}) > 1
+        gated = len({requests[run].job.static for run in runs}) > 1 or (job.is_trial and execution.graph == "data")
         scan = cost.scan if execution.scan is None else execution.scan
         # In the study's order, so that a topology's seeds finish together and can be measured.
         for part in sorted(parts, key=lambda part: position[part[0]]):

@@ -23,6 +23,10 @@ _MOST_TIMED, _SECONDS_TIMED = 4, 1.5
 _SCORING_SHARE = 1 / 3
 # A run's records: its history, measures and row of the report.
 _RECORD_BYTES = 2**14
+# A held-out example's scores.
+_EXAMPLE_BYTES = 18
+# Most trials are short, but each stores its weights. This is about how many make one run's worth of training.
+_TRIALS_IN_A_RUN = 2.5
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,13 @@ class Forecast:
     seconds: float
 
 
+class MoreWork(NamedTuple):
+    """Trials that are not known yet: as much training as so many `runs`, in so many more `programs` for each one."""
+
+    runs: float = 0
+    programs: int = 0
+
+
 class _Timing(NamedTuple):
     """Seconds to compile a program, and for one step of one run while other batches share the machine."""
 
@@ -48,10 +59,10 @@ def _steps_worth(job: Job) -> float:
     """A run's steps, with its scoring counted as steps."""
     task = job.static
     sizes = [len(split.y) for split in task.data.splits.values()]
-    whole, sampled = task.timeline.scorings()
+    whole, sampled = job.timeline.scorings()
     scored = whole * sum(sizes) + sampled * sum(min(size, task.sample_size) for size in sizes)
     later = job.posterior.steps if job.posterior else 0
-    return task.timeline.total + later + _SCORING_SHARE * scored / task.batch_size
+    return job.timeline.total + later + _SCORING_SHARE * scored / task.batch_size
 
 
 def _timing(batch: Batch, requests: Requests, at_once: int) -> _Timing:
@@ -76,7 +87,7 @@ def _timing(batch: Batch, requests: Requests, at_once: int) -> _Timing:
     return _Timing(compiling, seconds_per_step(count) / (at_once * len(batch.runs)))
 
 
-def _seconds(batches: list[Batch], requests: Requests, at_once: int) -> float:
+def _seconds(batches: list[Batch], requests: Requests, at_once: int, trials: MoreWork) -> float:
     """Of many programs only a few are timed, and each other is scaled from the one nearest to it in size."""
     by_task = {requests[batch.runs[0]].job.task(batch.gated): batch for batch in reversed(batches)}
     size = {task: profile_of(requests[batch.runs[0]].job.gated).bytes_per_run for task, batch in by_task.items()}
@@ -88,16 +99,23 @@ def _seconds(batches: list[Batch], requests: Requests, at_once: int) -> float:
     for (task, runs), count in shapes.items():
         nearest = task if task in timings else min(timings, key=lambda timed: abs(math.log(size[timed] / size[task])))
         steps = count * runs * _steps_worth(requests[by_task[task].runs[0]].job)
-        seconds += timings[nearest].compiling + steps * timings[nearest].step * size[task] / size[nearest]
+        seconds += (1 + trials.programs) * timings[nearest].compiling
+        seconds += (1 + trials.runs / len(requests)) * steps * timings[nearest].step * size[task] / size[nearest]
     return seconds
 
 
 def _stored_bytes(job: Job) -> int:
     weights = profile_of(job.gated).weight_bytes
-    return 2 * weights + _RECORD_BYTES + (4 * job.posterior.stored(weights // 4) if job.posterior else 0)
+    held_out = sum(len(split.y) for name, split in job.static.data.splits.items() if name != "train")
+    return (
+        2 * weights
+        + _RECORD_BYTES
+        + _EXAMPLE_BYTES * held_out
+        + (4 * job.posterior.stored(weights // 4) if job.posterior else 0)
+    )
 
 
-def forecast(requests: Requests, execution: Execution) -> Forecast:
+def forecast(requests: Requests, execution: Execution, trials: MoreWork) -> Forecast:
     """For training all of `requests` from their start, in one process on this machine."""
     for task in {job.gated for job, _ in requests.values()}:
         profile_of(task).refuse_if_too_large()
@@ -107,6 +125,7 @@ def forecast(requests: Requests, execution: Execution) -> Forecast:
     programs = {(job.gated, job.extra_bytes, runs) for job, runs in shapes}
     largest = max(batch_bytes(task, runs) + runs * extra for task, extra, runs in programs)
     checkpoint = max(len(batch.runs) * profile_of(requests[batch.runs[0]].job.gated).state_bytes for batch in batches)
+    stored = sum(_stored_bytes(job) for job, _ in requests.values())
     resident = psutil.Process().memory_info().rss if on_cpu() else 0
     return Forecast(
         device=devices[0].device_kind if len(devices) == 1 else f"{len(devices)} x {devices[0].device_kind}",
@@ -114,6 +133,6 @@ def forecast(requests: Requests, execution: Execution) -> Forecast:
         at_once=at_once,
         memory_bytes=resident + data_bytes(requests) + at_once * largest,
         # A new checkpoint is written before the last one is removed.
-        disk_bytes=sum(_stored_bytes(job) for job, _ in requests.values()) + 2 * at_once * checkpoint,
-        seconds=_seconds(batches, requests, at_once),
+        disk_bytes=round(stored * (1 + _TRIALS_IN_A_RUN * trials.runs / len(requests))) + 2 * at_once * checkpoint,
+        seconds=_seconds(batches, requests, at_once, trials),
     )

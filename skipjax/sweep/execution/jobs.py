@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from skipjax._common.settings import Settings
 from skipjax.store import PosteriorResult, digest
 from skipjax.topology import Topology
-from skipjax.training import BatchState, Rates, Task, Trainer, profile_of
+from skipjax.training import BatchState, Rates, Task, Timeline, Trainer, profile_of
 
 
 class RunAnalysis(NamedTuple):
@@ -51,7 +51,8 @@ class Job:
     """All that decides a run but its seed.
 
     `static` has the job's own graph, and `gated` a larger one that computes the same when given `gates`. Jobs that hold
-    the same task can be trained in one batch, each at its own `rates`.
+    the same task can be trained in one batch, each at its own `rates`. A trial is one of tuning, and may `stop` after
+    so many steps.
     """
 
     identity: dict[str, Any]
@@ -61,6 +62,12 @@ class Job:
     rates: Rates
     graph: Topology | None
     posterior: PosteriorAnalysis | None = None
+    is_trial: bool = False
+    stop: int | None = None
+
+    @property
+    def timeline(self) -> Timeline:
+        return replace(self.static.timeline, stop=self.stop)
 
     @functools.cached_property
     def id(self) -> str:

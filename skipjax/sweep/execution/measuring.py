@@ -6,14 +6,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import jax
 import numpy as np
 from jax.tree_util import Partial
 
 from skipjax.layers import ArrayRef, Inventory, terms_of
 from skipjax.measures import CATALOGUE, Cohort, Measure, MeasureData, MeasureOptions, Model, Network, Weights, values_of
 from skipjax.store import Correlation, Measured, Store
-from skipjax.sweep.execution.class_scores import class_scores
+from skipjax.sweep.execution.example_scores import CLASS_SCORES, example_scores
 from skipjax.sweep.execution.examples import TaskExamples
 from skipjax.sweep.execution.jobs import Job, Requests
 
@@ -27,13 +26,13 @@ _examples = functools.lru_cache(maxsize=4)(TaskExamples)
 class Measuring:
     """The measures to take, each under the key of its stored value, and how many examples they may use.
 
-    `class_scores` asks for a classifier's balanced error and AUC too.
+    `example_scores` asks for each held-out example's scores too, which give a classifier's balanced error and AUC.
     """
 
     wanted: dict[str, Measure]
     pairing: str
     examples: int
-    class_scores: bool
+    example_scores: bool
 
     def needs(self, need: str) -> bool:
         return any(need in measure.needs for measure in self.wanted.values())
@@ -58,14 +57,14 @@ def _stored(store: Store, run: str) -> Measured:
     revision = CATALOGUE["wc"].revision
     if stored.revision == revision:
         return stored
-    return Measured(values=stored.values, revision=revision, scores=stored.scores)
+    return Measured(values=stored.values, revision=revision, scores=stored.scores, examples=stored.examples)
 
 
 def is_measured(store: Store, run: str, measuring: Measuring) -> bool:
     """Whether nothing is left to measure, as for a run that diverged."""
     stored = _stored(store, run)
     has_values = stored.values.keys() >= measuring.wanted.keys()
-    has_scores = bool(stored.scores) or not measuring.class_scores
+    has_scores = not measuring.example_scores or bool(store.example_scores(run, stored.examples))
     return (has_values and has_scores) or store.result(run).status != "ok"
 
 
@@ -130,17 +129,20 @@ def _measure(store: Store, run: str, network: Network, measuring: Measuring) -> 
         windows=_windows(network.weights.inventory),
         correlation=stored.correlation if is_r_current else _correlations(network),
         scores=stored.scores,
+        examples=stored.examples,
     )
     store.write_measures(run, measured)
 
 
-def _score_classes(store: Store, run: str, job: Job) -> None:
+def _score_examples(store: Store, run: str, job: Job) -> None:
     stored = _stored(store, run)
-    if not stored.scores:
-        variables = jax.device_put(store.arrays(run, "final"))
-        outputs, _ = job.gated.jitted
-        scores = class_scores(lambda x: np.asarray(outputs(variables, x, gates=job.gates)), job.gated.data)
-        store.write_measures(run, stored.model_copy(update={"scores": scores}))
+    if store.example_scores(run, stored.examples):
+        return
+    splits = example_scores(job.gated, store.arrays(run, "final"), job.gates)
+    names = CLASS_SCORES if job.gated.data.task == "classification" else ()
+    scores = {f"{split}_{name}": float(found.totals[name].mean()) for split, found in splits.items() for name in names}
+    checksum = store.write_example_scores(run, splits)
+    store.write_measures(run, stored.model_copy(update={"scores": scores, "examples": checksum}))
 
 
 def measure_cohort(store: Store, runs: list[str], requests: Requests, measuring: Measuring) -> None:
@@ -149,9 +151,9 @@ def measure_cohort(store: Store, runs: list[str], requests: Requests, measuring:
         return
     job = requests[runs[0]].job
     trained = [run for run in runs if store.result(run).status == "ok"]
-    if measuring.class_scores:
+    if measuring.example_scores:
         for run in trained:
-            _score_classes(store, run, job)
+            _score_examples(store, run, job)
     if not measuring.wanted:
         return
     models = _models(store, trained, job)

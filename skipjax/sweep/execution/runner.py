@@ -144,7 +144,7 @@ class _Call:
             self._in_parallel(self._await, batches, 1, tick)
 
     def _weight(self, run: str) -> float:
-        return self._requests[run].job.static.timeline.total * self._cost(run).bytes_per_run
+        return self._requests[run].job.timeline.total * self._cost(run).bytes_per_run
 
     def _await(self, batch: Batch) -> None:
         if batch.is_running(self._store):

@@ -86,6 +86,7 @@ class Worker:
     def _begin(self, batch: Batch) -> tuple[Trainer, BatchState, list[Segment]]:
         trainer, fresh = started(batch, self.requests, self.trainers)
         progress, earlier = self._resumed(batch, trainer, fresh)
+        progress.stop = self.requests[batch.runs[0]].job.stop
         here = Segment(
             device=machine().devices[0].device_kind,
             devices=len(machine().devices),
@@ -108,7 +109,7 @@ class Worker:
         trainer, progress, execution = self._begin(batch)
         saved_at = time.monotonic()
         for _ in proceed(trainer, progress):
-            self.advanced(batch.runs, progress.step / trainer.task.timeline.total)
+            self.advanced(batch.runs, progress.step / progress.timeline(trainer.task).total)
             stopping = self.stop.is_set()
             if stopping or time.monotonic() - saved_at >= self.checkpoint_seconds:
                 whole = BatchCheckpoint(

@@ -7,7 +7,7 @@ import numpy as np
 
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.store import usual_score
-from skipjax.sweep.execution.class_scores import CLASS_SCORES
+from skipjax.sweep.execution.example_scores import CLASS_SCORES
 from skipjax.sweep.planning.study import Study
 from skipjax.training import Task, refuse_untrainable
 

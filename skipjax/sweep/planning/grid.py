@@ -1,6 +1,6 @@
 """A study made ready to run: data loaded, models built, and a job for every cell."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,15 +39,26 @@ def _sharing(graphs: list[Topology]) -> Iterator[list[Topology]]:
 class Grid:
     """Everything that a study asks for. Bad settings, data or measures are refused here, before anything is written.
 
-    `cells` and `jobs` go together. Of cells that would compute the same, only the first is kept. `within` is a graph
-    to gate in place of the cells' union, so that later grids can use the same program.
+    `cells` and `jobs` go together. Of cells that would compute the same, only the first is kept, and `job_ids` has the
+    job of each one that was given. By default the cells are the study's, as it is written.
+
+    Graphs share a program by gating their union, which takes in those of `among` too. `within` is a graph to gate in
+    its place. Either lets later grids use the same program.
     """
 
-    def __init__(self, study: Study, tasks: Tasks | None = None, within: Topology | None = None) -> None:
+    def __init__(
+        self,
+        study: Study,
+        tasks: Tasks | None = None,
+        cells: Sequence[Cell] | None = None,
+        *,
+        among: Sequence[Cell] = (),
+        within: Topology | None = None,
+    ) -> None:
         self.study = study
         self._tasks = tasks or Tasks.of(study)
         self._load = self._tasks.load
-        cells = cells_of(study, self._load)
+        cells = cells or cells_of(study, self._load)
         for name in (name for name in study.measures if name not in GROUPS):
             resolve(name, self._load)
         if len(kinds := dict.fromkeys(cell.setup.data.task for cell in cells)) > 1:
@@ -56,11 +67,13 @@ class Grid:
         def fits(cell: Cell) -> bool:
             return within is not None and cell.architecture.shapes(within) == cell.architecture.shapes(cell.graph)
 
-        unions = self._unions([cell for cell in cells if not fits(cell)])
+        unions = self._unions([cell for cell in (*among, *cells) if not fits(cell)])
         kept: dict[str, tuple[Cell, Job]] = {}
+        self.job_ids: list[str] = []
         for cell in cells:
             job = self._job(cell, within if fits(cell) else unions.get((program_key(cell), cell.graph)))
             kept.setdefault(job.id, (cell, job))
+            self.job_ids.append(job.id)
         self.cells, self.jobs = [cell for cell, _ in kept.values()], [job for _, job in kept.values()]
         self.criterion = criterion_of(study, [job.static for job in self.jobs])
         self.measuring = measuring_of(study, self.jobs, study.measures, self._load)
@@ -79,12 +92,14 @@ class Grid:
 
     def _identity(self, cell: Cell, task: Task) -> dict[str, Any]:
         setup = cell.setup
-        identity = {
+        identity: dict[str, Any] = {
             "data": data_identity(task.data),
             "model": cell.architecture.identity(cell.graph),
             "topology": "none" if cell.graph is None else cell.graph.name,
             "training": recipe_identity(setup.training, self._load),
         }
+        if cell.stop:
+            identity["stop"] = cell.stop
         if setup.posterior is not None:
             identity["posterior"] = departures(setup.posterior.model_dump(), FIRST["sweep"]["posterior"])
         return identity | ({"traced": self._tasks.traced(task)} if holds_live_code(setup.model, setup.training) else {})
@@ -96,4 +111,5 @@ class Grid:
         if shared is not None and graph is not None:
             gated, gates = self._tasks.task(cell, shared), graph.adjacency().astype(np.float32)
         analysis = posterior.analysis_for(cell.setup.posterior) if cell.setup.posterior else None
-        return Job(self._identity(cell, static), static, gated, gates, rates_of(cell.setup.training), graph, analysis)
+        identity, rates = self._identity(cell, static), rates_of(cell.setup.training)
+        return Job(identity, static, gated, gates, rates, graph, analysis, cell.is_trial, cell.stop)

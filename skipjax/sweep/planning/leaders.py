@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from skipjax.store import MOST_COSTED, Run, StoredStudy
 from skipjax.sweep.execution.jobs import Job
 from skipjax.sweep.planning.grid import Grid
-from skipjax.sweep.planning.tasks import program_key
+from skipjax.sweep.planning.tasks import contest_key
 
 
 def leaders(grid: Grid, stored: StoredStudy) -> list[Job]:
@@ -27,7 +27,7 @@ def leaders(grid: Grid, stored: StoredStudy) -> list[Job]:
     contests: dict[Hashable, dict[str, Job]] = defaultdict(dict)
     for cell, job in sorted(zip(grid.cells, grid.jobs, strict=True), key=lambda pair: faults_and_score(pair[1])):
         if job.static.data.validation is not None:
-            contests[program_key(cell)].setdefault(cell.topology, job)
+            contests[contest_key(cell), cell.settings.get("model.merge")].setdefault(cell.topology, job)
     baselines = {cell.id for cell in manifest.cells if cell.is_baseline}
     return [
         job

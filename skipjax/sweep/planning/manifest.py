@@ -15,8 +15,9 @@ from skipjax.store import CellEntry, Configuration, Drawing, Manifest, digest
 from skipjax.studies import unused_keys
 from skipjax.sweep.execution.jobs import Job
 from skipjax.sweep.planning.grid import Grid
-from skipjax.sweep.planning.study import Cell, Setup, crossed_keys
+from skipjax.sweep.planning.study import Cell, crossed_keys
 from skipjax.topology import Topology
+from skipjax.training import takes_rate
 
 _LONGEST_NAME = 32
 
@@ -38,11 +39,12 @@ def _as_json(table: Settings, without: Collection[str] = ()) -> dict[str, Any]:
     return json.loads(json.dumps(values, default=lambda value: str(value if isinstance(value, Live) else Live(value))))
 
 
-def _configuration(setup: Setup, edition: int) -> Configuration:
+def _configuration(cell: Cell, edition: int) -> Configuration:
+    setup = cell.setup
     return Configuration(
         data=_as_json(setup.data),
-        model=with_network_defaults(_as_json(setup.model), edition),
-        training=_as_json(setup.training, without=unused_keys(setup.training)),
+        model=with_network_defaults(_as_json(setup.model) | {"merge": cell.merge or setup.model.merge}, edition),
+        training=_as_json(setup.training, without=unused_keys(setup.training)) | {"rate": setup.training.peak_rate},
         posterior=_as_json(setup.posterior) if setup.posterior else None,
     )
 
@@ -69,9 +71,14 @@ def manifest_of(grid: Grid, command: str) -> Manifest:
         setup, data = setup_label(cell), job.static.data
         drawing = drawing_of(cell.graph) if isinstance(cell.graph, Topology) else None
         topology = _short_name(cell, drawing) if (several and cell.graph is not None) or not setup else ""
+        tried = (
+            [cell.merge, f"rate={cell.setup.training.peak_rate:g}", "short" if cell.stop else ""]
+            if cell.is_trial
+            else []
+        )
         return CellEntry(
             id=job.id,
-            label=f"{setup} {topology}".strip(),
+            label=" ".join(filter(None, [setup, topology, *tried])),
             setup=setup,
             topology=cell.topology,
             skips=None if drawing is None else len(drawing.skips),
@@ -82,9 +89,13 @@ def manifest_of(grid: Grid, command: str) -> Manifest:
             class_counts=targets(data),
             edges=str(cell.graph) if cell.graph is not None and cell.topology != str(cell.graph) else None,
             chance=chance(job.static.objective, data),
-            configuration=_configuration(cell.setup, study.edition),
+            configuration=_configuration(cell, study.edition),
             is_baseline=cell.is_named_baseline if study.baseline else drawing is not None and drawing.is_residual,
             reading=describe_reading(data),
+            tuned=cell.tuned,
+            input_shape=list(data.train.x.shape[1:]),
+            vocabulary=data.vocabulary,
+            has_rate=takes_rate(cell.setup.training, job.static.load),
         )
 
     objective = grid.jobs[0].static.objective

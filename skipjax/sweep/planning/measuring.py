@@ -62,4 +62,4 @@ def measuring_of(study: Study, jobs: list[Job], names: Sequence[str], load: Load
             wanted[_key(study, measure, load, is_traced)] = measure
         elif measure.name in names:
             raise SkipjaxError(f"{reason}, which the study {study.name!r} does not have; leave that measure out")
-    return Measuring(wanted, study.pairing, study.measure_examples, class_scores=is_classifier)
+    return Measuring(wanted, study.pairing, study.measure_examples, example_scores=True)

@@ -3,28 +3,33 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from skipjax._common.defaults import defaults_of, filled
+from skipjax._common.defaults import LATEST_EDITION, defaults_of, filled
 from skipjax._common.live import Live
 from skipjax._common.settings import Settings
 from skipjax._common.user_code import Loader
 from skipjax.data import DataSpec, Names
 from skipjax.errors import SkipjaxError
 from skipjax.models import Architecture, Graph, LabelledGraph, ModelSpec, architecture_of
+from skipjax.store import Tuned
 from skipjax.studies import Data, Model, StudyFile, Topologies
 from skipjax.sweep.execution.jobs import Execution
 from skipjax.sweep.execution.slurm import Slurm
 from skipjax.sweep.planning.posterior import PosteriorSpec
-from skipjax.training import MAX_SEED, Recipe
+from skipjax.training import MAX_SEED, Recipe, takes_rate
 
 MAX_RUNS = 100_000
 _TABLES = ("data", "model", "training", "posterior")
 _OF_ARGUMENTS = ("args", "model.args", "optimizer_args", "training.optimizer_args")
+
+
+def _with_a_sweeps_defaults(recipe: Recipe) -> Recipe:
+    return filled(recipe, defaults_of(LATEST_EDITION)["sweep"]["training"])
 
 
 class Setup(Settings):
@@ -33,13 +38,17 @@ class Setup(Settings):
     topologies: Topologies | None = Field(None, min_length=1)
     data: Data = DataSpec()
     model: Model = ModelSpec()
-    training: Recipe = Recipe()
+    training: Annotated[Recipe, AfterValidator(_with_a_sweeps_defaults)] = _with_a_sweeps_defaults(Recipe())
     posterior: PosteriorSpec | None = None
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One topology under one setup. It is trained once for each seed. `settings` holds the values of what varies."""
+    """One topology under one setup. It is trained once for each seed. `settings` holds the values of what varies.
+
+    `open_keys` has those of "rate" and "merge" that are left to be tuned, and `tuned` says how they were. A trial is a
+    cell at one setting of those, which may `stop` after so many steps.
+    """
 
     setup: Setup
     architecture: Architecture
@@ -48,6 +57,24 @@ class Cell:
     variant: str | None
     settings: dict[str, Any]
     is_named_baseline: bool
+    open_keys: frozenset[str] = frozenset()
+    tuned: Tuned | None = None
+    is_trial: bool = False
+    stop: int | None = None
+
+    @property
+    def merge(self) -> str | None:
+        return self.architecture.merge(self.graph)
+
+    def at(self, rate: float | None, merge: str | None) -> "Cell":
+        """The cell at this rate and merge. None leaves one as it is."""
+        setup, architecture = self.setup, self.architecture
+        if rate:
+            setup = setup.model_copy(update={"training": setup.training.model_copy(update={"rate": rate})})
+        if merge and merge != self.merge:
+            setup = setup.model_copy(update={"model": setup.model.model_copy(update={"merge": merge})})
+            architecture = replace(architecture, options=architecture.options | {"merge": merge})
+        return replace(self, setup=setup, architecture=architecture)
 
 
 class SearchSpec(Settings):
@@ -98,6 +125,7 @@ class Study(Setup, StudyFile):
     baseline: str | None = None
     choose_by: str | None = None
     prefer: Literal["lowest", "highest"] | None = None
+    tune: bool = True
     search: SearchSpec = SearchSpec()
 
     @field_validator("seeds", mode="before")
@@ -155,8 +183,32 @@ def _baseline(name: str, architecture: Architecture, listed: list[LabelledGraph]
     return next((one for one in listed if one.graph == named[0].graph), named[0])
 
 
+def _open_keys(study: Study, cell: Cell, load: Loader) -> frozenset[str]:
+    setup = cell.setup
+    if not study.tune or setup.data.validation_size == 0:
+        return frozenset()
+    is_typed = "rate" in setup.training.model_fields_set and setup.training.rate is not None
+    is_open = {
+        "rate": not is_typed and takes_rate(setup.training, load),
+        "merge": cell.merge is not None and setup.model.merge is None,
+    }
+    return frozenset(key for key in is_open if is_open[key])
+
+
+def _with_validation(cell: Cell) -> Cell:
+    """With a share of the examples set aside to choose on, unless the study says how many."""
+    data = cell.setup.data
+    if data.validation_size is not None:
+        return cell
+    setup = cell.setup.model_copy(update={"data": data.model_copy(update={"validation_size": "auto"})})
+    return replace(cell, setup=setup)
+
+
 def cells_of(study: Study, load: Loader) -> list[Cell]:
-    """Every topology under every setup, with the user's code read by `load`."""
+    """Every topology under every setup, with the user's code read by `load`.
+
+    If there is anything to choose, among cells or by tuning, they have validation examples.
+    """
     base = _dotted(study.model_dump(include=set(Setup.model_fields), exclude_unset=True))
     varied = dict.fromkeys(key for change in _changes(study) for key in change if key not in ("name", "topologies"))
     cells: list[Cell] = []
@@ -182,4 +234,5 @@ def cells_of(study: Study, load: Loader) -> list[Cell]:
         settings = {key: shown(resolved.get(key)) for key in varied}
         variant = None if name is None else str(name)
         cells += [Cell(setup, architecture, one.label, one.graph, variant, settings, one == baseline) for one in graphs]
-    return cells
+    cells = [replace(cell, open_keys=_open_keys(study, cell, load)) for cell in cells]
+    return list(map(_with_validation, cells)) if len(cells) > 1 or cells[0].open_keys else cells

@@ -22,8 +22,13 @@ def _key(table: Settings | None, without: Iterable[str] = ()) -> Hashable:
 
 def program_key(cell: Cell) -> Hashable:
     """Equal for cells that differ only in their graph and their rates."""
+    return contest_key(cell), cell.setup.model.merge
+
+
+def contest_key(cell: Cell) -> Hashable:
+    """Equal for cells that compete: they differ only in their graph, their rates and their merge."""
     setup = cell.setup
-    return _key(setup.data), _key(setup.model), _key(setup.training, RATE_KEYS), _key(setup.posterior)
+    return _key(setup.data), _key(setup.model, ["merge"]), _key(setup.training, RATE_KEYS), _key(setup.posterior)
 
 
 def _without_test(data: Dataset) -> Dataset:

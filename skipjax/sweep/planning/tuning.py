@@ -1,0 +1,184 @@
+"""Each cell's own learning rate and merge, found by trials before the cells are compared.
+
+It keeps no state on disk. Run again, it asks for the same trials, and finds them in the store.
+"""
+
+import dataclasses
+import itertools
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from skipjax.errors import SkipjaxError
+from skipjax.stats import MOST_RUNS, SHORT_SHARE, Ladder, Probe, Score
+from skipjax.store import Tuned, TuningTrial, run_name
+from skipjax.sweep.planning.grid import Grid
+from skipjax.sweep.planning.study import Cell, Study, cells_of
+from skipjax.sweep.planning.tasks import Tasks
+from skipjax.topology import Topology
+from skipjax.training import rate_beside, refuse_untrainable
+
+logger = logging.getLogger("skipjax")
+# It is far from the usual seeds, so that adding seeds to a study does not tune it again.
+_FIRST_TUNING_SEED = 1_000_000
+MERGES = ("sum", "balanced")
+# The scores of each of a grid's runs, or None if they are not at hand.
+Metrics = Mapping[str, Mapping[str, float | None]]
+Scorer = Callable[[Grid], Metrics | None]
+
+
+def tuning_seed(study: Study) -> int:
+    return next(seed for seed in itertools.count(_FIRST_TUNING_SEED) if seed not in study.seeds)
+
+
+def mean_score(grid: Grid, job: str, metrics: Metrics, name: str) -> float:
+    """The mean validation score over the grid's seeds, of which lower is better. A run that diverged makes it infinite.
+
+    To a search's trials, the validation examples are the test set.
+    """
+    runs = [metrics[run_name(job, seed)] for seed in grid.study.seeds]
+    values = np.array([run.get(f"validation_{name}", run.get(f"test_{name}")) for run in runs], float)
+    sign = -1 if grid.criterion.prefers_highest and name == grid.criterion.score else 1
+    return float(np.nan_to_num(sign * values.mean(), nan=math.inf, posinf=math.inf))
+
+
+class CellTuning:
+    """One cell's trials so far. `steps` is the length of its full run."""
+
+    def __init__(self, cell: Cell, ladder: Ladder, steps: int) -> None:
+        self.cell, self.ladder, self.steps = cell, ladder, steps
+        self.scores: dict[Probe, Score] = {}
+
+    def _rate(self, rung: int) -> float:
+        usual = self.cell.setup.training.peak_rate
+        return rate_beside(usual, rung) if self.ladder.has_rungs else usual
+
+    def setting(self, probe: Probe) -> tuple[float | None, str | None]:
+        """The rate and the merge, each of which is None unless it is open."""
+        return self._rate(probe.rung) if self.ladder.has_rungs else None, probe.merge
+
+    def at(self, probe: Probe) -> Cell:
+        return self.cell.at(*self.setting(probe))
+
+    def _steps(self, probe: Probe) -> int:
+        return max(1, int(SHORT_SHARE * self.steps)) if probe.is_short else self.steps
+
+    def trial(self, probe: Probe) -> Cell:
+        cell = self.at(probe)
+        setup = cell.setup.model_copy(update={"posterior": None})
+        return dataclasses.replace(
+            cell, setup=setup, is_trial=True, stop=self._steps(probe) if probe.is_short else None
+        )
+
+    @property
+    def spent(self) -> float:
+        """In full runs."""
+        return sum(map(self._steps, self.scores)) / self.steps
+
+    @property
+    def score(self) -> Score:
+        return self.scores[self.ladder.pick(self.scores)]
+
+    def tuned(self, sign: int) -> Cell:
+        """The cell at its best setting, with a record of the trials. `sign` turns a score back."""
+        trials = [
+            TuningTrial(
+                rate=self._rate(probe.rung),
+                merge=probe.merge or self.cell.merge,
+                steps=self._steps(probe),
+                score=None if probe.is_short else sign * score[0],
+                loss=score[-1],
+            )
+            for probe, score in self.scores.items()
+        ]
+        record = Tuned(
+            keys=[key for key in ("rate", "merge") if key in self.cell.open_keys],
+            trials=trials,
+            spent=self.spent,
+            untried_rates=[self._rate(rung) for rung in self.ladder.open_sides(self.scores)],
+        )
+        return dataclasses.replace(self.at(self.ladder.pick(self.scores)), tuned=record if record.keys else None)
+
+
+class Tuning:
+    """The tuning of some cells, a round of trials at a time. Each cell's trials cost at most `allowance` full runs.
+
+    A cell with nothing open gets one trial, which scores it. `study` gives the criterion and the trials' seeds.
+    """
+
+    def __init__(self, study: Study, tasks: Tasks, cells: Sequence[Cell], allowance: float = MOST_RUNS) -> None:
+        self._study, self._tasks = study.model_copy(update={"measures": []}), tasks
+        self._sign = 1
+        self.cells = [
+            CellTuning(cell, Ladder(self._merges(cell), "rate" in cell.open_keys, allowance), self._steps(cell))
+            for cell in cells
+        ]
+        # Every round, and the comparison after them, shares the programs of all these.
+        probes = [(one, Probe(merge, 0, False)) for one in self.cells for merge in one.ladder.merges]
+        self.among = [cell for one, probe in probes for cell in (one.trial(probe), one.at(probe))]
+
+    def _steps(self, cell: Cell) -> int:
+        return self._tasks.task(cell, cell.graph).timeline.total
+
+    def _merges(self, cell: Cell) -> Sequence[str | None]:
+        if "merge" not in cell.open_keys:
+            return [None]
+        assert isinstance(cell.graph, Topology)
+        if cell.architecture.is_own:
+            refuse_untrainable(self._tasks.task(cell, cell.graph))
+            try:
+                refuse_untrainable(self._tasks.task(cell.at(None, "balanced"), cell.graph))
+            except SkipjaxError as error:
+                logger.warning(f'only merge = "sum" is tried, since with "balanced" {error}')
+                return ["sum"]
+        return MERGES
+
+    @property
+    def most_runs(self) -> float:
+        return sum(one.ladder.most_runs for one in self.cells)
+
+    @property
+    def spent(self) -> float:
+        return sum(one.spent for one in self.cells)
+
+    def _pending(self) -> list[tuple[CellTuning, Probe]]:
+        return [(one, probe) for one in self.cells for probe in one.ladder.next_probes(one.scores)]
+
+    def proceed(self, scorer: Scorer) -> Grid | None:
+        """Go through the rounds. Returns the first for which `scorer` has no scores, or None once all are done."""
+        while pending := self._pending():
+            trials = [one.trial(probe) for one, probe in pending]
+            grid = Grid(self._study, self._tasks, trials, among=self.among)
+            if (metrics := scorer(grid)) is None:
+                return grid
+            self._sign = -1 if grid.criterion.prefers_highest else 1
+            for (one, probe), job in zip(pending, grid.job_ids, strict=True):
+                # So early in training the loss is the steadier guide.
+                names = ["loss"] if probe.is_short else [grid.criterion.score, "loss"]
+                one.scores[probe] = tuple(mean_score(grid, job, metrics, name) for name in names)
+        return None
+
+    def tuned(self) -> list[Cell]:
+        return [one.tuned(self._sign) for one in self.cells]
+
+
+class SweepPlan:
+    """A study's cells, and the tuning of those that leave their rate or merge open."""
+
+    def __init__(self, study: Study, tasks: Tasks | None = None) -> None:
+        self.study, self._tasks = study, tasks or Tasks.of(study)
+        self._cells = cells_of(study, self._tasks.load)
+        # Bad settings, data or measures are refused now, and not after the tuning.
+        self.untuned = Grid(study, self._tasks, self._cells)
+        trying = study.model_copy(update={"seeds": [tuning_seed(study)]})
+        self.tuning = Tuning(trying, self._tasks, [cell for cell in self._cells if cell.open_keys])
+
+    def tuned(self) -> Grid:
+        """The comparison, once the tuning is done."""
+        if not self.tuning.cells:
+            return self.untuned
+        tuned = iter(self.tuning.tuned())
+        cells = [next(tuned) if cell.open_keys else cell for cell in self._cells]
+        return Grid(self.study, self._tasks, cells, among=self.tuning.among)
