@@ -1,4 +1,4 @@
-"""The skip paper's Figs. 2 and 4: R between hidden layers. Run the quick study and cnn-reduced.toml first, then:
+"""The skip paper's Figs. 2 and 4: R between hidden layers. Run mlp-small.toml and cnn-reduced.toml first, then:
 
 python experiments/heatmaps.py runs OUT.png
 """
@@ -14,7 +14,11 @@ from skipjax import measures
 from skipjax.plots.matrices import draw_correlation
 from skipjax.sweep import Results
 
-NETWORKS = {"MLP": ("quick", None), "CNN": ("cnn-reduced", "plain"), "CNN, batch norm": ("cnn-reduced", "batch norm")}
+NETWORKS = {
+    "MLP": ("mlp-small", None),
+    "CNN": ("cnn-reduced", "plain"),
+    "CNN, batch norm": ("cnn-reduced", "batch norm"),
+}
 TOPOLOGIES = {"0,0,0": "no skips", "1,0,0(3)": "one long skip", "1,1,1(1)": "residual", "3,2,1": "dense"}
 
 

@@ -191,7 +191,7 @@ def main():
         "long-skip-reduced": lambda: long_skip(study("mlp-all-topologies")),
         "batch-norm": lambda: batch_norm(study("cnn-reduced")),
         "near-the-point": lambda: (
-            row for name in ("quick", "cnn-reduced") for row in near_the_point(name, Results(arguments.runs / name))
+            row for name in ("mlp-small", "cnn-reduced") for row in near_the_point(name, Results(arguments.runs / name))
         ),
         "totals": lambda: [*totals("mlp"), *totals("cnn-reduced"), *totals("resnet18-reduced")],
         "pairs": lambda: [row for name in RANKINGS for row in architectures(name)],

@@ -114,7 +114,7 @@ class Report:
         costs, findings = self._study.store.costs(), self.findings
         tables = [choice.brief_table(verdict, costs, MOST_COSTED) for verdict in self._chosen[:_MOST_VERDICTS]]
         if not tables and 0 < len(findings.trained) <= _MOST_SCORES_IN_THE_TERMINAL:
-            tables.append(scores.held_out_scores(findings))
+            tables.append(scores.held_out_scores(findings)[0])
         if not self._chosen and findings.ranking and findings.ranking.measures:
             tables.append(ranking.brief_table(findings.rankings))
         return tables
@@ -124,7 +124,7 @@ class Report:
         blocks = choice.blocks(self._chosen, self._study.store.costs(), self._manifest.search)
         blocks += filter(None, [tuning.section(self._manifest), explorer.section(findings)])
         if findings.trained:
-            blocks.append(Section("Every score on held-out data", [scores.held_out_scores(findings)], folded=True))
+            blocks.append(Section("Every score on held-out data", [*scores.held_out_scores(findings)], folded=True))
         blocks += [effects.section(findings.effects)] if findings.effects else []
         return Section("Which topology to use" if findings.verdicts else "How well it did", blocks)
 

@@ -35,9 +35,16 @@ def span(findings: Findings, name: str) -> str:
     return f"runs from {number(min(values), format_of(name))} to {number(max(values), format_of(name))}"
 
 
-def held_out_scores(findings: Findings) -> Table:
-    """Every score on the test and validation splits."""
-    columns = [name for name in findings.study.table if name.startswith(("test_", "validation_"))]
+def held_out_scores(findings: Findings) -> list[Table]:
+    """Every score on the test split, and then on any validation split."""
+    tables = {"scores": "test_", "validation-scores": "validation_"}
+    columns = {
+        table: [name for name in findings.study.table if name.startswith(start)] for table, start in tables.items()
+    }
+    return [_scores_table(findings, table, names) for table, names in columns.items() if names]
+
+
+def _scores_table(findings: Findings, table: str, columns: list[str]) -> Table:
     rows = [
         [cell.label, *(with_interval(cell.metric(name), format_of(name)) for name in columns), str(len(cell.runs))]
         for cell in findings.trained
@@ -47,4 +54,4 @@ def held_out_scores(findings: Findings) -> Table:
     caption = "Means over seeds, with 95% intervals."
     if guess:
         caption += f" Ignoring the input would give {guess}."
-    return Table("scores", ["configuration", *map(spoken, columns), "seeds"], rows, caption)
+    return Table(table, ["configuration", *map(spoken, columns), "seeds"], rows, caption)

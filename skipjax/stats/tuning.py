@@ -1,7 +1,7 @@
 """Finding one network's best learning rate and merge in a few trials. This is the logic alone, and trains nothing.
 
 Rates stand on a ladder, and *rung* 0 is where the search starts. Short trials find each merge's best rung cheaply.
-Full ones then settle the rung of the better merge, and try the other if a run is left.
+Full ones then decide between the merges, unless one is far behind, and settle the better one's rung.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,8 @@ MOST_RUNS = 5
 FEWEST_RUNS_FOR_FULL_TRIALS = 2
 SHORT_SHARE = 0.1
 _MOST_RUNS_IN_SHORT_TRIALS = 2
+# A merge gets a full trial if its best short one is within this share of the best of all.
+_CLOSE = 0.15
 
 
 class Probe(NamedTuple):
@@ -70,17 +72,16 @@ class Ladder:
         return _untried_sides(scores, best)[:left]
 
     def _next_full(self, scores: Scores) -> list[Probe]:
-        lead = _best(scores, self.merges, is_short=True)
-        if lead is None:
+        leads = [lead for merge in self.merges if (lead := _best(scores, [merge], is_short=True))]
+        if not leads:
             return [probe for merge in self.merges if (probe := Probe(merge, 0, False)) not in scores]
-        best = _best(scores, [lead.merge], is_short=False)
-        if best is None:
-            return [lead._replace(is_short=False)]
-        if sides := _untried_sides(scores, best):
-            return sides[-1:]
-        others = filter(None, (_best(scores, [merge], is_short=True) for merge in self.merges if merge != lead.merge))
-        moved = [Probe(other.merge, other.rung + best.rung - lead.rung, False) for other in others]
-        return [probe for probe in moved if probe not in scores]
+        leads.sort(key=scores.__getitem__)
+        least = scores[leads[0]][0]
+        close = [lead._replace(is_short=False) for lead in leads if scores[lead][0] <= least + _CLOSE * abs(least)]
+        if untried := [probe for probe in close if probe not in scores]:
+            return untried
+        # One side at a time, the higher first: if that is better, the lower needs no trial.
+        return _untried_sides(scores, self.pick(scores))[-1:]
 
     def next_probes(self, scores: Scores) -> list[Probe]:
         """The trials to make now, given those so far. None is left once the rate is settled, or the runs spent."""
