@@ -2,9 +2,9 @@
 
     python experiments/tuning_regret.py DATA RUNS OUT.csv
 
-DATA holds mnist.npz, cifar10-subset.npz, adult.csv and tiny-shakespeare.txt. The tuning and the grid each pick a setting
-on validation data, with the same seed. Each pick is then scored on test data, over four other seeds. So is a rival that
-tunes nothing: the balanced merge at the optimiser's usual rate.
+DATA holds mnist.npz, cifar10-subset.npz, adult.csv and tiny-shakespeare.txt. The tuning and the grid each pick a
+setting on validation data, with the same seed. Each pick is then scored on test data, over four other seeds. So is a
+rival that tunes nothing: the balanced merge at the optimiser's usual rate.
 """
 
 import dataclasses

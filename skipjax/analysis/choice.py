@@ -44,7 +44,7 @@ class Standing:
 
     @property
     def rates(self) -> dict[str, Any]:
-        return {key: value for key, value in self.cell.entry.settings.items() if key in _TUNED}
+        return {key: value for key, value in self.cell.entry.settings.items() if key in _TUNED and value is not None}
 
 
 @dataclass(frozen=True)
@@ -87,9 +87,11 @@ def _by_setting(cells: list[CellRuns]) -> dict[str, list[CellRuns]]:
 
 def _untried_rates(cell: CellRuns, alike: list[CellRuns]) -> list[float]:
     """Those that its tuning left open, or the next beyond an end of the study's own grid if the cell lies there."""
+    if tuned := [other.entry.tuned for other in alike if other.entry.tuned and other.entry.tuned_rate]:
+        return tuned[0].untried_rates
     rates, own = {other.entry.rate for other in alike if other.entry.rate}, cell.entry.rate
-    if len(rates) < 2 or own is None or "training.rate" not in cell.entry.settings:
-        return cell.entry.tuned.untried_rates if cell.entry.tuned else []
+    if len(rates) < 2 or own is None:
+        return []
     return [rate_beside(own, side) for side, end in ((-1, min(rates)), (1, max(rates))) if own == end]
 
 

@@ -86,22 +86,23 @@ class StoredStudy:
                 "seed": run.result.seed,
                 "status": run.result.status,
                 **{key: run.cell.settings.get(key) for key in varied},
-                "rate": run.cell.rate,
-                "merge": run.cell.merge,
                 **{name: run.metric(name) for name in metrics},
                 "skips": run.cell.skips,
                 **{name: run.measured.values.get(key) for name, key in measures.items()},
+                "rate": run.cell.rate,
+                "merge": run.cell.merge,
                 "edges": run.cell.edges,
                 "data": run.cell.data,
                 "run": run.name,
             }
             for run in self.runs
         ]
-        facts = ["topology", "seed", "status", *varied, "rate", "merge"]
-        numeric = [*metrics, "skips", *measures]
+        numeric = [*metrics, "skips", *measures, "rate"]
         edges = ["edges"] if any(cell.edges for cell in self.manifest.cells) else []
-        table = pd.DataFrame(rows, columns=[*facts, *numeric, *edges, "data", "run"])
-        table = table.astype(dict.fromkeys(["rate", *numeric], float))
+        table = pd.DataFrame(
+            rows, columns=["topology", "seed", "status", *varied, *numeric, "merge", *edges, "data", "run"]
+        )
+        table = table.astype(dict.fromkeys(numeric, float))
         if "calibrated_gap" in measures:
             after = list(table.columns).index("calibrated_gap") + 1
             table.insert(after, "overconfidence", table["gap"] - table["calibrated_gap"])

@@ -35,7 +35,7 @@ def test_keys_that_were_filled_in_do_not_count_as_typed():
 @pytest.mark.parametrize(
     ("changes", "entry"),
     [
-        ({"sweep": {"training": {"rate": 0.5}}}, {"training": {"steps": 5, "rate": 0.5}}),
+        ({"sweep": {"training": {"rate": 0.5}}}, {"training": {"rate": 0.5}}),
         ({"networks": {"mlp": {"merge": "mean"}}}, {"model": {"name": "mlp", "merge": "mean"}}),
         # This key does not apply to a run of so many steps.
         ({"sweep": {"training": {"epochs": 3}}}, {}),
@@ -45,4 +45,4 @@ def test_a_changed_default_enters_the_identity_of_the_runs_that_it_changes(monke
     study = Study.from_dict(TINY | {"training": {"steps": 5}})
     before = Grid(study).jobs[0].identity
     monkeypatch.setattr(defaults, "CHANGES", {2: defaults.overlaid(defaults.CHANGES[2], changes)})
-    assert Grid(study).jobs[0].identity == before | entry
+    assert Grid(study).jobs[0].identity == defaults.overlaid(before, entry)

@@ -17,7 +17,10 @@ from skipjax.sweep import CertificateStudy, Study
 ROOT, MANUAL = Path(__file__).parents[2], Path(__file__).with_name("0.2.0") / "manual"
 PAGES = sorted(page.relative_to(MANUAL) for page in MANUAL.rglob("*.md"))
 # What a released example needs in place of what, and the words by which the changelog says so.
-UPGRADES = {"(x, y), draws=2000)": ("(x, y), draws=2000, prior_is_independent=True)", "`prior_is_independent=True`")}
+UPGRADES = {
+    "(x, y), draws=2000)": ("(x, y), draws=2000, prior_is_independent=True)", "`prior_is_independent=True`"),
+    'name = "net:Net"\ndepth = 8\n': ('name = "net:Net"\ndepth = 8\nmerge = "sum"\n', '`merge = "sum"`'),
+}
 RENAMED = {("skipjax.measures", "Estimate"): "SampledMatrix"}
 
 

@@ -18,6 +18,7 @@ def folder(tmp_path_factory):
         "name": HOSTILE,
         "topologies": ["0,0,0", "1,0,0(3)", "1>3,2>4", "3,2,1"],
         "seeds": 2,
+        "tune": False,
         "data": {
             "name": "fashion-mnist-sample",
             "train_size": 200,
@@ -26,7 +27,7 @@ def folder(tmp_path_factory):
             "validation_size": 50,
         },
         "model": {"width": 8},
-        "training": {"batch_size": 50, "epochs": 6, "tail_epochs": 0},
+        "training": {"rate": 0.02, "batch_size": 50, "epochs": 6, "tail_epochs": 0},
         "pairing": "flow",
         "variants": [{"name": HOSTILE}, {"name": "penalised", "topologies": "3,2,1", "training.decorrelation": 1e-3}],
     }

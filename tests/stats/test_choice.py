@@ -6,7 +6,7 @@ from scipy import stats
 
 import skipjax.stats.choice
 from skipjax.errors import SkipjaxError
-from skipjax.stats import choose
+from skipjax.stats import choose, mean_interval
 
 TRIALS = 400
 # Three standard errors below 0.95, over that many trials.
@@ -22,17 +22,44 @@ def simulated(means, seeds, spreads=1.0, shared=3.0):
 
 
 def test_the_docstrings_example():
-    assert doctest.testmod(skipjax.stats.choice) == (0, 1)
+    assert doctest.testmod(skipjax.stats.choice) == (0, 4)
 
 
-@pytest.mark.parametrize(("count", "seeds"), [(2, 2), (9, 5), (26, 3)])
-@pytest.mark.parametrize("spread_of_best", [0.2, 5])
+@pytest.mark.parametrize(("count", "seeds"), [(2, 2), (9, 3), (9, 5)])
+@pytest.mark.parametrize("spread_of_best", [0.2, 1, 2])
 def test_the_tied_set_holds_the_true_best_and_the_gain_its_true_value(count, seeds, spread_of_best):
     # The hardest case: all are equal but for a hair.
     spreads = np.array([spread_of_best, *[1] * (count - 1)])
     found = [choose(dict(enumerate(table)), baseline=1) for table in simulated(np.zeros(count), seeds, spreads)]
     assert np.mean([0 in choice.tied for choice in found]) >= LEAST_COVERAGE
     assert np.mean([choice.gain.low <= 0 <= choice.gain.high for choice in found]) >= LEAST_COVERAGE
+
+
+def test_borrowing_costs_some_level_if_the_best_is_five_times_as_noisy():
+    """The manual gives this limit."""
+    found = [choose(dict(enumerate(table))) for table in simulated(np.zeros(9), 3, np.array([5, *[1] * 8]))]
+    assert np.mean([0 in choice.tied for choice in found]) >= 0.88
+
+
+def test_three_seeds_find_a_clear_lead_and_no_better_mean_is_ruled_out():
+    found = [choose(dict(enumerate(table))) for table in simulated(4 * (np.arange(9) > 0), 3)]
+    assert np.mean([len(choice.tied) for choice in found]) <= 2.5
+    assert all(choice.tied == list(choice.means)[: len(choice.tied)] for choice in found)
+
+
+def test_the_recommendation_is_within_its_shortfall_of_the_true_best():
+    truth = np.array([0, 0.5, 1, 1.5, 2])
+    found = [choose(dict(enumerate(table)), baseline=3) for table in simulated(truth, 4)]
+    assert np.mean([truth[choice.recommended] <= choice.shortfall for choice in found]) >= LEAST_COVERAGE
+    assert len({choice.recommended for choice in found}) > 1
+
+
+def test_among_ties_the_baseline_is_recommended_and_then_the_cheapest():
+    scores = {"best": [1, 2, 3], "cheap": [1.3, 1.8, 3.1], "usual": [0.9, 2.4, 3], "poor": [9, 10, 11]}
+    costs = {"best": 3, "cheap": 2, "usual": 4, "poor": 1}
+    assert choose(scores, baseline="usual", costs=costs).recommended == "usual"
+    assert choose(scores, baseline="poor", costs=costs).recommended == "cheap"
+    assert choose(scores).recommended == "best"
 
 
 def test_picking_among_rates_does_not_spoil_the_level():
@@ -71,9 +98,23 @@ def test_each_is_judged_at_its_own_best_rate():
 
 
 @pytest.mark.parametrize("failure", [np.nan, np.inf, -np.inf, None])
-def test_a_failed_run_counts_against_its_candidate(failure):
-    choice = choose({"risky": [0.1, 0.1, failure], "safe": [1, 2, 3], "dead": [failure] * 3}, baseline="dead")
-    assert (choice.tied, choice.gain.n) == (["safe"], 0)
+def test_a_failed_run_scores_as_chance(failure):
+    risky, guessing = [0.11, 0.11, 0.12, 0.10, failure], [0.9, 0.9, 0.89, 0.9, 0.9]
+    choice = choose({"risky": risky, "guessing": guessing, "dead": [failure] * 5}, baseline="dead", chance=0.9)
+    assert (choice.tied, choice.failures) == (["risky"], {"risky": 1, "guessing": 0, "dead": 5})
+    assert (choice.means["risky"], choice.gain.value) == pytest.approx((0.268, 0.632))
+    assert choose({"risky": risky, "safe": [0.13, 0.12, 0.13, 0.14, 0.13]}, chance=0.9).tied == ["safe"]
+
+
+def test_failing_is_no_way_to_a_better_score():
+    choice = choose({"dead": [np.nan] * 3, "half": [5, 5.2, np.nan], "whole": [4, 4.1, 4.3]}, chance=2.3)
+    assert (choice.best, choice.means["half"]) == ("whole", pytest.approx(15.4 / 3))
+
+
+def test_two_seeds_that_agree_exactly_prove_nothing():
+    choice = choose({"a": [0.10, 0.10], "b": [0.11, 0.11]}, baseline="b")
+    assert choice.tied == ["a", "b"] and choice.gain.low < 0 < choice.gain.high
+    assert np.isnan(mean_interval([0.1, 0.1]).low)
 
 
 def test_one_seed_rules_out_nothing():

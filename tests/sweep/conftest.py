@@ -11,6 +11,7 @@ name = "small"
 name = "fashion-mnist-sample"
 train_size = 200
 test_size = 100
+validation_size = 0
 resize = 8
 
 [model]

@@ -9,7 +9,7 @@ import pytest
 from skipjax.analysis.findings import Findings
 from skipjax.errors import SkipjaxError
 from skipjax.report.contents import Report
-from skipjax.stats import choose
+from skipjax.stats import choose_on_examples
 from skipjax.store.results import StoredStudy
 from skipjax.sweep import Results, Study, search, sweep
 from skipjax.sweep.execution.worker import Worker
@@ -22,12 +22,14 @@ X = np.random.default_rng(0).normal(size=(300, 3))
 Y = X[:, 0] * X[:, 1] + X[:, 2]
 SETTINGS = {
     "seeds": 3,
+    "tune": False,
     "data": {"arrays": (X, Y), "task": "regression", "validation_size": 60},
     "model": {"width": 8, "depth": 5},
     "training": {"optimizer": "adamw", "rate": 0.02, "steps": 40, "batch_size": 16},
     "execution": {"workers": 1},
 }
 STUDY = """
+tune = false
 data = { path = "data.npz", task = "regression" }
 model = { width = 8, depth = 5 }
 training = { optimizer = "adamw", rate = 0.02, steps = 40, batch_size = 16 }
@@ -48,23 +50,41 @@ def test_a_sweep_chooses_on_validation_data_at_each_topologys_best_rate(tmp_path
     asked = study(topologies={"<b>": "none"}, baseline="residual", vary={"training.rate": [1e-6, 0.02, 1e30]})
     table, choice = sweep(asked, tmp_path).table, choice_in(tmp_path)
     assert (table.status == "diverged").sum() == 6
-    scores = {name: rows.validation_rmse.to_numpy().reshape(3, 3) for name, rows in table.groupby("topology")}
-    expected = choose(scores, baseline="residual")
+    results, data = Results(tmp_path), asked.data.load()
+
+    def by_example(run):
+        """The RMSE, linearised in each example's squared error. A run at the lowest rate learns nothing."""
+        if run.rate != 0.02:
+            return np.full(60, np.nan)
+        outputs = results.model(run.run).apply(results.weights(run.run), data.scale(data.validation.x))
+        squares = np.square(data.unscale(outputs) - data.validation.y)[:, 0]
+        return (run.validation_rmse + squares / run.validation_rmse) / 2
+
+    scores = {
+        name: np.reshape([by_example(run) for run in rows.itertuples()], (3, 3, 60))
+        for name, rows in table.groupby("topology")
+    }
+    expected = choose_on_examples(scores, baseline="residual", chance=data.train.y.std())
+    assert choice["fair"] and choice["recommended"] == expected.recommended
     assert (choice["best"], choice["tied"], choice["baseline"]) == (expected.best, expected.tied, "residual")
     assert choice["metric"] == "validation_rmse"
-    assert choice["gain"] == pytest.approx({key: getattr(expected.gain, key) for key in ("value", "low", "high")})
+    assert choice["gain"] == pytest.approx(
+        {key: getattr(expected.gain, key) for key in ("value", "low", "high")}, abs=1e-5
+    )
     plain, residual = (choice["topologies"][name] for name in ("<b>", "residual"))
     assert plain["rates"] == residual["rates"] == {"training.rate": 0.02}
     assert plain["cost"]["parameters"] == 4 * 8 + 3 * 9 * 8 + 9
     assert residual["cost"]["operations"] - plain["cost"]["operations"] == 3 * 8
     assert plain["cost"]["step_seconds"] > 0
     printed = cli("report", tmp_path).out
-    assert f"Best by validation RMSE: {expected.best} at rate=0.02" in printed
+    assert f"Best by validation RMSE: {expected.best} (rate=0.02, merge=sum)" in printed
     assert "<b>" not in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_without_validation_data_nothing_is_chosen(tmp_path):
-    asked = study(topologies=["none", "dense"], seeds=1, data={"arrays": (X, Y), "task": "regression"})
+    asked = study(
+        topologies=["none", "dense"], seeds=1, data={"arrays": (X, Y), "task": "regression", "validation_size": 0}
+    )
     sweep(asked, tmp_path, page=False)
     assert (
         "These are test figures, so no topology is chosen" in Report(Findings(StoredStudy(tmp_path))).answers[0][1][0]
@@ -138,6 +158,28 @@ def test_a_plan_keeps_within_its_budget_and_its_fresh_seeds_are_fresh(budget):
     plan = Plan.of(study(seeds=[0, 2, 5], search={"budget": budget}), 1003)
     assert budget - 0.2 < plan.cost <= budget
     assert plan.finalists >= 1 and not {0, 2, 5} & set(plan.fresh_seeds)
+
+
+@pytest.mark.parametrize("budget", [6, 7, 13, 22, 60, 500])
+@pytest.mark.parametrize("open_keys", [(), ("merge",), ("rate",), ("rate", "merge")])
+def test_tuning_comes_out_of_a_searchs_budget(budget, open_keys):
+    plan = Plan.of(study(tune=True, search={"budget": budget}), 1000, 2, frozenset(open_keys))
+    assert budget - 0.2 < plan.cost <= budget + 1e-9
+    assert plan.trials >= plan.finalists >= 1 and not set(plan.full_seeds) & {0, 1, 2, *plan.fresh_seeds}
+
+
+def test_a_search_is_judged_against_the_best_tuned_simple_wiring(tmp_path, monkeypatch):
+    training, model = {"steps": 40, "batch_size": 16}, {"width": 8, "depth": 4}
+    asked = study(tune=True, model=model, training=training, search={"budget": 16, "short": 0.5, "fresh_seeds": 2})
+    table = search(asked, tmp_path, page=False).table
+    record, choice = trials_in(tmp_path), choice_in(tmp_path)
+    assert list(record["rivals"]) == ["residual", "rezero"] and record["spent"] <= 16
+    assert choice["baseline"] == min(record["rivals"], key=record["rivals"].get)
+    assert set(table.topology) == {choice["baseline"], "winner"}
+    cells = json.loads((tmp_path / "study.json").read_text())["cells"]
+    assert all("rate" in cell["tuned"]["keys"] and len(cell["tuned"]["trials"]) > 3 for cell in cells)
+    monkeypatch.setattr(Worker, "train", None)
+    assert search(asked, tmp_path, page=False).table.equals(table)
 
 
 def test_a_short_trial_has_a_whole_schedule():

@@ -35,5 +35,5 @@ def test_the_recorded_study_has_the_same_runs(name):
 def test_a_configuration_has_the_defaults_that_apply_and_no_others():
     grid = Grid(Study.from_dict({"data": DATA, "training": {"steps": 5}}))
     (cell,) = manifest_of(grid, "").cells
-    assert (cell.configuration.model["width"], cell.configuration.training["rate"]) == (256, 0.02)
-    assert not {"epochs", "beta2"} & cell.configuration.training.keys()
+    assert (cell.configuration.model["width"], cell.configuration.training["rate"]) == (256, 0.003)
+    assert not {"epochs", "log_every"} & cell.configuration.training.keys()

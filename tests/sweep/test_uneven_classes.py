@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from skipjax.sweep.execution.class_scores import auc, balanced_error
 from sklearn import metrics
 
 from skipjax.data import DataSpec
 from skipjax.errors import SkipjaxError
 from skipjax.models import ModelSpec
 from skipjax.sweep import Study, search, sweep
+from skipjax.sweep.execution.example_scores import auc, balanced_error
 from skipjax.sweep.planning.grid import Grid
 from skipjax.training import Recipe
 from skipjax.training.steps import Task
@@ -32,11 +32,24 @@ def test_the_scores_are_scikit_learns(classes):
     labels = generator.geometric(0.5, 300) % classes
     logits = (generator.normal(size=(300, classes)) + np.eye(classes)[labels])[generator.integers(300, size=300)]
     p = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
-    assert balanced_error(logits, labels) == pytest.approx(1 - metrics.balanced_accuracy_score(labels, p.argmax(1)))
-    assert auc(logits, labels) == pytest.approx(
+    assert balanced_error(logits, labels).mean() == pytest.approx(
+        1 - metrics.balanced_accuracy_score(labels, p.argmax(1))
+    )
+    assert auc(logits, labels).mean() == pytest.approx(
         metrics.roc_auc_score(labels, p[:, 1] if classes == 2 else p, multi_class="ovr")
     )
-    assert np.isnan(auc(logits, 0 * labels))
+    assert np.isnan(auc(logits, 0 * labels)).all()
+
+
+@pytest.mark.parametrize("score", [balanced_error, auc])
+def test_the_examples_values_vary_as_the_score_does_from_one_set_to_the_next(score):
+    generator, means, variances = np.random.default_rng(0), [], []
+    for _ in range(400):
+        labels = (generator.random(300) < 0.15).astype(int)
+        values = score(generator.normal(size=(300, 2)) + np.eye(2)[labels], labels)
+        means.append(values.mean())
+        variances.append(values.var(ddof=1) / 300)
+    assert np.mean(variances) == pytest.approx(np.var(means), rel=0.2)
 
 
 def test_balanced_weights_make_the_loss_the_mean_over_classes():
@@ -79,7 +92,9 @@ def test_which_way_a_score_is_better(settings, outcome):
 def test_a_sweep_chooses_the_highest_auc_and_stores_its_columns(tmp_path, monkeypatch):
     monkeypatch.setattr("skipjax.report.contents.Report.sections", [])
     settings = {"topologies": ["none", "residual"], "seeds": 2, "model": {"width": 4, "depth": 3}, "choose_by": "auc"}
-    table = sweep(Study.from_dict(settings | {"data": DATA, "training": {"steps": 10}}), tmp_path).table
+    table = sweep(
+        Study.from_dict(settings | {"data": DATA, "tune": False, "training": {"steps": 30, "rate": 0.1}}), tmp_path
+    ).table
     means, choice = table.groupby("topology").validation_auc.mean(), json.loads((tmp_path / "choice.json").read_text())
     assert (choice["best"], choice["metric"]) == (means.idxmax(), "validation_auc") and means.nunique() == 2
     assert choice["gain"]["value"] == pytest.approx(means.max() - means["residual"])
