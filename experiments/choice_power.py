@@ -1,6 +1,8 @@
 """The level and the power of `skipjax.stats.choose`, by simulation.
 
-One of 9 candidates leads the rest by `lead` standard deviations of a candidate's own noise.
+    python experiments/choice_power.py > OUT.csv
+
+One of 9 candidates leads the rest by `lead` standard deviations of their noise. Its own noise is `spread` times theirs.
 """
 
 import numpy as np
@@ -8,15 +10,20 @@ import numpy as np
 from skipjax.stats import choose
 
 CANDIDATES, TRIALS = 9, 2000
+LEADS_AND_SPREADS = [(0, 1), (0, 2), (0, 5), (2, 1), (4, 1)]
 
-print("seeds,lead,true best is tied,true best alone,mean tied,gain covered")
+
+def facts(choice, means):
+    gain = means[1] - means[choice.best]
+    is_within = means[choice.recommended] <= choice.shortfall
+    return 0 in choice.tied, len(choice.tied), choice.gain.low <= gain <= choice.gain.high, is_within
+
+
+print("seeds,lead,spread,true best is tied,mean tied,gain covered,recommendation within its limit")
 for seeds in (3, 5, 10):
-    for lead in (0, 2, 4):
-        generator, means = np.random.default_rng(0), lead * (np.arange(CANDIDATES) > 0)
-        tables = means[:, None] + generator.normal(size=(TRIALS, CANDIDATES, seeds))
-        found = [choose(dict(enumerate(table)), baseline=1) for table in tables]
-        facts = [
-            (0 in one.tied, one.tied == [0], len(one.tied), one.gain.low <= lead - means[one.best] <= one.gain.high)
-            for one in found
-        ]
-        print(seeds, lead, *np.mean(facts, axis=0).round(3), sep=",")
+    for lead, spread in LEADS_AND_SPREADS:
+        is_rest, generator = np.arange(CANDIDATES) > 0, np.random.default_rng(1)
+        means, noise = lead * is_rest, np.where(is_rest, 1, spread)
+        tables = means[:, None] + noise[:, None] * generator.normal(size=(TRIALS, CANDIDATES, seeds))
+        found = [facts(choose(dict(enumerate(table)), baseline=1), means) for table in tables]
+        print(seeds, lead, spread, *np.mean(found, axis=0).round(3), sep=",", flush=True)

@@ -8,11 +8,12 @@ import flax.linen as nn
 import pandas as pd
 
 from skipjax._common.defaults import defaults_of, filled
+from skipjax.data import Dataset, DataSpec
 from skipjax.errors import SkipjaxError
-from skipjax.models import Architecture, Inputs, ModelSpec, architecture_of
+from skipjax.models import Inputs, ModelSpec, architecture_of
 from skipjax.store import Run, StoredStudy, digest
-from skipjax.studies import loader_for, refuse_code
-from skipjax.sweep.planning.study import Study, cells_of
+from skipjax.studies import load_data, loader_for, refuse_code
+from skipjax.sweep.planning.study import Cell, Study, cells_of
 
 
 class Results:
@@ -23,7 +24,8 @@ class Results:
 
         Args:
             folder: its output folder.
-            study: the `Study` or its file. Only `model` needs it, for a network or block of your own.
+            study: the `Study` or its file. `model` needs it for code of your own, and `data` for arrays or to find a
+                path that is relative to the file.
         """
         self._stored = StoredStudy(folder)
         self._study = study if study is None or isinstance(study, Study) else Study.from_toml(study)
@@ -52,38 +54,55 @@ class Results:
             run: a name from the table's `run` column.
 
         Returns:
-            A linen module, whose `apply` takes that run's `weights` and inputs that are scaled as in training.
+            A linen module, whose `apply` takes that run's `weights` and inputs that its `data` has scaled.
         """
-        found = next((one for one in self._stored.runs if one.name == run), None)
-        if found is None:
-            raise SkipjaxError(f"the study has no finished run {run!r}; use a name from the run column")
-        cell = found.cell
-        for architecture in self._architectures(found):
-            graph = architecture.topologies(cell.edges or cell.topology)[0].graph
-            if digest(architecture.identity(graph)) == digest(found.result.identity["model"]):
-                inputs = Inputs(tuple(cell.input_shape) if cell.input_shape else None, cell.vocabulary)
-                return architecture.build(cell.classes, graph, inputs)
-        raise SkipjaxError(f"run {run} was trained with other code or settings; give the study as it was then")
+        found = self._run(run)
+        cell, identity = found.cell, found.result.identity["model"]
+        table = cell.configuration.model
+        # An object from Python is stored as its name in angle brackets.
+        if "source" in identity or any(str(table.get(key)).startswith("<") for key in ("name", "block")):
+            architecture = self._cell(found).at(None, cell.merge).architecture
+        else:
+            architecture = architecture_of(ModelSpec.from_dict(table), refuse_code, self._stored.manifest.edition)
+        graph = architecture.topologies(cell.edges or cell.topology)[0].graph
+        if digest(architecture.identity(graph)) != digest(identity):
+            raise SkipjaxError(f"run {run} was trained with other code or settings; give the study as it was then")
+        inputs = Inputs(tuple(cell.input_shape) if cell.input_shape else None, cell.vocabulary)
+        return architecture.build(cell.classes, graph, inputs)
 
-    def _architectures(self, run: Run) -> list[Architecture]:
-        """Those that the run may have. A folder may come from anyone, so only the user's study can name code."""
-        edition, table = self._stored.manifest.edition, run.cell.configuration.model
-        is_own = "source" in run.result.identity["model"] or any(
-            str(table.get(key)).startswith("<") for key in ("name", "block")
-        )
-        if not is_own:
-            return [architecture_of(ModelSpec.from_dict(table), refuse_code, edition)]
+    def data(self, run: str) -> Dataset:
+        """Load one run's examples, split and scaled as it had them.
+
+        Args:
+            run: a name from the table's `run` column.
+
+        Returns:
+            The data set. Its `scale` prepares any inputs for the run's `model`.
+        """
+        found = self._run(run)
+        table = found.cell.configuration.data
+        arrays = {"arrays": self._cell(found).setup.data.arrays} if "arrays" in table else {}
+        data = load_data(self._study or Study(), DataSpec.from_dict(table | arrays))
+        if data.digest != found.result.identity["data"]["examples"]:
+            raise SkipjaxError(f"run {run} was trained on other examples; give the study and its data as they were")
+        return data
+
+    def _run(self, name: str) -> Run:
+        found = next((run for run in self._stored.runs if run.name == name), None)
+        if found is None:
+            raise SkipjaxError(f"the study has no finished run {name!r}; use a name from the run column")
+        return found
+
+    def _cell(self, run: Run) -> Cell:
+        """A cell of the user's study with the run's settings. A folder may come from anyone, so it names no code."""
         if self._study is None:
-            raise SkipjaxError(f"run {run.name} uses code of yours; read the folder with Results(folder, study)")
+            raise SkipjaxError(f"run {run.name} uses code or arrays of yours; use Results(folder, study)")
+        edition = self._stored.manifest.edition
         study = filled(self._study.model_copy(update={"edition": edition}), defaults_of(edition)["sweep"])
-        varied = {key: str(value) for key, value in run.cell.settings.items() if key in ("model.name", "model.block")}
-        cells = [
-            cell.at(None, run.cell.merge)
-            for cell in cells_of(study, loader_for(study))
-            if all(str(cell.settings.get(key)) == value for key, value in varied.items())
-        ]
-        depth = run.cell.graph.states + 1 if run.cell.graph else None
-        return [cell.architecture for cell in cells if depth is None or cell.graph is None or cell.graph.depth == depth]
+        for cell in cells_of(study, loader_for(study)):
+            if all(str(value) == str(run.cell.settings.get(key)) for key, value in cell.settings.items()):
+                return cell
+        raise SkipjaxError(f"the study has no configuration like run {run.name}'s; give the study as it was then")
 
     def _repr_html_(self) -> str:
         return self.table.to_html(max_rows=40)

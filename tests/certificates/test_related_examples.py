@@ -85,7 +85,7 @@ def test_the_design_of_compact_is_charged_on_its_data_under_any_name():
 @pytest.mark.slow
 def test_a_run_of_compact_and_its_stochastic_classifier_pay_for_the_design():
     shared = 'data = { name = "fashion-mnist-sample", resize = 8 }\nmodel = { name = "compact", width = 4 }\n'
-    Path("sweep.toml").write_text(shared + "seeds = 1\ntraining.steps = 100")
+    Path("sweep.toml").write_text(shared + "seeds = 1\ntune = false\ntraining.steps = 100")
     sweep("sweep.toml", "runs")
     record = certify_run("runs", "held-out")
     tail = stats.binom.logcdf(record["errors"], record["examples"], record["bound"])

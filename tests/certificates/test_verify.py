@@ -164,7 +164,8 @@ def test_a_stored_run_is_certified_on_test_examples_and_pays_for_its_rivals(cli,
     monkeypatch.chdir(tmp_path)
     np.savez("points.npz", **points())
     Path("sweep.toml").write_text(
-        'topologies = ["none", "residual"]\nseeds = 2\ndata = { path = "points.npz", validation_size = 500 }\n'
+        'topologies = ["none", "residual"]\nseeds = 2\ntune = false\n'
+        'data = { path = "points.npz", validation_size = 500 }\n'
         "model = { width = 4, depth = 3, batch_norm = true }\ntraining = { epochs = 1, tail_epochs = 0 }"
     )
     table = sweep("sweep.toml", "runs").table

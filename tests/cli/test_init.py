@@ -33,10 +33,10 @@ def test_an_unknown_job_writes_nothing(cli, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["table", "decorrelate"])
-def test_the_suggested_command_works(cli, name):
+@pytest.mark.parametrize(("name", "words"), [("table", "Then 15 runs"), ("decorrelate", "15 runs: 0 stored")])
+def test_the_suggested_command_works(cli, name, words):
     command = shlex.split(cli("init", name).out.splitlines()[-1])
     size = np.random.default_rng(0).uniform(20, 200, 1000)
     pd.DataFrame({"size": size, "price": 3 * size}).to_csv("studies/table.csv", index=False)
     outcome = cli(*command[1:], "--dry-run")
-    assert outcome.code == 0 and "15 runs: 0 stored" in outcome.out
+    assert outcome.code == 0 and words in outcome.out

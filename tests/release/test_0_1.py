@@ -11,6 +11,7 @@ import pytest
 
 from skipjax import measures
 from skipjax.models import SkipMLP
+from skipjax.studies import for_folder
 from skipjax.sweep import Results, Study, certify_study, sweep
 from skipjax.sweep.planning.grid import Grid
 from skipjax.topology import Topology
@@ -33,8 +34,8 @@ def test_runs_keep_their_identities(monkeypatch):
 
 def pinned(name):
     """The model, data, recipe and seeds of a released study."""
-    study = Study.from_dict(STUDIES[name]["study"])
-    data = study.data.model_copy(update={"edition": 1}).load()
+    study = for_folder(Study.from_dict(STUDIES[name]["study"] | {"edition": 1}), "sweep", None, "")
+    data = study.data.load()
     model = study.model.build(data.classes, study.model.topologies(study.topologies)[0])
     return model, data, study.training, study.seeds
 

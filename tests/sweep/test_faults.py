@@ -214,7 +214,7 @@ def test_a_search_killed_half_way(tmp_path, searched, launch, cli):
     wait_for(lambda: len(list(out.glob("runs/*/result.json"))) >= 6, process)
     process.kill()
     finish(process, -signal.SIGKILL)
-    assert "Searching: " in cli("status", out).out
+    assert "Stage: " in cli("status", out).out
     assert "is unfinished" in cli("report", out).err
     assert "The winner, for a study" in finish(launch("search", study, "--out", out))
     assert stored(out) == expected

@@ -22,7 +22,7 @@ BRIEF = {"optimizer": "adamw", "rate": 0.03, "steps": 60, "batch_size": 16}
 
 
 def study(**settings):
-    return Study.from_dict({"seeds": 1, "training": BRIEF, "execution": {"workers": 1}} | settings)
+    return Study.from_dict({"seeds": 1, "tune": False, "training": BRIEF, "execution": {"workers": 1}} | settings)
 
 
 def test_regression_over_rates_in_one_program_is_reported_in_the_targets_units(tmp_path):

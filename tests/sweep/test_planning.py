@@ -56,7 +56,8 @@ def swept(tmp_path, cli, monkeypatch):
     generator = np.random.default_rng(0)
     np.savez(tmp_path / "data.npz", x=generator.normal(size=(200, 4)), y=generator.integers(2, size=200))
     (tmp_path / "study.toml").write_text(
-        'seeds = 2\ntune = false\ndata = { path = "data.npz" }\nmodel = { width = 64, depth = 3 }\ntraining = { steps = 3, optimizer = "sgd" }'
+        'seeds = 2\ntune = false\ndata = { path = "data.npz" }\nmodel = { width = 64, depth = 3 }\n'
+        'training = { steps = 3, optimizer = "sgd" }'
     )
     arguments = ("sweep", tmp_path / "study.toml", "--out", tmp_path / "out")
     return arguments, cli(*arguments)

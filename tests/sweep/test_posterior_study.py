@@ -13,6 +13,7 @@ from skipjax.training.trainer import Trainer
 SMALL = {
     "topologies": ["1>2"],
     "seeds": 2,
+    "tune": False,
     "data": {"name": "fashion-mnist-sample", "resize": 2, "train_size": 320, "test_size": 64},
     "model": {"width": 3, "depth": 3},
     "training": {"epochs": 1, "tail_epochs": 0, "tail_rate": 0.01, "batch_size": 32},

@@ -22,10 +22,11 @@ from skipjax.topology import Topology
 STUDY = """
 topologies = ["none", "1>3", "1>4,2>3", "dense"]
 seeds = 2
+tune = false
 measures = ["shift_response", "disagreement", "confidence_drop", "path_count"]
 data = { path = "data.npz", validation_size = 40 }
 model = { width = 8 }
-training = { optimizer = "adam", steps = 30, batch_size = 20 }
+training = { optimizer = "adam", rate = 0.02, steps = 30, batch_size = 20 }
 execution = { workers = 1 }
 """
 MINE = """

@@ -286,8 +286,9 @@ def test_a_study_from_python_objects(out, trained):
             "topologies": "3,2,1",
             "seeds": [1],
             "data": {"name": "fashion-mnist-sample", "train_size": 200, "test_size": 100, "resize": 8},
+            "tune": False,
             "model": {"width": 8, "depth": 5},
-            "training": {"batch_size": 50, "epochs": 3, "tail_epochs": 2, "rate": 0.02},
+            "training": {"batch_size": 50, "epochs": 3, "tail_epochs": 2, "rate": 0.003},
         }
     )
     assert (len(sweep(study, out).table), trained) == (1, [])

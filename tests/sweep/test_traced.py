@@ -25,7 +25,9 @@ def test_names_do_not_matter(tmp_path):
     np.savez(tmp_path / "data.npz", x_train=x, y_train=y, x_test=-x, y_test=y)
     settings = {"data": {"path": str(tmp_path / "data.npz")}, "model": {"name": Misnamed()}, "seeds": 1}
     training = {"optimizer": "adamw", "steps": 2, "decorrelation": 1e-3}
-    results = sweep(Study.from_dict(settings | {"training": training, "pairing": "flow"}), tmp_path / "out")
+    results = sweep(
+        Study.from_dict(settings | {"training": training, "pairing": "flow", "tune": False}), tmp_path / "out"
+    )
     params = results.weights(results.table.run[0])["params"]
     rhos = [measures.weight_correlation(w) for w in (params["embedding"].transpose(2, 3, 1, 0), params["bias"].T)]
     assert results.table.wc[0] == pytest.approx(np.mean(rhos), rel=1e-5)

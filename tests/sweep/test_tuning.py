@@ -88,10 +88,10 @@ def test_a_new_studys_recipe(tuned):
 
 def test_a_runs_model_is_rebuilt_from_the_folder_alone(tuned):
     results = Results(tuned[0] / "out")
-    scaled = (X[700:] - X[:700].mean(axis=0)) / X[:700].std(axis=0)
     for run in results.table.itertuples():
-        outputs = results.model(run.run).apply(results.weights(run.run), scaled)
-        assert np.mean(outputs.argmax(axis=1) != Y[700:]) == pytest.approx(run.test_error, abs=0.03)
+        data = Results(tuned[0] / "out", tuned[0] / "study.toml").data(run.run)
+        outputs = results.model(run.run).apply(results.weights(run.run), data.scale(data.validation.x))
+        assert np.mean(outputs.argmax(axis=1) != data.validation.y) == pytest.approx(run.validation_error)
         assert results.model(run.run).merge == run.merge
     with pytest.raises(SkipjaxError, match="no finished run"):
         results.model("other")
@@ -191,7 +191,9 @@ def test_your_own_model_is_balanced_and_rebuilt(tmp_path):
     results = sweep(Study.from_dict(SMALL | {"model": model, "tune": False}), tmp_path, page=False)
     (run,) = results.table.itertuples()
     assert (run.merge, results.model(run.run).wiring.merge) == ("balanced", "balanced")
-    assert results.model(run.run).apply(results.weights(run.run), X).shape == (900, 2)
+    data = results.data(run.run)
+    outputs = results.model(run.run).apply(results.weights(run.run), data.scale(data.test.x))
+    assert np.mean(outputs.argmax(axis=1) != data.test.y) == pytest.approx(run.test_error)
     with pytest.raises(SkipjaxError, match=r"Results\(folder, study\)"):
         Results(tmp_path).model(run.run)
 
