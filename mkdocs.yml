@@ -35,6 +35,7 @@ nav:
       - docs/guides/studies.md
       - docs/guides/own-work.md
       - docs/guides/choosing.md
+      - docs/guides/tuning.md
       - docs/guides/search.md
       - docs/guides/report.md
       - docs/guides/clusters.md

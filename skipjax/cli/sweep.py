@@ -41,7 +41,7 @@ def _say_plan(sweeping: "Sweep", missing: int) -> None:
             f"Tuning the {' and '.join(keys)} of {counted(len(tuning.cells), 'network')} on validation data: "
             + (left if sweeping.trials else "done")
         )
-    runs = len((sweeping.plan.untuned if sweeping.trials else sweeping.session.grid).runs)
+    runs = sweeping.plan.runs if sweeping.trials else len(sweeping.session.grid.runs)
     say(
         f"Then {runs} runs to compare"
         if sweeping.trials

@@ -66,7 +66,7 @@ class Sweep:
         share = 0.0
         if self.trials is not None:
             tuning = self.plan.tuning
-            share = tuning.most_runs / (tuning.most_runs + len(self.plan.untuned.runs))
+            share = tuning.most_runs / (tuning.most_runs + self.plan.runs)
             tune(tuning, self.session, _TUNING, lambda done: on_progress(share * done), processes)
             self.trials = None
             self.begin()

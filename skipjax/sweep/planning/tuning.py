@@ -175,6 +175,12 @@ class SweepPlan:
         trying = study.model_copy(update={"seeds": [tuning_seed(study)]})
         self.tuning = Tuning(trying, self._tasks, [cell for cell in self._cells if cell.open_keys])
 
+    @property
+    def runs(self) -> int:
+        """How many the comparison will have. Until it is tuned, a cell may have the same job as a fixed one."""
+        jobs = zip(self.untuned.job_ids, (cell.open_keys for cell in self._cells), strict=True)
+        return len(set(jobs)) * len(self.study.seeds)
+
     def tuned(self) -> Grid:
         """The comparison, once the tuning is done."""
         if not self.tuning.cells:
