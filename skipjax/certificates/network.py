@@ -73,7 +73,7 @@ def blueprint_of(model: ModelSpec, architecture: Architecture, topology: Labelle
 
 
 class BlueprintNetwork(ShapedModel):
-    """The network that a blueprint describes. `shapes` is the tree of its variables' shapes."""
+    """The network that a blueprint describes."""
 
     def __init__(self, blueprint: Blueprint, load: Loader) -> None:
         self.blueprint = blueprint
@@ -90,7 +90,7 @@ class BlueprintNetwork(ShapedModel):
         architecture.refuse_inputs(self.inputs, is_language=False)
         self.model = architecture.build(blueprint.classes, graph, self.inputs)
         try:
-            self.shapes = jax.eval_shape(self.initial_variables, jnp.uint32(0))
+            _ = self.shapes
         except Exception as error:
             # The user's model can raise anything.
             raise SkipjaxError(

@@ -1,5 +1,6 @@
 """An NNX module as a linen one, so that it is trained, stored and measured like any other."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -39,6 +40,12 @@ def _fresh(key: Array, index: int, stream: Any) -> Array:
     return jnp.zeros(stream.shape, stream.dtype)
 
 
+@functools.lru_cache(maxsize=64)
+def _skeleton(make: Callable[[nnx.Rngs], nnx.Module]) -> tuple[Any, Any]:
+    """The module's structure and its state's shapes. Making it takes longer to trace than calling it does."""
+    return nnx.split(nnx.eval_shape(lambda: make(nnx.Rngs(0))))
+
+
 class FromNNX(nn.Module):
     """Keeps the parameters of `make(rngs)` in "params", its batch statistics in "batch_stats", the rest in "state".
 
@@ -58,7 +65,7 @@ class FromNNX(nn.Module):
     def __call__(self, x: Array, train: bool = False) -> Array:
         if self.is_initializing():
             self._keep(_arrays(nnx.state(self.make(nnx.Rngs(self.make_rng("params"))), nnx.Not(nnx.RngState))))
-        structure, whole = nnx.split(nnx.eval_shape(lambda: self.make(nnx.Rngs(0))))
+        structure, whole = _skeleton(self.make)
         streams, state = nnx.split_state(whole, nnx.RngState, ...)
         kept = traverse_util.flatten_dict(dict(self.variables))
         # NNX would write into a NumPy array in place.

@@ -54,7 +54,7 @@ def traced_digest(task: Task) -> str:
     """Stands for code that has no file: a digest of the programs that it traces to, with the arrays that they hold."""
     refuse_untrainable(task)
     seed, batch = jax.ShapeDtypeStruct((), jnp.uint32), batch_shapes(task)
-    state, step = jax.eval_shape(task.start, seed), jax.ShapeDtypeStruct((), jnp.int32)
+    state, step = task.state_shapes, jax.ShapeDtypeStruct((), jnp.int32)
 
     def text(function: Callable[..., Any], *arguments: Any) -> str:
         # A function of its own, since the program is named after it.

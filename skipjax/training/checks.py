@@ -76,8 +76,7 @@ def _check(task: Task) -> Profile:
     unfit = f"the model cannot train on examples of shape {batch.x.shape[1:]}"
     fix = f"use one that maps a batch of them to {_NEEDED[kind]}"
     with _blaming(unfit, fix):
-        variables = jax.eval_shape(task.initial_variables, jnp.uint32(0))
-        outputs = jax.eval_shape(lambda variables, x: task.outputs(variables, task.data.scale(x)), variables, batch.x)
+        outputs = jax.eval_shape(lambda variables, x: task.outputs(variables, task.data.scale(x)), task.shapes, batch.x)
         expected = (*(batch.y.shape if kind == "language" else batch.y.shape[:1]), task.data.classes)
         if kind != "custom" and outputs.shape != expected:
             raise ValueError(f"it returns shape {outputs.shape} where {expected} is needed")
@@ -85,9 +84,10 @@ def _check(task: Task) -> Profile:
     with _blaming(f"the loss {task.recipe.loss} fails", "make it a JAX function of (outputs, targets)"):
         jax.eval_shape(task.objective.scores, outputs, batch.y)
     with _blaming(f"the optimiser {task.recipe.optimizer} fails", "check it and training.optimizer_args"):
-        state = jax.eval_shape(task.start, jnp.uint32(0))
+        state = task.state_shapes
         jax.eval_shape(
-            lambda s: task.optimizer(s.params, s.rates, jnp.int32(0)).update(s.params, s.optimizer, s.params), state
+            lambda s: task.optimizer(s.params, s.rates, jnp.int32(0)).update(s.params, s.optimizer, s.params),
+            state,
         )
     with _blaming(unfit, fix):
         cost = profile(task)

@@ -122,7 +122,7 @@ def batch_shapes(task: Task) -> Split:
 
 def profile(task: Task) -> Profile:
     """Trace a step without running it."""
-    batch, state = batch_shapes(task), jax.eval_shape(task.start, jnp.uint32(0))
+    batch, state = batch_shapes(task), task.state_shapes
 
     def residuals(state: Any, batch: Split) -> Any:
         return jax.vjp(lambda params: task.loss(params, state, batch, jnp.int32(0)), state.params, has_aux=True)[1]

@@ -41,9 +41,14 @@ class ShapedModel(ABC):
         return not is_built_in or getattr(self.model, "block", None) is not None
 
     @cached_property
+    def shapes(self) -> dict[str, Any]:
+        """The variables, with shapes in place of arrays. Tracing a deep network takes seconds, so this is kept."""
+        return jax.eval_shape(self.initial_variables, jax.ShapeDtypeStruct((), jnp.uint32))
+
+    @cached_property
     def layers(self) -> Inventory:
         """The user's model is traced, since its names may mean anything. A wiring's own weights are no layers."""
-        variables = jax.eval_shape(self.initial_variables, jax.ShapeDtypeStruct((), jnp.uint32))
+        variables = self.shapes
         if not self.is_own:
             return read_layers(variables)
         is_wired = any(match(_WIRING, name) for name in by_name(variables))

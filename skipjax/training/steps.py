@@ -122,6 +122,10 @@ class Task(ShapedModel):
         params = stats.pop("params")
         return State(params, stats, self.optimizer(params, rates, jnp.int32(0)).init(params), seed, None, rates)
 
+    @cached_property
+    def state_shapes(self) -> State:
+        return jax.eval_shape(self.start, jax.ShapeDtypeStruct((), jnp.uint32))
+
     def as_rows(self, outputs: Any) -> Array:
         """A model with one regression target may return a number for each example."""
         outputs = jnp.asarray(outputs)

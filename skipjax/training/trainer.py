@@ -242,7 +242,7 @@ class Trainer:
         def shapes(tree: Any, sharding: NamedSharding, *rows: int) -> Any:
             return jax.tree.map(lambda a: jax.ShapeDtypeStruct((*rows, *a.shape), a.dtype, sharding=sharding), tree)
 
-        state = shapes(jax.eval_shape(task.start, np.uint32(0)), self._by_run, runs)
+        state = shapes(task.state_shapes, self._by_run, runs)
         order = jax.ShapeDtypeStruct((task.steps_per_epoch, task.batch_size), np.min_scalar_type(examples))
         shared = shapes((task.data.train, np.int32(0), np.int32(0)), self._whole)
         advance = self._advancer(_ignore, self.loop_length)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from skipjax.data import Split
@@ -73,7 +72,7 @@ def met_by(task: Task) -> set[str]:
 def has_activations(task: Task) -> bool:
     """Whether the outputs of two or more of the model's layers can be found."""
     try:
-        variables = jax.eval_shape(task.initial_variables, jnp.uint32(0))
+        variables = task.shapes
     except Exception:
         # The user's model can raise anything, and the full check says what to do about it.
         refuse_untrainable(task)

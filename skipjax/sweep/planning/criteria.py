@@ -30,8 +30,7 @@ def _scores_of_guesses(task: Task) -> dict[str, np.ndarray]:
         else _EXAMPLES_TRIED
     )
     x, y = data.train.take(generator.integers(len(data.train.y), size=rows))
-    variables = jax.eval_shape(task.initial_variables, np.uint32(0))
-    shape = jax.eval_shape(lambda variables, x: task.outputs(variables, data.scale(x)), variables, x).shape
+    shape = jax.eval_shape(lambda variables, x: task.outputs(variables, data.scale(x)), task.shapes, x).shape
     scores = jax.jit(task.objective.scores)(generator.standard_normal(shape, np.float32), y)
     return {name: np.asarray(values, float).ravel() for name, values in scores.items()}
 

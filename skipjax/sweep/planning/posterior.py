@@ -6,7 +6,6 @@ from dataclasses import asdict
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -66,7 +65,7 @@ class PosteriorSpec(Settings):
 
 
 def _weights(task: Task) -> int:
-    return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(task.initial_variables, jnp.uint32(0))["params"]))
+    return sum(leaf.size for leaf in jax.tree.leaves(task.shapes["params"]))
 
 
 def _values_held(spec: PosteriorSpec, weights: int) -> int:

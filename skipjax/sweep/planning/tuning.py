@@ -7,7 +7,7 @@ import dataclasses
 import itertools
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from skipjax.stats import MOST_RUNS, SHORT_SHARE, Ladder, Probe, Score
 from skipjax.store import Tuned, TuningTrial, run_name
 from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.study import Cell, Study, cells_of
-from skipjax.sweep.planning.tasks import Tasks
-from skipjax.topology import Topology
+from skipjax.sweep.planning.tasks import Tasks, contest_key
 from skipjax.training import rate_beside, refuse_untrainable
 
 logger = logging.getLogger("skipjax")
@@ -111,6 +110,7 @@ class Tuning:
     def __init__(self, study: Study, tasks: Tasks, cells: Sequence[Cell], allowance: float = MOST_RUNS) -> None:
         self._study, self._tasks = study.model_copy(update={"measures": []}), tasks
         self._sign = 1
+        self._own_merges: dict[Hashable, Sequence[str]] = {}
         self.cells = [
             CellTuning(cell, Ladder(self._merges(cell), "rate" in cell.open_keys, allowance), self._steps(cell))
             for cell in cells
@@ -125,14 +125,20 @@ class Tuning:
     def _merges(self, cell: Cell) -> Sequence[str | None]:
         if "merge" not in cell.open_keys:
             return [None]
-        assert isinstance(cell.graph, Topology)
-        if cell.architecture.is_own:
-            refuse_untrainable(self._tasks.task(cell, cell.graph))
-            try:
-                refuse_untrainable(self._tasks.task(cell.at(None, "balanced"), cell.graph))
-            except SkipjaxError as error:
-                logger.warning(f'only merge = "sum" is tried, since with "balanced" {error}')
-                return ["sum"]
+        if not cell.architecture.is_own:
+            return MERGES
+        # What stands in the way of balancing is the model's code, so one graph answers for all.
+        if (key := contest_key(cell)) not in self._own_merges:
+            self._own_merges[key] = self._merges_that_work(cell)
+        return self._own_merges[key]
+
+    def _merges_that_work(self, cell: Cell) -> Sequence[str]:
+        refuse_untrainable(self._tasks.task(cell, cell.graph))
+        try:
+            refuse_untrainable(self._tasks.task(cell.at(None, "balanced"), cell.graph))
+        except SkipjaxError as error:
+            logger.warning(f'only merge = "sum" is tried, since with "balanced" {error}')
+            return ["sum"]
         return MERGES
 
     @property
