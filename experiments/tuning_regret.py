@@ -20,7 +20,7 @@ from skipjax.sweep import Study
 from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.study import cells_of
 from skipjax.sweep.planning.tasks import Tasks
-from skipjax.sweep.planning.tuning import MERGES, Tuning, mean_score, tuning_seed
+from skipjax.sweep.planning.tuning import MERGES, Tuning, mean_score, tuning_seeds
 from skipjax.sweep.session import Session
 from skipjax.sweep.sweeping import tune
 
@@ -57,7 +57,7 @@ def compared(data, model, topology, training, out):
     session = Session(study, out, "tuning_regret.py")
     study, tasks = session.study, Tasks.of(session.study)
     (cell,) = cells_of(study, tasks.load)
-    trying = study.model_copy(update={"seeds": [tuning_seed(study)]})
+    trying = study.model_copy(update={"seeds": tuning_seeds(study)})
     tuning = Tuning(trying, tasks, [cell])
     tune(tuning, session, "tuning", unwatched, 1)
     (tuned,) = tuning.tuned()

@@ -99,9 +99,9 @@ class Ladder:
         assert found is not None
         return found
 
-    def open_sides(self, scores: Scores) -> list[int]:
-        """The rungs beside the pick that no trial of either length has shown to be worse."""
-        pick = self.pick(scores)
+    def open_sides(self, scores: Scores, pick: Probe | None = None) -> list[int]:
+        """The rungs beside the pick, by default the best, that no trial of either length has shown to be worse."""
+        pick = pick or self.pick(scores)
 
         def is_worse(side: Probe) -> bool:
             tried, own = side._replace(is_short=True), pick._replace(is_short=True)

@@ -114,7 +114,7 @@ class Trial(StoredRecord):
 class SearchRecord(StoredRecord):
     """What a search did before its last comparison. `budget` and `spent` count full training runs.
 
-    `rivals` has the validation score of each simple wiring, of which the best became the baseline.
+    `rivals` has the validation score of each simple wiring's best trial. One of them became the baseline.
     """
 
     budget: int

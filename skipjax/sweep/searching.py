@@ -18,7 +18,7 @@ from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.manifest import drawing_of
 from skipjax.sweep.planning.study import Cell, Study, cells_of
 from skipjax.sweep.planning.tasks import Tasks
-from skipjax.sweep.planning.tuning import MERGES, CellTuning, Tuning, mean_score, tuning_seed
+from skipjax.sweep.planning.tuning import MERGES, CellTuning, Tuning, mean_score, tuning_seeds
 from skipjax.sweep.session import Session
 from skipjax.sweep.sweeping import tune
 from skipjax.topology import GraphSpace, Mask, Topology
@@ -26,7 +26,7 @@ from skipjax.training import OPTIMIZERS, Recipe, Timeline, refuse_untrainable
 
 Candidates = list[Topology]
 MOST_TRIALS = 5000
-_MOST_FRESH_SEEDS, _FEWEST_FINALISTS = 10, 4
+_MOST_FRESH_SEEDS, _FEWEST_FINALISTS, _MOST_REPLAYS = 10, 4, 3
 # Past this many skips, gating them all costs more than compiling for each round.
 _MOST_GATED = 300
 
@@ -35,13 +35,15 @@ _MOST_GATED = 300
 class Plan:
     """How the budget is spent. `short` is a short trial's share of a full run.
 
-    `rivals` and `finalists` are tuned within an `allowance` of runs, on `full_seeds`, and cost up to `each`.
+    `rivals` and `finalists` are tuned within an `allowance` of runs, on `full_seeds`, and cost up to `each`. The
+    rivals' two best trials are made again on `replays` more seeds.
     """
 
     short_steps: int
     short: float
     trials: int
     rivals: int
+    replays: int
     finalists: int
     allowance: float
     each: float
@@ -55,8 +57,10 @@ class Plan:
         fresh = spec.fresh_seeds or max(2, min(_MOST_FRESH_SEEDS, spec.budget // 6))
         if (left := spec.budget - 2 * fresh) < 2:
             raise SkipjaxError(f"{fresh} fresh seeds need a budget of {2 * fresh + 2} or more; raise search.budget")
+        replays = min(_MOST_REPLAYS, left // 10) if rivals else 0
+        left -= 2 * replays
         if study.tune:
-            seeds, allowance = [tuning_seed(study)], min(MOST_RUNS, left / (rivals + 2))
+            seeds, allowance = tuning_seeds(study), min(MOST_RUNS, left / (rivals + 2))
             each = Ladder(MERGES if "merge" in open_keys else [None], "rate" in open_keys, allowance).most_runs
         else:
             seeds, allowance = study.seeds[: max(1, left // 2 // _FEWEST_FINALISTS)], MOST_RUNS
@@ -71,13 +75,13 @@ class Plan:
             )
         unused = itertools.filterfalse({*study.seeds, *seeds}.__contains__, itertools.count())
         fresh_seeds = list(itertools.islice(unused, fresh))
-        return cls(
-            short_steps, short_steps / full_steps, trials, rivals, finalists, allowance, each, seeds, fresh_seeds
-        )
+        short = short_steps / full_steps
+        return cls(short_steps, short, trials, rivals, replays, finalists, allowance, each, seeds, fresh_seeds)
 
     @property
     def cost(self) -> float:
-        return self.trials * self.short + (self.rivals + self.finalists) * self.each + 2 * len(self.fresh_seeds)
+        tuning = (self.rivals + self.finalists) * self.each + 2 * self.replays
+        return self.trials * self.short + tuning + 2 * len(self.fresh_seeds)
 
 
 def shortened(timeline: Timeline, steps: int) -> Recipe:
@@ -153,6 +157,22 @@ class Search:
         self._spent += tuning.spent * len(plan.full_seeds)
         return tuning
 
+    def _baseline(self, tuning: Tuning, show: OnProgress, processes: int) -> Cell:
+        """The better of the rivals' two best trials, over more seeds. An unlucky pick would flatter the winner."""
+        plan, before, pair = self.plan, self._spent, tuning.leading_trials()[:2]
+        if not plan.replays or len(pair) < 2:
+            return min(tuning.cells, key=lambda one: one.score).tuned(self._sign)
+        study = self._trying.model_copy(update={"seeds": tuning_seeds(self._study, 1 + plan.replays)})
+        grid = Grid(study, self._blind, [one.trial(probe) for one, probe in pair], among=tuning.among)
+        cost = 2 * plan.replays
+        metrics = self.session.scores(
+            grid, "settling the baseline", lambda done: show((before + done * cost) / plan.cost), processes
+        )
+        self._spent += cost
+        first, second = (mean_score(grid, job, metrics, self.score) for job in grid.job_ids)
+        one, probe = pair[1] if second < first else pair[0]
+        return one.tuned(self._sign, probe)
+
     def _short_grid(self, graphs: Candidates, plain: CellTuning | None) -> Grid:
         """All are balanced, if the merge is open, at the rate that suits the `plain` wiring in that merge."""
         plan, whole = self.plan, self._space.whole
@@ -221,7 +241,10 @@ class Search:
             on_progress(reached := max(reached, share))
 
         earlier = self.session.stored_search()
-        rivals = self._tuned(self.rivals, "tuning the simple wirings", show, processes).cells if plan.rivals else []
+        rivals, baseline = [], self.rivals[0]
+        if plan.rivals:
+            simple = self._tuned(self.rivals, "tuning the simple wirings", show, processes)
+            rivals, baseline = simple.cells, self._baseline(simple, show, processes)
         plain = rivals[0] if rivals else None
         kept, favourites = self._kept(earlier, plain)
         finalists: dict[Topology, CellTuning] = {}
@@ -247,7 +270,6 @@ class Search:
             raise SkipjaxError(
                 "every finalist diverged; leave training.rate and model.merge out, so that they are tuned"
             )
-        baseline = min(rivals, key=lambda one: one.score).tuned(self._sign) if rivals else self.rivals[0]
         pair = [
             dataclasses.replace(baseline, is_named_baseline=True),
             dataclasses.replace(finalists[graph].tuned(self._sign), topology=WINNER),

@@ -14,6 +14,7 @@ from skipjax.store.results import StoredStudy
 from skipjax.sweep import Results, Study, search, sweep
 from skipjax.sweep.execution.worker import Worker
 from skipjax.sweep.searching import Plan, Search, shortened
+from skipjax.sweep.session import Session
 from skipjax.topology import Topology
 from skipjax.training import Recipe
 from skipjax.training.timeline import Timeline
@@ -168,13 +169,35 @@ def test_tuning_comes_out_of_a_searchs_budget(budget, open_keys):
     assert plan.trials >= plan.finalists >= 1 and not set(plan.full_seeds) & {0, 1, 2, *plan.fresh_seeds}
 
 
+@pytest.mark.parametrize(("lucky", "expected"), [(0.0, 0.003), (0.05, 0.003), (0.5, 0.01)])
+def test_one_lucky_trial_does_not_set_the_baselines_rate(tmp_path, monkeypatch, lucky, expected):
+    """Balanced residual is best at 0.003, by 0.04. On the tuning's own seed, 0.01 is better by `lucky` less that."""
+
+    def scores(self, grid, *_):
+        def score(cell, seed):
+            rate, is_plain = cell.setup.training.peak_rate, cell.merge == "balanced" and cell.topology == "residual"
+            luck = lucky * (rate == 0.01 and seed == 1_000_000 and cell.stop is None)
+            return {0.003: 1.0, 0.01: 1.04}.get(rate, 2.0) - luck if is_plain else 3.0
+
+        cells = {job.id: cell for job, cell in zip(grid.jobs, grid.cells, strict=True)}
+        found = {run: score(cells[job.id], seed) for run, (job, seed) in grid.runs.items()}
+        return {run: {"test_rmse": value, "test_loss": value} for run, value in found.items()}
+
+    monkeypatch.setattr(Session, "scores", scores)
+    monkeypatch.setattr(Session, "complete", lambda *_: None)
+    searching = Search(study(tune=True, model={"width": 8, "depth": 4}, training={"steps": 40}), tmp_path, "")
+    searching.complete(lambda _: None)
+    baseline = searching.session.grid.cells[0]
+    assert (baseline.topology, baseline.merge, baseline.setup.training.rate) == ("residual", "balanced", expected)
+
+
 def test_a_search_is_judged_against_the_best_tuned_simple_wiring(tmp_path, monkeypatch):
     training, model = {"steps": 40, "batch_size": 16}, {"width": 8, "depth": 4}
     asked = study(tune=True, model=model, training=training, search={"budget": 16, "short": 0.5, "fresh_seeds": 2})
     table = search(asked, tmp_path, page=False).table
     record, choice = trials_in(tmp_path), choice_in(tmp_path)
     assert list(record["rivals"]) == ["residual", "rezero"] and record["spent"] <= 16
-    assert choice["baseline"] == min(record["rivals"], key=record["rivals"].get)
+    assert choice["baseline"] in record["rivals"]
     assert set(table.topology) == {choice["baseline"], "winner"}
     cells = json.loads((tmp_path / "study.json").read_text())["cells"]
     assert all("rate" in cell["tuned"]["keys"] and len(cell["tuned"]["trials"]) > 3 for cell in cells)

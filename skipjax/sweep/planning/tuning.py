@@ -28,8 +28,9 @@ Metrics = Mapping[str, Mapping[str, float | None]]
 Scorer = Callable[[Grid], Metrics | None]
 
 
-def tuning_seed(study: Study) -> int:
-    return next(seed for seed in itertools.count(_FIRST_TUNING_SEED) if seed not in study.seeds)
+def tuning_seeds(study: Study, count: int = 1) -> list[int]:
+    unused = (seed for seed in itertools.count(_FIRST_TUNING_SEED) if seed not in study.seeds)
+    return list(itertools.islice(unused, count))
 
 
 def mean_score(grid: Grid, job: str, metrics: Metrics, name: str) -> float:
@@ -80,8 +81,9 @@ class CellTuning:
     def score(self) -> Score:
         return self.scores[self.ladder.pick(self.scores)]
 
-    def tuned(self, sign: int) -> Cell:
-        """The cell at its best setting, with a record of the trials. `sign` turns a score back."""
+    def tuned(self, sign: int, pick: Probe | None = None) -> Cell:
+        """The cell at its best setting or at `pick`, with a record of the trials. `sign` turns a score back."""
+        pick = pick or self.ladder.pick(self.scores)
         trials = [
             TuningTrial(
                 rate=self._rate(probe.rung),
@@ -96,9 +98,9 @@ class CellTuning:
             keys=[key for key in ("rate", "merge") if key in self.cell.open_keys],
             trials=trials,
             spent=self.spent,
-            untried_rates=[self._rate(rung) for rung in self.ladder.open_sides(self.scores)],
+            untried_rates=[self._rate(rung) for rung in self.ladder.open_sides(self.scores, pick)],
         )
-        return dataclasses.replace(self.at(self.ladder.pick(self.scores)), tuned=record if record.keys else None)
+        return dataclasses.replace(self.at(pick), tuned=record if record.keys else None)
 
 
 class Tuning:
@@ -166,6 +168,11 @@ class Tuning:
                 one.scores[probe] = tuple(mean_score(grid, job, metrics, name) for name in names)
         return None
 
+    def leading_trials(self) -> list[tuple[CellTuning, Probe]]:
+        """The full trials of all the cells, best first."""
+        full = [(one, probe) for one in self.cells for probe in one.scores if not probe.is_short]
+        return sorted(full, key=lambda trial: trial[0].scores[trial[1]])
+
     def tuned(self) -> list[Cell]:
         return [one.tuned(self._sign) for one in self.cells]
 
@@ -178,7 +185,7 @@ class SweepPlan:
         self._cells = cells_of(study, self._tasks.load)
         # Bad settings, data or measures are refused now, and not after the tuning.
         self.untuned = Grid(study, self._tasks, self._cells)
-        trying = study.model_copy(update={"seeds": [tuning_seed(study)]})
+        trying = study.model_copy(update={"seeds": tuning_seeds(study)})
         self.tuning = Tuning(trying, self._tasks, [cell for cell in self._cells if cell.open_keys])
 
     @property
