@@ -16,7 +16,7 @@ from skipjax.topology import Topology
 
 DEPTH = 24
 NAMES = {
-    "residual": "plain residual",
+    "residual": "balanced residual",
     "winner": "found by a search",
     "rezero": "residual, with ReZero",
     "layerscale": "residual, with LayerScale",
@@ -36,6 +36,9 @@ def draw_graph(axes, graph, colour):
 
 def main(out):
     runs = pd.read_csv(Path(__file__).parent / "results/search-mlp-24-rivals/results.csv")
+    # Each wiring is shown at the rate that is best on validation data.
+    best = runs.groupby(["topology", "rate"]).validation_error.mean().groupby("topology").idxmin()
+    runs = runs.set_index(["topology", "rate"]).loc[best].reset_index()
     figure = Figure(figsize=(9, 3.9), layout="constrained")
     grid = figure.subplots(len(NAMES), 2, sharex="col")
     for (topology, name), (graph, errors) in zip(NAMES.items(), grid, strict=True):
@@ -47,6 +50,7 @@ def main(out):
         errors.set(ylim=(-0.6, 1), yticks=[], xmargin=0.12)
         errors.spines[["top", "left", "right"]].set_visible(False)
         errors.xaxis.set_major_formatter(PercentFormatter(1, decimals=1))
+        errors.locator_params("x", nbins=4)
     grid[0, 0].set_title(f"{DEPTH} layers: each arc is a skip connection", fontsize=11)
     grid[0, 1].set_title(f"Test error, from {runs.seed.nunique()} random starts", fontsize=11)
     figure.savefig(out, dpi=110)
