@@ -12,7 +12,9 @@ _MOST_NAMED = 6
 
 
 def _listed(standings: list[Standing]) -> str:
-    return some((standing.name for standing in standings), _MOST_NAMED, "; ")
+    # By itself, "none" would read as an empty list.
+    names = ("none (no skips)" if standing.name == "none" else standing.name for standing in standings)
+    return some(names, _MOST_NAMED, "; ")
 
 
 def setting_of(standing: Standing) -> str:
