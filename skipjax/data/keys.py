@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
@@ -40,6 +41,14 @@ class CommonKeys(Settings):
     augment: bool = False
     seed: NonNegativeInt = 0
     edition: Edition = LATEST_EDITION
+
+    @field_validator("validation_size", mode="wrap")
+    @classmethod
+    def _count_or_auto(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(value)
+        except ValueError:
+            raise SkipjaxError(f'{value!r} is no size; give a number of examples, 0 for none, or "auto"') from None
 
     @field_validator("arrays", mode="before")
     @classmethod

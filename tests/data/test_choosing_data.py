@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from skipjax.data import DataSpec
+from skipjax.errors import SkipjaxError
 
 X = np.random.default_rng(0).normal(size=(1000, 3))
 Y = (X[:, 0] > 0).astype(int)
@@ -40,3 +41,9 @@ def test_rows_of_text_form_spans():
     data = DataSpec(arrays=np.random.default_rng(0).integers(50, size=9000), task="language", context=9).load()
     units = data.sampling.units["test"]
     assert (np.diff(units) >= 0).all() and 8 <= units.max() <= 12
+
+
+@pytest.mark.parametrize("size", ["AUTO", 0.1, -1])
+def test_a_bad_validation_size_names_what_it_takes(size):
+    with pytest.raises(SkipjaxError, match=r'validation_size.* is no size; give a number of examples, .* or "auto"'):
+        DataSpec.from_dict({"validation_size": size})
