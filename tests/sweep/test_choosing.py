@@ -191,13 +191,15 @@ def test_one_lucky_trial_does_not_set_the_baselines_rate(tmp_path, monkeypatch, 
     assert (baseline.topology, baseline.merge, baseline.setup.training.rate) == ("residual", "balanced", expected)
 
 
-def test_a_search_is_judged_against_the_best_tuned_simple_wiring(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("budget", "replays"), [(13, 0), (16, 1)])
+def test_a_search_is_judged_against_the_best_tuned_simple_wiring(tmp_path, monkeypatch, budget, replays):
     training, model = {"steps": 40, "batch_size": 16}, {"width": 8, "depth": 4}
-    asked = study(tune=True, model=model, training=training, search={"budget": 16, "short": 0.5, "fresh_seeds": 2})
+    asked = study(tune=True, model=model, training=training, search={"budget": budget, "short": 0.5, "fresh_seeds": 2})
+    assert Search(asked, tmp_path, "").plan.replays == replays
     table = search(asked, tmp_path, page=False).table
     record, choice = trials_in(tmp_path), choice_in(tmp_path)
-    assert list(record["rivals"]) == ["residual", "rezero"] and record["spent"] <= 16
-    assert choice["baseline"] in record["rivals"]
+    assert list(record["rivals"]) == ["residual", "rezero"] and record["spent"] <= budget
+    assert choice["baseline"] in (record["rivals"] if replays else [min(record["rivals"], key=record["rivals"].get)])
     assert set(table.topology) == {choice["baseline"], "winner"}
     cells = json.loads((tmp_path / "study.json").read_text())["cells"]
     assert all("rate" in cell["tuned"]["keys"] and len(cell["tuned"]["trials"]) > 3 for cell in cells)
