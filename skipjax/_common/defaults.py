@@ -36,7 +36,7 @@ _TRAINING = {
     **{"optimizer": "sgd", "rate": 0.02, "momentum": 0.9, "beta2": 0.999, "weight_decay": 1e-4, "batch_size": 128},
     **{"epochs": 80, "tail_epochs": 5, "schedule": "constant", "warmup_steps": 0, "log_every": 10},
     **{"decorrelation": 0.0, "decorrelation_every": 1, "cross_layer": False},
-    **{"precision": "float32", "label_smoothing": 0.0},
+    **{"precision": "float32", "label_smoothing": 0.0, "remat": False},
     **dict.fromkeys(("tail_rate", "steps", "clip_norm", "optimizer_args", "loss", "class_weights")),
 }
 _STACK = {"init": "uniform", "merge": "sum", "gates": "fixed", "block": None, "args": None}

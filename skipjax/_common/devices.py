@@ -8,6 +8,8 @@ from typing import Any
 
 import jax
 
+_FIRST_WITH_FUSED_ATTENTION = 8
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -27,6 +29,12 @@ def machine() -> Machine:
 
 def on_cpu() -> bool:
     return machine().platform == "cpu"
+
+
+def has_fused_attention() -> bool:
+    """Whether every device is an NVIDIA GPU of compute capability 8 or more: an A100, or a later one."""
+    generations = [str(getattr(device, "compute_capability", "")).partition(".")[0] for device in machine().devices]
+    return all(generation.isdecimal() and int(generation) >= _FIRST_WITH_FUSED_ATTENTION for generation in generations)
 
 
 def cores() -> int:

@@ -4,13 +4,14 @@ from skipjax.models.activations import layer_outputs
 from skipjax.models.architecture import Architecture
 from skipjax.models.batch_norm import BatchNorm
 from skipjax.models.calling import mode_arguments
-from skipjax.models.catalogue import Inputs
+from skipjax.models.catalogue import Inputs, stacking_of
 from skipjax.models.compact import CompactCNN, fixed_features
 from skipjax.models.from_nnx import FromNNX
 from skipjax.models.naming import LabelledGraph
 from skipjax.models.skip import SkipCNN, SkipMLP
 from skipjax.models.spec import ModelSpec, architecture_of
 from skipjax.models.stack import Graph, connect
+from skipjax.models.stacking import Stacking
 from skipjax.models.transformer import GPT
 from skipjax.models.wirings.attention_residual import AttentionResidual
 from skipjax.models.wirings.base import Wiring
@@ -49,8 +50,10 @@ __all__ += [
     "Inputs",
     "LabelledGraph",
     "Merge",
+    "Stacking",
     "architecture_of",
     "fixed_features",
     "layer_outputs",
     "mode_arguments",
+    "stacking_of",
 ]

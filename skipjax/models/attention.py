@@ -5,7 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from skipjax._common.devices import has_fused_attention
+
 ROTARY_BASE = 10_000
+# cuDNN fuses attention for heads of these sizes.
+_FUSED_HEADS = range(8, 129, 8)
 
 
 def rotate(x: Array) -> Array:
@@ -19,6 +23,8 @@ def rotate(x: Array) -> Array:
 
 def attend(query: Array, key: Array, value: Array, causal: bool) -> Array:
     """softmax(Q K^T / sqrt(d)) V for each head. If `causal`, a token attends to itself and earlier ones only."""
+    if query.dtype == jnp.bfloat16 and query.shape[-1] in _FUSED_HEADS and has_fused_attention():
+        return jax.nn.dot_product_attention(query, key, value, is_causal=causal, implementation="cudnn")
     scores = jnp.einsum("bqhd,bkhd->bhqk", query, key) * query.shape[-1] ** -0.5
     if causal:
         scores = jnp.where(np.tri(scores.shape[-1], dtype=bool)[None, None], scores, -jnp.inf)

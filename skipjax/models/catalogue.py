@@ -11,6 +11,7 @@ from skipjax.models.compact import CompactCNN
 from skipjax.models.plain import FCN, VGG, DenseNet
 from skipjax.models.residual import ResNet, projections
 from skipjax.models.skip import SkipCNN, SkipMLP
+from skipjax.models.stacking import Stacking
 from skipjax.models.transformer import GPT, ViT
 from skipjax.topology import Mask, Topology
 
@@ -27,6 +28,12 @@ class Inputs(NamedTuple):
 
     shape: tuple[int, ...] | None = None
     vocabulary: int | None = None
+
+
+def stacking_of(model: nn.Module) -> Stacking | None:
+    """How the model's blocks are stacked, if it is one of the built-in stacks of like blocks."""
+    # A user's subclass may name its layers otherwise.
+    return model.stacking if type(model) in (SkipMLP, SkipCNN, ViT, GPT) and model.stacking.blocks else None
 
 
 def _all_alike(graph: Any) -> Hashable:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import flax.linen as nn
@@ -17,6 +17,9 @@ from skipjax.models.batch_norm import BatchNorm
 from skipjax.models.calling import mode_arguments
 from skipjax.models.kernels.convolution import convolve
 from skipjax.models.kernels.dense import multiply_for_training
+from skipjax.models.stacked_blocks import StackedBlocks
+from skipjax.models.stacking import OWN_BLOCK, STACK, Modules, Stacking
+from skipjax.models.wirings.base import Block
 
 Init = Literal["uniform", "he"]
 MakeBlock = Callable[..., nn.Module]
@@ -39,11 +42,30 @@ class Parts:
     The numbering lets measures read the true order of the layers from a parameter dict or a file.
     """
 
-    def __init__(self, init: Init, train: bool) -> None:
+    def __init__(self, init: Init, train: bool, in_stack: bool = False) -> None:
         self._init = init
         self._train = train
-        self._layers = (f"layer_{index}" for index in itertools.count())
-        self._norms = (f"norm_{index}" for index in itertools.count())
+        self._in_stack = in_stack
+        self._number_after(Modules(0, 0))
+
+    def _number_after(self, made: Modules) -> None:
+        self._layers = (f"layer_{index}" for index in itertools.count(made.layers))
+        self._norms = (f"norm_{index}" for index in itertools.count(made.norms))
+
+    def blocks(
+        self, module: nn.Module, stacking: Stacking, kinds: Sequence[Callable[["Parts"], Block]], remat: bool
+    ) -> Sequence[Block]:
+        """`module`'s blocks, made by each of `kinds` in turn. They can be scanned if its variables are stacked."""
+        if not module.has_variable("params", STACK):
+            return [kinds[index % len(kinds)](self) for index in range(stacking.blocks)]
+
+        def alone(kind: Callable[[Parts], Block]) -> Block:
+            return kind(Parts(self._init, self._train, in_stack=True))
+
+        self._number_after(stacking.modules_before(stacking.blocks))
+        keys = jax.random.split(module.make_rng("dropout"), stacking.blocks) if module.has_rng("dropout") else None
+        makers = [functools.partial(alone, kind) for kind in kinds]
+        return StackedBlocks(module, makers, [make() for make in makers], range(stacking.blocks), keys, remat)
 
     def dense(self, x: Array, units: int) -> Array:
         kernel_init, bias_init = _initializers(self._init, x.shape[-1])
@@ -80,7 +102,8 @@ class Parts:
 
     def own(self, make: MakeBlock) -> Callable[..., Array]:
         """The user's block, in this network's mode."""
-        module = make(name=next(self._layers))
+        # A block that reads its depth from its name must fail in a stack, where one call stands for all.
+        module = make(name=OWN_BLOCK if self._in_stack else next(self._layers))
 
         def block(z: Array, **options: Any) -> Array:
             update = module(z, **mode_arguments(module, self._train), **options)

@@ -1,5 +1,6 @@
 """The skip paper's MLP and CNN."""
 
+import functools
 from collections.abc import Callable
 
 import flax.linen as nn
@@ -7,6 +8,8 @@ from jax import Array
 
 from skipjax.models.parts import Init, MakeBlock, Parts, flatten
 from skipjax.models.stack import block_count, connect, wiring_of
+from skipjax.models.stacking import Modules, Stacking
+from skipjax.models.wirings.base import Block
 from skipjax.models.wirings.designs import PublishedDesign
 from skipjax.models.wirings.graph import Merge
 from skipjax.topology import Topology
@@ -21,17 +24,30 @@ class _SkipNetwork(nn.Module):
     merge: Merge = "sum"
     learnt_gates: bool = False
     block: MakeBlock | None = None
+    remat: bool = False
+
+    @property
+    def stacking(self) -> Stacking:
+        """How the blocks' variables are stacked."""
+        plain, wiring = Modules(1, int(self.batch_norm)), wiring_of(self.topology, self.merge, self.learnt_gates)
+        kind = Modules(1) if self.block else plain
+        return Stacking(wiring, block_count(self.topology), plain, (kind,), is_own=bool(self.block))
 
     @nn.nowrap
-    def _hidden(self, parts: Parts, layer: Callable[[Array, int], Array], x: Array, gates: Array | None) -> Array:
-        def plain(z: Array) -> Array:
-            z = layer(z, self.width)
+    def _hidden(
+        self, parts: Parts, layer: Callable[[Parts, Array, int], Array], x: Array, gates: Array | None
+    ) -> Array:
+        def plain(parts: Parts, z: Array) -> Array:
+            z = layer(parts, z, self.width)
             return nn.relu(parts.batch_norm(z) if self.batch_norm else z)
 
-        first = plain(x)
-        count = block_count(self.topology)
-        blocks = [parts.own(self.block) if self.block else plain for _ in range(count)]
-        return connect(self, wiring_of(self.topology, self.merge, self.learnt_gates), blocks, first, gates=gates)
+        def make(parts: Parts) -> Block:
+            return parts.own(self.block) if self.block else functools.partial(plain, parts)
+
+        first = plain(parts, x)
+        return connect(
+            self, self.stacking.wiring, parts.blocks(self, self.stacking, [make], self.remat), first, gates=gates
+        )
 
 
 class SkipMLP(_SkipNetwork):
@@ -53,7 +69,7 @@ class SkipMLP(_SkipNetwork):
             A row of outputs for each example.
         """
         parts = Parts(self.initializer, train)
-        return parts.dense(self._hidden(parts, parts.dense, flatten(x), gates), self.classes)
+        return parts.dense(self._hidden(parts, Parts.dense, flatten(x), gates), self.classes)
 
 
 class SkipCNN(_SkipNetwork):
@@ -72,4 +88,4 @@ class SkipCNN(_SkipNetwork):
             A row of outputs for each example.
         """
         parts = Parts(self.initializer, train)
-        return parts.dense(flatten(self._hidden(parts, parts.conv, x, gates)), self.classes)
+        return parts.dense(flatten(self._hidden(parts, Parts.conv, x, gates)), self.classes)

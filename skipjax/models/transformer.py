@@ -1,5 +1,6 @@
 """Pre-norm transformers for images and for text. Attention and the MLP are a block each, so a layer has two."""
 
+import functools
 from collections.abc import Callable
 
 import flax.linen as nn
@@ -9,6 +10,8 @@ from jax import Array
 from skipjax.models.attention import attend, rotate
 from skipjax.models.parts import Init, MakeBlock, Parts
 from skipjax.models.stack import Graph, block_count, connect, wiring_of
+from skipjax.models.stacking import Modules, Stacking
+from skipjax.models.wirings.base import Block
 from skipjax.models.wirings.graph import Merge
 from skipjax.topology import Mask
 
@@ -25,13 +28,23 @@ class _Transformer(nn.Module):
     merge: Merge = "sum"
     learnt_gates: bool = False
     block: MakeBlock | None = None
+    remat: bool = False
+
+    @property
+    def stacking(self) -> Stacking:
+        """How the blocks' variables are stacked. Only a ViT has a layer before them."""
+        kinds = (Modules(1),) if self.block else (Modules(4, 1), Modules(2, 1))
+        wiring = wiring_of(self.topology, self.merge, self.learnt_gates)
+        return Stacking(
+            wiring, block_count(self.topology), Modules(int(isinstance(self, ViT))), kinds, bool(self.block)
+        )
 
     @nn.nowrap
     def _layers(self, parts: Parts, x: Array, train: bool, gates: Array | None, causal: bool, expansion: int) -> Array:
         def dropped(update: Array) -> Array:
             return nn.Dropout(self.dropout, deterministic=not train)(update)
 
-        def attention(z: Array, mix_values: Callable[[Array], Array] | None = None) -> Array:
+        def attention(parts: Parts, z: Array, mix_values: Callable[[Array], Array] | None = None) -> Array:
             z = parts.layer_norm(z)
             query, key, value = (parts.dense(z, self.width).reshape(*z.shape[:2], self.heads, -1) for _ in range(3))
             if causal:
@@ -39,14 +52,15 @@ class _Transformer(nn.Module):
             mixed = attend(query, key, mix_values(value) if mix_values else value, causal)
             return dropped(parts.dense(mixed.reshape(z.shape), self.width))
 
-        def mlp(z: Array) -> Array:
+        def mlp(parts: Parts, z: Array) -> Array:
             return dropped(parts.dense(nn.gelu(parts.dense(parts.layer_norm(z), expansion * self.width)), self.width))
 
-        built_in = (attention, mlp)
-        count = block_count(self.topology)
-        blocks = [parts.own(self.block) if self.block else built_in[index % 2] for index in range(count)]
-        wiring = wiring_of(self.topology, self.merge, self.learnt_gates)
-        return parts.layer_norm(connect(self, wiring, blocks, x, gates=gates))
+        def make(built_in: Block, parts: Parts) -> Block:
+            return parts.own(self.block) if self.block else functools.partial(built_in, parts)
+
+        kinds = [functools.partial(make, kind) for kind in (attention, mlp)[: len(self.stacking.kinds)]]
+        blocks = parts.blocks(self, self.stacking, kinds, self.remat)
+        return parts.layer_norm(connect(self, self.stacking.wiring, blocks, x, gates=gates))
 
 
 class ViT(_Transformer):

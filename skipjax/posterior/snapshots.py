@@ -1,19 +1,32 @@
 """Weights recorded along a training run. Both recorders are pytrees that a jitted, vmapped loop can carry."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
+from skipjax._common.devices import on_cpu
 from skipjax.errors import SkipjaxError
 from skipjax.layers import Layer, stored_layers
 from skipjax.posterior.correlated import matrices
 from skipjax.posterior.gaussian import HIGHEST, Diagonal, LowRank, Tree
 
 MAX_STORED_BYTES = 4_000_000_000
+Recorder = TypeVar("Recorder")
+
+
+def _recorded(recorder: Recorder, add: Callable[..., Recorder], params: Tree, when: ArrayLike) -> Recorder:
+    """add(params, when), which changes nothing unless `when`.
+
+    A CPU skips that work. A GPU's branch is taken by the host, which would have to wait for it at every step.
+    """
+    if on_cpu():
+        return jax.lax.cond(when, lambda: add(params, jnp.asarray(True)), lambda: recorder)
+    return add(params, jnp.asarray(when, bool))
 
 
 def check_storage(values: int, what: str) -> None:
@@ -68,6 +81,10 @@ class Snapshots:
         signed = (flat - self.origin) * self.signs.astype(flat.dtype)
         return jnp.pad(signed, (0, -len(flat) % width)).reshape(-1, width).sum(0)
 
+    def _add(self, params: Tree, when: jax.Array) -> Self:
+        values = self.values.at[jnp.where(when, self.taken, len(self.values))].set(self._row(params), mode="drop")
+        return replace(self, values=values, taken=jnp.minimum(self.taken + when.astype(jnp.int32), len(self.values)))
+
     def record(self, params: Tree, when: ArrayLike = True) -> Self:
         """Add a snapshot, if there is room.
 
@@ -78,9 +95,7 @@ class Snapshots:
         Returns:
             A new recorder. This one is unchanged.
         """
-        row = jax.lax.cond(when, self._row, lambda _: jnp.zeros(self.values.shape[1], self.values.dtype), params)
-        taken = jnp.minimum(self.taken + jnp.asarray(when, jnp.int32), len(self.values))
-        return replace(self, values=self.values.at[self.taken].set(row, mode="drop"), taken=taken)
+        return _recorded(self, self._add, params, when)
 
 
 def _input_sums(layers: tuple[Layer, ...], tree: Tree) -> jax.Array:
@@ -125,16 +140,22 @@ class Moments:
         products = jnp.zeros((len(layers),) * 2, jnp.result_type(*jax.tree.leaves(origin)))
         return cls(jnp.zeros((), jnp.int32), origin, offset, squares, recent, products, layers)
 
-    def _add(self, params: Tree) -> Self:
+    def _add(self, params: Tree, when: jax.Array) -> Self:
+        def move(weights: jax.Array, origin: jax.Array, offset: jax.Array) -> jax.Array:
+            return jnp.where(when, (weights - origin) - offset, 0)
+
+        def remember(ring: jax.Array, deviation: jax.Array) -> jax.Array:
+            return ring.at[jnp.where(when, self.taken % len(ring), len(ring))].set(kept * deviation, mode="drop")
+
         kept = (self.taken / (self.taken + 1)).astype(self.layer_products.dtype)
-        step = jax.tree.map(lambda w, origin, offset: (w - origin) - offset, params, self.origin, self.offset)
+        step = jax.tree.map(move, params, self.origin, self.offset)
         sums = _input_sums(self.layers, step)
         return replace(
             self,
-            taken=self.taken + 1,
+            taken=self.taken + when.astype(jnp.int32),
             offset=jax.tree.map(lambda offset, d: offset + d / (self.taken + 1), self.offset, step),
             squares=jax.tree.map(lambda total, d: total + kept * d * d, self.squares, step),
-            recent=jax.tree.map(lambda ring, d: ring.at[self.taken % len(ring)].set(kept * d), self.recent, step),
+            recent=jax.tree.map(remember, self.recent, step),
             layer_products=self.layer_products + kept * jnp.matmul(sums, sums.T, precision=HIGHEST),
         )
 
@@ -148,7 +169,7 @@ class Moments:
         Returns:
             New summaries. These are unchanged.
         """
-        return jax.lax.cond(when, self._add, lambda _: self, params)
+        return _recorded(self, self._add, params, when)
 
     def diagonal(self, floor: float = 1e-12) -> Diagonal:
         """Treat the weights as independent.

@@ -30,8 +30,8 @@ def recipe_sources(recipe: Recipe, load: Loader) -> dict[str, str]:
 
 
 def unused_keys(recipe: Recipe) -> set[str]:
-    """The keys that have no effect, given the recipe's others."""
-    unused = set()
+    """The keys that have no effect on the result, given the recipe's others."""
+    unused = {"remat"}
     if not recipe.decorrelation:
         unused |= {"decorrelation_every", "cross_layer"}
     if recipe.steps:

@@ -7,7 +7,7 @@ from skipjax.training.optimizer import takes_rate
 from skipjax.training.placement import Profile, batch_shapes, workers
 from skipjax.training.recipe import OPTIMIZERS, Recipe
 from skipjax.training.shaped_model import ShapedModel
-from skipjax.training.sizing import batch_bytes, runs_per_device
+from skipjax.training.sizing import batch_bytes, runs_per_device, splits_batch
 from skipjax.training.steps import State, Task
 from skipjax.training.timeline import RATE_KEYS, Rates, Timeline, rate_beside, rates_of
 from skipjax.training.trainer import Observer, Trainer
@@ -37,6 +37,7 @@ __all__ += [
     "rates_of",
     "refuse_untrainable",
     "runs_per_device",
+    "splits_batch",
     "takes_rate",
     "train_task",
     "workers",

@@ -1,6 +1,7 @@
 """What is refused before any training: a model, loss or optimiser that does not fit the data or each other."""
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Iterator
 
@@ -9,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from skipjax.errors import SkipjaxError, first_line
-from skipjax.measures import noise
 from skipjax.models import GPT
 from skipjax.training.placement import Profile, batch_shapes, profile
 from skipjax.training.steps import Task
@@ -54,14 +54,10 @@ def _refuse_seeing_ahead(task: Task) -> None:
     later = np.arange(length)[None] >= np.linspace(1, length - 1, 4).astype(int)[:, None]
     x = np.random.default_rng(0).integers(task.data.vocabulary, size=later.shape, dtype=np.int32)
 
-    @jax.jit
-    def outputs(x: jax.Array) -> jax.Array:
-        variables = task.initial_variables(jnp.uint32(0))
-        # A branch that starts at 0 would hide what it reads.
-        draws = noise(jax.random.key(0), variables["params"], jax.random.normal)
-        params = jax.tree.map(lambda weight, draw: weight + 0.02 * draw, variables["params"], draws)
-        return task.outputs(variables | {"params": params}, x)
-
+    variables, generator = task.drawing(0), np.random.default_rng(0)
+    # A branch that starts at 0 would hide what it reads.
+    params = jax.tree.map(lambda w: w + 0.02 * generator.standard_normal(w.shape, np.float32), variables["params"])
+    outputs = functools.partial(jax.jit(task.outputs), variables | {"params": params})
     before, after = (np.asarray(outputs(tokens))[~later] for tokens in (x, (x + later) % task.data.vocabulary))
     if np.abs(before - after).max(initial=0) > 1e-5 * np.abs(before).max(initial=0):
         raise SkipjaxError(
@@ -81,12 +77,17 @@ def _check(task: Task) -> Profile:
         if kind != "custom" and outputs.shape != expected:
             raise ValueError(f"it returns shape {outputs.shape} where {expected} is needed")
         _ = task.layers
+    if task.remat and not task.stacking:
+        raise SkipjaxError(
+            "training.remat needs a stack of like blocks, in mlp, cnn, vit or gpt; remove it, and in code of your own "
+            "use flax.linen.remat"
+        )
     with _blaming(f"the loss {task.recipe.loss} fails", "make it a JAX function of (outputs, targets)"):
         jax.eval_shape(task.objective.scores, outputs, batch.y)
     with _blaming(f"the optimiser {task.recipe.optimizer} fails", "check it and training.optimizer_args"):
         state = task.state_shapes
         jax.eval_shape(
-            lambda s: task.optimizer(s.params, s.rates, jnp.int32(0)).update(s.params, s.optimizer, s.params),
+            lambda s: task.optimizer(s.rates, jnp.int32(0)).update(s.params, s.optimizer, s.params),
             state,
         )
     with _blaming(unfit, fix):

@@ -11,11 +11,12 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from skipjax._common.devices import machine
 from skipjax.data import Dataset
 from skipjax.errors import SkipjaxError
 from skipjax.training.checks import profile_of
 from skipjax.training.recipe import Recipe
-from skipjax.training.sizing import runs_per_device
+from skipjax.training.sizing import runs_per_device, splits_batch
 from skipjax.training.steps import State, Task
 from skipjax.training.timeline import Timeline
 from skipjax.training.trainer import Trainer
@@ -99,11 +100,8 @@ def outcomes(trainer: Trainer, progress: BatchState, runs: int) -> list[Outcome]
     A run has diverged if a weight or a final loss is not finite, or if its training loss ends more than ten times
     above both its first value and the loss of guessing.
     """
-    variables, task = jax.device_get(progress.state.variables), trainer.task
-    seeds, initial = (
-        np.asarray(progress.state.seed)[:runs].tolist(),
-        functools.cache(lambda seed: trainer.initial(seed).variables),
-    )
+    variables, task = trainer.stored(progress.state.variables), trainer.task
+    seeds, initial = np.asarray(progress.state.seed)[:runs].tolist(), functools.cache(task.drawing)
     guessing = task.objective.chance(task.data.train.y).get("loss", 1.0)
 
     def outcome(row: int) -> Outcome:
@@ -124,7 +122,9 @@ def train_task(task: Task, seeds: Sequence[int], on_step: Callable[[int], None] 
     """As `train`. `on_step` hears about once a second how many steps the current batch has taken."""
     cost = profile_of(task)
     cost.refuse_if_too_large()
-    trainer, size = Trainer(task, scan=cost.scan, vmap=cost.vmap), runs_per_device(task, max(1, len(seeds)))
+    split, size = splits_batch(task), runs_per_device(task, max(1, len(seeds)))
+    devices = machine().devices if split else None
+    trainer = Trainer(task, scan=cost.scan, vmap=cost.vmap, devices=devices, splits_batch=split)
     finished = []
     for first in range(0, len(seeds), size):
         batch = seeds[first : first + size]

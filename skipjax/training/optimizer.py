@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -13,6 +15,7 @@ from skipjax._common.live import is_own, loaded
 from skipjax._common.user_code import Loader
 from skipjax.errors import SkipjaxError
 from skipjax.layers import Inventory, Neighbourhood, flatten, position_of, read_layers, stored_layers
+from skipjax.models import Stacking
 from skipjax.regularizers import add_decorrelation
 from skipjax.training.recipe import Recipe
 
@@ -33,22 +36,48 @@ def decayed(params: Any, layers: Inventory | None = None) -> Any:
     )
 
 
-def _muon_axes(params: Any, layers: Inventory | None) -> Any:
+def _muon_axes(params: Any, layers: Inventory | None, stacking: Stacking | None) -> Any:
     """How Muon reads each kernel as a matrix. None leaves an array to Adam, as is usual for the output layer too."""
     inventory = read_layers(params, layers) if layers else stored_layers(params)
     arrays, structure = jax.tree.flatten(params)
-    axes = {
-        position_of(layer): optax.contrib.MuonDimensionNumbers(
-            *(tuple(axis for axis, letter in enumerate(layer.axes) if letter in letters) for letters in ("it", "o"))
-        )
-        for layer in (inventory.layers[:-1] if inventory.ordered else inventory.layers)
+    letters = {
+        position_of(layer): layer.axes for layer in (inventory.layers[:-1] if inventory.ordered else inventory.layers)
     }
-    return jax.tree.unflatten(structure, [axes.get(position) for position in range(len(arrays))])
+    axes = jax.tree.unflatten(structure, [letters.get(position, "") for position in range(len(arrays))])
+    if stacking:
+        # Muon takes the matrices along any other axis one by one.
+        axes = stacking.stack(axes, lambda rows: rows[0] and f"-{rows[0]}")
+
+    def numbers(own: str) -> optax.contrib.MuonDimensionNumbers | None:
+        sides = [tuple(axis for axis, letter in enumerate(own) if letter in side) for side in ("it", "o")]
+        return optax.contrib.MuonDimensionNumbers(*sides) if own else None
+
+    return jax.tree.map(numbers, axes)
 
 
-def _muon(recipe: Recipe, params: Any, layers: Inventory | None) -> optax.GradientTransformation:
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """The arrays that an optimiser trains: `params` as they are stored, and their `stacking` if it sees them stacked.
+
+    `layers` are those of a trace, if any.
+    """
+
+    params: Any
+    layers: Inventory | None = None
+    stacking: Stacking | None = None
+
+    @cached_property
+    def decayed(self) -> Any:
+        mask = decayed(self.params, self.layers)
+        return self.stacking.stack(mask, all) if self.stacking else mask
+
+    @cached_property
+    def muon_axes(self) -> Any:
+        return _muon_axes(self.params, self.layers, self.stacking)
+
+
+def _muon(recipe: Recipe, axes: Any) -> optax.GradientTransformation:
     """The direction of descent. A rate of -1 undoes optax's own change of sign."""
-    axes = _muon_axes(params, layers)
     return optax.contrib.muon(
         -1.0,
         adam_b1=recipe.momentum,
@@ -115,10 +144,22 @@ def _with_raw_keys(inner: optax.GradientTransformation) -> optax.GradientTransfo
     return optax.GradientTransformation(lambda params: raw(inner.init(params)), update)
 
 
+def _decorrelation(recipe: Recipe, layers: Inventory | None, is_due: bool | None) -> optax.GradientTransformation:
+    """If it is known whether this step is one of every so many, the program needs no branch."""
+    every = recipe.decorrelation_every
+    strength, every = (recipe.decorrelation, every) if is_due is None else (every * recipe.decorrelation, 1)
+    link = add_decorrelation(strength, every=every, cross_layer=recipe.cross_layer, layout=layers)
+
+    def rest(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        return updates, state._replace(count=optax.safe_increment(state.count))
+
+    return optax.GradientTransformation(link.init, rest) if is_due is False else link
+
+
 def chain(
-    recipe: Recipe, own: Factory | None, params: Any, layers: Inventory | None, rate: Array, decay: Array
+    recipe: Recipe, own: Factory | None, trained: Trained, rate: Array, decay: Array, decorrelates: bool | None = None
 ) -> optax.GradientTransformation:
-    """From gradients to the change in the weights, at one step's `rate`. `layers` are those of a trace, if any.
+    """From gradients to the change in the weights, at one step's `rate`.
 
     SGD and Adam add the decay to the gradient of every array, as PyTorch does. AdamW and Muon add it afterwards, to the
     direction, and only for kernels and embeddings. The links have names so that a checkpoint survives a new one.
@@ -130,18 +171,15 @@ def chain(
     if coupled:
         links["decay"] = optax.add_decayed_weights(decay)
     if recipe.decorrelation:
-        every, cross_layer = recipe.decorrelation_every, recipe.cross_layer
-        links["decorrelation"] = add_decorrelation(
-            recipe.decorrelation, every=every, cross_layer=cross_layer, layout=layers
-        )
+        links["decorrelation"] = _decorrelation(recipe, trained.layers, decorrelates)
     if own:
         return optax.named_chain(*links.items(), ("own", _with_raw_keys(own(rate, decay))))
     if recipe.optimizer == "muon":
-        links["direction"] = _muon(recipe, params, layers)
+        links["direction"] = _muon(recipe, trained.muon_axes)
     elif recipe.optimizer == "sgd":
         links["direction"] = optax.trace(recipe.momentum)
     else:
         links["direction"] = optax.scale_by_adam(recipe.momentum, recipe.beta2)
     if not coupled:
-        links["decay"] = optax.add_decayed_weights(decay, decayed(params, layers))
+        links["decay"] = optax.add_decayed_weights(decay, trained.decayed)
     return optax.named_chain(*links.items(), ("rate", optax.scale_by_learning_rate(rate)))

@@ -53,11 +53,12 @@ class Profile:
         return self.state_bytes + 2 * self.weight_bytes + 2 * self.activation_bytes
 
     def refuse_if_too_large(self) -> None:
-        least, free = 3 * self.weight_bytes + self.activation_bytes // 2, free_on_device()
+        shares = 1 if on_cpu() else len(machine().devices)
+        least, free = 3 * self.weight_bytes + self.activation_bytes // (2 * shares), free_on_device()
         if least > free:
             raise SkipjaxError(
                 f"one run needs at least {least / 2**30:,.1f} GiB and {free / 2**30:,.1f} GiB is free; "
-                "lower model.width or training.batch_size"
+                "lower model.width or training.batch_size, or set training.remat = true"
             )
 
     def most_runs(self, extra_bytes: int = 0) -> int:
@@ -84,6 +85,11 @@ def workers(bytes_per_batch: int) -> int:
     return max(1, min(cores(), room_on_device() // bytes_per_batch))
 
 
+def knows_its_step(task: Task) -> bool:
+    """Whether steps with and without decorrelation are two programs. At a branch in one, the host waits for a GPU."""
+    return not on_cpu() and bool(task.recipe.decorrelation) and task.recipe.decorrelation_every > 1
+
+
 def loop_length(task: Task, scan: bool, vmap: bool) -> int | None:
     """The steps in each call, or None if that may vary.
 
@@ -92,13 +98,8 @@ def loop_length(task: Task, scan: bool, vmap: bool) -> int | None:
     """
     if on_cpu():
         return None if scan else 1
-    most = _MOST_STEPS_IN_A_LOOP if scan and vmap else 1
+    most = _MOST_STEPS_IN_A_LOOP if scan and vmap and not knows_its_step(task) else 1
     return max(length for length in range(1, most + 1) if task.steps_per_epoch % length == 0)
-
-
-def start_options() -> dict[str, Any] | None:
-    """Compiler options. On CPU, optimising the random generators takes far longer than running them once."""
-    return {"xla_backend_optimization_level": 0} if on_cpu() else None
 
 
 def step_options(task: Task) -> dict[str, Any] | None:

@@ -52,6 +52,7 @@ class Recipe(Settings):
     optimizer_args: dict[str, Any] | None = None
     loss: Code | None = None
     class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = None
+    remat: bool = False
 
     _keep_whole = field_validator("optimizer", "loss", mode="before")(kept_whole)
 

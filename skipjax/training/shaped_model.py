@@ -10,12 +10,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from skipjax._common.devices import on_cpu
 from skipjax.layers import NOT_A_LAYER, Inventory, Layout, by_name, logged, match, read_layers, traced
-from skipjax.models import FromNNX, Inputs, layer_outputs, mode_arguments
+from skipjax.models import FromNNX, Inputs, SkipCNN, Stacking, layer_outputs, mode_arguments, stacking_of
+from skipjax.training.drawing import Drawing
 
 # Every random draw derives from the run's seed, one of these purposes, and the step or epoch.
 INIT, ORDER, AUGMENT, DROPOUT = range(4)
 _WIRING = "*wiring"
+# With fewer blocks, a scan saves little compiling.
+_FEWEST_SCANNED = 8
 
 
 def key_for(seed: Array, purpose: int, step: Array | int = 0) -> Array:
@@ -30,6 +34,11 @@ class ShapedModel(ABC):
     def inputs(self) -> Inputs:
         """The shape of one example, and the size of any vocabulary."""
 
+    @property
+    def remat(self) -> bool:
+        """Whether a gradient computes each block's activations again, and does not keep them."""
+        return False
+
     def as_rows(self, outputs: Any) -> Array:
         """The model's outputs, with a row for each example."""
         return jnp.asarray(outputs)
@@ -41,9 +50,43 @@ class ShapedModel(ABC):
         return not is_built_in or getattr(self.model, "block", None) is not None
 
     @cached_property
+    def drawing(self) -> Drawing:
+        """`initial_variables` on the host. Tracing a deep network takes seconds, so this is kept."""
+        return Drawing(self.initial_variables)
+
+    @property
     def shapes(self) -> dict[str, Any]:
-        """The variables, with shapes in place of arrays. Tracing a deep network takes seconds, so this is kept."""
-        return jax.eval_shape(self.initial_variables, jax.ShapeDtypeStruct((), jnp.uint32))
+        """The variables, with shapes in place of arrays."""
+        return self.drawing.shapes
+
+    @cached_property
+    def stacking(self) -> Stacking | None:
+        """How the blocks' variables are stacked, if the blocks are to run under a scan or be rematerialised."""
+        stacking = stacking_of(self.model)
+        if stacking is None:
+            return None
+        is_slower = not stacking.suits_scan or (on_cpu() and isinstance(self.model, SkipCNN))
+        is_wanted = self.remat or (stacking.blocks >= _FEWEST_SCANNED and not is_slower)
+        return stacking if is_wanted and (not stacking.is_own or self._can_stack(stacking)) else None
+
+    def _can_stack(self, stacking: Stacking) -> bool:
+        """Whether the user's blocks are alike. One may read its depth from its name, say, and then raise anything."""
+        mode = mode_arguments(self.model, True)
+
+        def trained(variables: Any) -> Any:
+            changing = [name for name in variables if name != "params"]
+            rngs = {"dropout": jax.random.key(0)}
+            return self.model.apply(stacking.stack(variables), self._example(), rngs=rngs, mutable=changing, **mode)
+
+        try:
+            jax.eval_shape(trained, self.shapes)
+        except Exception:
+            return False
+        return True
+
+    def stacked(self, variables: Any) -> Any:
+        """The variables in the form that compiles faster. The network computes the same with either."""
+        return self.stacking.stack(variables) if self.stacking else variables
 
     @cached_property
     def layers(self) -> Inventory:
@@ -53,7 +96,7 @@ class ShapedModel(ABC):
             return read_layers(variables)
         is_wired = any(match(_WIRING, name) for name in by_name(variables))
         layout = Layout(axes={_WIRING: NOT_A_LAYER} if is_wired else {})
-        return logged(traced(self.outputs, variables, jax.eval_shape(self._example), layout))
+        return logged(traced(self.unrolled_outputs, variables, jax.eval_shape(self._example), layout))
 
     def _example(self) -> Array:
         return jnp.zeros((1, *(self.inputs.shape or ())), jnp.int32 if self.inputs.vocabulary else jnp.float32)
@@ -65,6 +108,10 @@ class ShapedModel(ABC):
 
     def outputs(self, variables: Any, x: Array, gates: Array | None = None) -> Array:
         """The network in evaluation mode, on inputs that are already scaled."""
+        return self.unrolled_outputs(self.stacked(variables), x, gates)
+
+    def unrolled_outputs(self, variables: Any, x: Array, gates: Array | None = None) -> Array:
+        """As `outputs`. Unless the variables are stacked, its trace shows every layer by itself."""
         with jax.default_matmul_precision("highest"):
             return self.as_rows(self.model.apply(variables, x, **mode_arguments(self.model, False, gates)))
 

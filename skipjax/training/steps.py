@@ -1,5 +1,6 @@
 """Pure functions of one run: its start, a step of training, and its scores on a split."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from skipjax.layers import (
 from skipjax.models import GPT, Inputs, mode_arguments
 from skipjax.objectives import Objective, Regression
 from skipjax.training.class_weights import class_weights
-from skipjax.training.optimizer import Factory, chain, own_factory
+from skipjax.training.optimizer import Factory, Trained, chain, own_factory
 from skipjax.training.recipe import Recipe
 from skipjax.training.shaped_model import AUGMENT, DROPOUT, ShapedModel, key_for
 from skipjax.training.timeline import Rates, Timeline, rates_of
@@ -35,7 +36,8 @@ _SAMPLED_BATCHES = 16
 class State(NamedTuple):
     """All that a run carries from step to step. `stats` holds the other collections, such as batch statistics.
 
-    The last three fields never change. They are what sets apart the runs that share a compiled program.
+    A deep network's arrays are stacked, as `Task.as_state` says. The last three fields never change. They are what sets
+    apart the runs that share a compiled program.
     """
 
     params: Any
@@ -111,20 +113,46 @@ class Task(ShapedModel):
         named = self.recipe.optimizer
         return own_factory(self.recipe, loaded(named, self.load).value) if is_own(named) else None
 
-    def optimizer(self, params: Any, rates: Rates, step: Array) -> optax.GradientTransformation:
+    @property
+    def remat(self) -> bool:
+        return self.recipe.remat
+
+    @cached_property
+    def trained(self) -> Trained:
+        """The state holds stacked arrays unless the optimiser may tell arrays apart, as decorrelation does."""
         # The optimiser changes the stored arrays. Its program names a run, so it keeps the order of their names.
         layers = listed_by_name(self.layers) if self.is_own and not has_formulas(self.layers) else None
-        return chain(self.recipe, self._own_optimizer, params, layers, self.timeline.rate(step, rates), rates.decay)
+        is_blind = not (self.recipe.decorrelation or is_own(self.recipe.optimizer) or has_formulas(self.layers))
+        return Trained(self.shapes["params"], layers, self.stacking if is_blind else None)
 
-    def start(self, seed: Array) -> State:
-        stats = self.initial_variables(seed)
+    def as_state(self, tree: Any, join: Callable[..., Any] = jnp.stack) -> Any:
+        """From the stored form of variables or of a `State` to that which training uses."""
+        return self.trained.stacking.stack(tree, join) if self.trained.stacking else tree
+
+    def as_stored(self, tree: Any, split: Callable[..., Any] = jnp.unstack) -> Any:
+        """Undo `as_state`."""
+        return self.trained.stacking.unstack(tree, split) if self.trained.stacking else tree
+
+    def optimizer(self, rates: Rates, step: Array, decorrelates: bool | None = None) -> optax.GradientTransformation:
+        rate = self.timeline.rate(step, rates)
+        return chain(self.recipe, self._own_optimizer, self.trained, rate, rates.decay, decorrelates)
+
+    def start(self, seed: Array, variables: dict[str, Any] | None = None) -> State:
+        """`variables` are the seed's own, `as_state`, if they are drawn already."""
+        stats = dict(variables or self.as_state(self.initial_variables(seed)))
         rates = rates_of(self.recipe)
         params = stats.pop("params")
-        return State(params, stats, self.optimizer(params, rates, jnp.int32(0)).init(params), seed, None, rates)
+        return State(params, stats, self.optimizer(rates, jnp.int32(0)).init(params), seed, None, rates)
 
     @cached_property
     def state_shapes(self) -> State:
-        return jax.eval_shape(self.start, jax.ShapeDtypeStruct((), jnp.uint32))
+        def join(rows: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((len(rows), *rows[0].shape), rows[0].dtype)
+
+        return jax.eval_shape(self.start, jax.ShapeDtypeStruct((), jnp.uint32), self.as_state(self.shapes, join))
+
+    def _precision(self) -> Any:
+        return jax.default_matmul_precision("highest" if self.recipe.precision == "float32" else "default")
 
     def as_rows(self, outputs: Any) -> Array:
         """A model with one regression target may return a number for each example."""
@@ -139,14 +167,17 @@ class Task(ShapedModel):
         gates = state.gates
         if self.recipe.precision == "bfloat16":
             params, x, gates = jax.tree.map(_halved, (params, x, gates))
-        with jax.default_matmul_precision("highest" if self.recipe.precision == "float32" else "default"):
-            outputs, stats = self.model.apply(
-                {"params": params, **state.stats},
+        model = self.model.clone(remat=True) if self.recipe.remat else self.model
+        with self._precision():
+            outputs, stats = model.apply(
+                self.stacked({"params": params, **state.stats}),
                 x,
                 mutable=list(state.stats),
                 rngs={"dropout": key_for(state.seed, DROPOUT, step)},
                 **mode_arguments(self.model, True, gates),
             )
+        if self.stacking and not self.trained.stacking:
+            stats = self.stacking.unstack(dict(stats))
         outputs, targets = self.as_rows(outputs), jnp.asarray(batch.y)
         if self.class_weights is None:
             return self.objective.mean_loss(outputs, targets, self.recipe.label_smoothing), dict(stats)
@@ -176,22 +207,28 @@ class Task(ShapedModel):
         pieces = jax.tree.map(lambda array: array.reshape(self._pieces, -1, *array.shape[1:]), batch)
         return lax.scan(add, jax.tree.map(jnp.zeros_like, state.params), pieces)[0], state.stats
 
-    def step(self, state: State, batch: Split, step: Array) -> State:
+    def step(self, state: State, batch: Split, step: Array, decorrelates: bool | None = None) -> State:
+        """`decorrelates` says whether `decorrelation_every` falls on this step, if the caller knows."""
         gradients, stats = self.gradients(state, batch, step)
-        moves, moments = self.optimizer(state.params, state.rates, step).update(
-            gradients, state.optimizer, state.params
-        )
+        with self._precision():
+            optimizer = self.optimizer(state.rates, step, decorrelates)
+            moves, moments = optimizer.update(gradients, state.optimizer, state.params)
         return state._replace(params=optax.apply_updates(state.params, moves), stats=stats, optimizer=moments)
 
-    def score(self, state: State, split: Split) -> tuple[dict[str, Array], Array]:
-        """Each score's mean over a whole split, and the number of positions. One that is true or false is counted."""
+    def score(
+        self, state: State, split: Split, spread: Callable[[Split], Split] = lambda batch: batch
+    ) -> tuple[dict[str, Array], Array]:
+        """Each score's mean over a whole split, and the number of positions. One that is true or false is counted.
+
+        `spread` may share each block of examples out between devices.
+        """
         total = len(split.y)
         size = min(2 * self.batch_size, total)
 
         def block(first: Array) -> dict[str, Array]:
             # The last block overlaps the one before it, and leaves out what that one counted.
             start = jnp.minimum(first, total - size)
-            x, y = jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, start, size), split)
+            x, y = spread(jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, start, size), split))
             scores = self.objective.scores(self.outputs(state.variables, self.data.scale(x), state.gates), y)
             new, counted = start + jnp.arange(size) >= first, self.objective.counted(y)
             new = new if counted is None else new[:, None] & counted

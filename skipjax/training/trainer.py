@@ -16,9 +16,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from skipjax._common.devices import machine
 from skipjax.data import Dataset, Split
-from skipjax.layers import Inventory, listed_by_name, read_layers
-from skipjax.measures import weight_correlation
-from skipjax.training.placement import loop_length, start_options, step_options
+from skipjax.training.correlations import layer_correlations
+from skipjax.training.placement import knows_its_step, loop_length, step_options
 from skipjax.training.shaped_model import ORDER
 from skipjax.training.steps import State, Task
 from skipjax.training.timeline import Rates
@@ -26,20 +25,6 @@ from skipjax.training.timeline import Rates
 Observer = Callable[[Any, Any, Array], Any]
 # A state, and what an observer carries.
 Run = tuple[State, Any]
-
-
-def _ignore(carry: Any, params: Any, step: Array) -> Any:
-    return carry
-
-
-def _layer_correlations(variables: Any, layers: Inventory) -> Array:
-    """Kernels of one shape share their code, since a deep network has hundreds."""
-    kernels = [layer.kernel(variables) for layer in listed_by_name(read_layers(variables, layers)).layers]
-    found = jnp.zeros(len(kernels))
-    for shape in dict.fromkeys(kernel.shape for kernel in kernels):
-        alike = np.flatnonzero([kernel.shape == shape for kernel in kernels])
-        found = found.at[alike].set(lax.map(weight_correlation, jnp.stack([kernels[index] for index in alike])))
-    return found
 
 
 def _sample(split: Split, size: int) -> Split:
@@ -71,24 +56,37 @@ class Trainer:
 
     `scan` and `vmap` are as in `Profile`. Neighbouring runs with one seed form a group: they see the same examples, so
     they share one gather and one wide product in the first layer. Where the devices do not divide the runs, the last
-    run is repeated to fill them.
+    run is repeated to fill them. With `splits_batch`, every device has every run instead, and a share of its examples.
     """
 
     def __init__(
-        self, task: Task, *, scan: bool = True, vmap: bool = True, devices: Sequence[Any] | None = None
+        self,
+        task: Task,
+        *,
+        scan: bool = True,
+        vmap: bool = True,
+        devices: Sequence[Any] | None = None,
+        splits_batch: bool = False,
     ) -> None:
         self.task, self.loop_length, self._vmap = task, loop_length(task, scan, vmap), vmap
         self._mesh = Mesh(np.array(devices or machine().devices[:1]), ("runs",))
-        self._whole, self._by_run = (NamedSharding(self._mesh, PartitionSpec(*axes)) for axes in ((), ("runs",)))
+        self._whole, divided = (NamedSharding(self._mesh, PartitionSpec(*axes)) for axes in ((), ("runs",)))
+        self._by_run, self._by_example = (self._whole, divided) if splits_batch else (divided, None)
+        # The number of parts that the runs are divided into.
+        self._shares = 1 if splits_batch else self._mesh.size
         self._examples = _EXAMPLES.setdefault((task.data, self._mesh), _Examples(task.data, self._whole))
-        self._start = jax.jit(task.start, compiler_options=start_options())
-        self._score = self.over_runs(lambda split, state: task.score(state, split))
+        self._start = jax.jit(task.start)
+        self._score = self.over_runs(lambda split, state: task.score(state, split, self._spread))
         # One run at a time, since all runs' cosines at once would take more memory than training does.
         self._correlations = self._over_devices(
-            lambda _, state: lax.map(lambda own: _layer_correlations(own, task.layers), state.variables)
+            lambda _, state: lax.map(functools.partial(layer_correlations, task), state.variables)
         )
         self._advancer = functools.cache(self._compile_advance)
         self._last = threading.local()
+
+    def _spread(self, batch: Split) -> Split:
+        """XLA then divides all that follows from the examples, and sums the gradients over the devices."""
+        return lax.with_sharding_constraint(batch, self._by_example) if self._by_example else batch
 
     def _each(self, function: Callable[..., Any], *runs: Any) -> Any:
         """Apply a function of one row to every row."""
@@ -105,7 +103,7 @@ class Trainer:
             return function(shared, *runs)
 
         mapped = on_device
-        if self._mesh.size > 1:
+        if self._shares > 1:
             split, whole = self._by_run.spec, self._whole.spec
             mapped = jax.shard_map(
                 on_device, mesh=self._mesh, in_specs=(whole, split), out_specs=split, check_vma=False
@@ -118,7 +116,7 @@ class Trainer:
 
     def _stacked(self, rows: Sequence[np.ndarray] | np.ndarray) -> Array:
         """The host holds only one device's share of one array at a time."""
-        filled = [*rows, *[rows[-1]] * (-len(rows) % self._mesh.size)]
+        filled = [*rows, *[rows[-1]] * (-len(rows) % self._shares)]
 
         def share(index: Any) -> np.ndarray:
             return np.stack(filled[index[0]])
@@ -126,12 +124,16 @@ class Trainer:
         return jax.make_array_from_callback((len(filled), *np.shape(rows[0])), self._by_run, share)
 
     def place(self, runs: Any) -> Any:
-        """Put arrays with a row for each run on the devices."""
-        return jax.tree.map(self._stacked, runs)
+        """Put arrays with a row for each run on the devices. This undoes `stored`."""
+        return jax.tree.map(self._stacked, self.task.as_state(runs, functools.partial(np.stack, axis=1)))
 
     def initial(self, seed: int) -> State:
         """One run's first state, on the host. It is drawn alone, so it is the same in any batch."""
-        return jax.device_get(self._start(np.uint32(seed)))
+        return jax.device_get(self._start(np.uint32(seed), self.task.as_state(self.task.drawing(seed), np.stack)))
+
+    def stored(self, runs: Any) -> Any:
+        """A copy on the host of a `State` or a part of one, with each layer under its own name."""
+        return self.task.as_stored(jax.tree.map(np.array, runs), lambda array: array.swapaxes(0, 1))
 
     def start(self, seeds: Sequence[int], gates: Any = None, rates: Sequence[Rates] | None = None) -> State:
         """A run for each seed, each with its own `gates` and `rates` if those are given."""
@@ -161,9 +163,9 @@ class Trainer:
 
     def advance(self, state: State, step: int, count: int) -> State:
         """Take `count` steps, the first being number `step`. This uses up `state`."""
-        return self.observe(state, step, count, _ignore, None)[0]
+        return self.observe(state, step, count, None, None)[0]
 
-    def observe(self, state: State, step: int, count: int, observer: Observer, carry: Any) -> tuple[State, Any]:
+    def observe(self, state: State, step: int, count: int, observer: Observer | None, carry: Any) -> tuple[State, Any]:
         """As `advance`, with carry = observer(carry, params, step) for each run after each step, inside jit.
 
         Steps past the end of the recipe go on at the small rate. This uses up `state` and `carry`.
@@ -173,9 +175,9 @@ class Trainer:
             left = min(end - step, per_epoch - step % per_epoch)
             length = 1 if left < (self.loop_length or 0) else self.loop_length
             shared = (self._examples.splits["train"], np.int32(step), np.int32(left))
-            state, carry = self._advancer(observer, length)(
-                shared, (state, carry), self._order(seeds, step // per_epoch)
-            )
+            decorrelates = step % self.task.recipe.decorrelation_every == 0 if knows_its_step(self.task) else None
+            advance = self._advancer(observer, length, decorrelates)
+            state, carry = advance(shared, (state, carry), self._order(seeds, step // per_epoch))
             step += length or left
         # The next shuffle is drawn while the device is still busy.
         self._order(seeds, step // per_epoch)
@@ -190,7 +192,7 @@ class Trainer:
     def _group_size(self, seeds: Sequence[int]) -> int:
         """The most runs for which every group has one seed and lies on one device."""
         stretches = [len(list(alike)) for _, alike in itertools.groupby(seeds)]
-        return math.gcd(len(seeds) // self._mesh.size, *stretches) if self._vmap else 1
+        return math.gcd(len(seeds) // self._shares, *stretches) if self._vmap else 1
 
     def shuffle(self, seeds: tuple[int, ...], epoch: int) -> Array:
         """Example numbers, as (groups, steps, batch). NumPy shuffles far faster than a sort on the device."""
@@ -205,7 +207,7 @@ class Trainer:
 
         return self._stacked([order(seed) for seed in seeds[:: self._group_size(seeds)]])
 
-    def _compile_advance(self, observer: Observer, length: int | None) -> Any:
+    def _compile_advance(self, observer: Observer | None, length: int | None, decorrelates: bool | None) -> Any:
         """A call takes `length` steps, or if that is None as many as it is told."""
 
         def one_group(train: Split, first: Array, count: Array, runs: Run, order: Array) -> Run:
@@ -214,11 +216,12 @@ class Trainer:
 
             def one_step(step: Array, runs: Run) -> Run:
                 rows = order[step % len(order)].astype(jnp.int32)
-                batch = jax.tree.map(lambda array: jnp.take(array, rows, axis=0, mode="clip"), train)
+                batch = self._spread(jax.tree.map(lambda array: jnp.take(array, rows, axis=0, mode="clip"), train))
 
                 def one_run(state: State, carry: Any) -> Run:
-                    moved = self.task.step(state._replace(seed=seed), batch, step)._replace(seed=state.seed)
-                    return moved, observer(carry, moved.params, step)
+                    moved = self.task.step(state._replace(seed=seed), batch, step, decorrelates)
+                    carry = carry if observer is None else observer(carry, self.task.as_stored(moved.params), step)
+                    return moved._replace(seed=state.seed), carry
 
                 return self._each(one_run, *runs)
 
@@ -245,7 +248,7 @@ class Trainer:
         state = shapes(task.state_shapes, self._by_run, runs)
         order = jax.ShapeDtypeStruct((task.steps_per_epoch, task.batch_size), np.min_scalar_type(examples))
         shared = shapes((task.data.train, np.int32(0), np.int32(0)), self._whole)
-        advance = self._advancer(_ignore, self.loop_length)
+        advance = self._advancer(None, self.loop_length, knows_its_step(task) or None)
         return {
             "advance": advance.lower(shared, (state, None), shapes(order, self._by_run, runs // group_size)),
             "score": self._score.lower(shared[0], state),

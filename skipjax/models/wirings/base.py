@@ -7,13 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from skipjax._common.devices import on_cpu
 from skipjax.errors import SkipjaxError
 
 Block = Callable[..., Array]
 Params = dict[str, Array]
 Initial = dict[str, np.ndarray]
-_LONGEST_CHAIN = 4
 
 
 class Wiring(abc.ABC):
@@ -60,17 +58,6 @@ def refuse_other_arrays(wiring: Wiring, given: Collection[str], needed: Collecti
             f"{needs} ('balance' means merge = \"balanced\"); build the network with the topology and merge that it "
             "was trained with, as Results.model does"
         )
-
-
-def settled(x: Array, index: int) -> Array:
-    """x, the state after block number `index`, made to exist in memory at every fourth block.
-
-    On CPU, XLA would add up the whole chain of sums again for each state, in time quadratic in the depth. It does not
-    repeat a division, and the barrier hides that this one is by 1.
-    """
-    if not on_cpu() or (index + 1) % _LONGEST_CHAIN:
-        return x
-    return x / lax.optimization_barrier(jnp.ones((), x.dtype))
 
 
 def residuals(blocks: Sequence[Block], x: Array) -> Array:

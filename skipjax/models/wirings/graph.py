@@ -3,18 +3,21 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.models.wirings.base import Block, Initial, Params, Wiring, refuse_other_arrays, settled
+from skipjax.models.wirings.base import Block, Initial, Params, refuse_other_arrays
+from skipjax.models.wirings.folding import Folded, Repeated, settled
+from skipjax.models.wirings.shelf import shelf_of
 from skipjax.topology import Topology
 
 Merge = Literal["sum", "mean", "scaled", "balanced"]
 BALANCE = "balance"
+_MOST_READS_PER_SKIP = 4
 
 
 def _balanced_shares(adjacency: Array | np.ndarray) -> tuple[Array, Array]:
@@ -25,7 +28,7 @@ def _balanced_shares(adjacency: Array | np.ndarray) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class SkipGraph(Wiring):
+class SkipGraph(Folded):
     """z_1 = x, and z_l = (f(z_(l-1)) + sum of g_kl z_k over the skips k>l) / c, with f the block before z_l.
 
     With n terms in that sum, f's included, c is 1 if `merge` is "sum", n if "mean" and sqrt(n) if "scaled". The gates
@@ -50,6 +53,14 @@ class SkipGraph(Wiring):
             BALANCE: len(blocks) if self.merge == "balanced" else 0,
         }
         return {name: np.ones(size, np.float32) for name, size in sizes.items() if size}
+
+    @property
+    def suits_scan(self) -> bool:
+        """A scan reads as many states at every block as the fullest sum has, and learnt gates keep each one read."""
+        sources = shelf_of(self.topology).sources
+        if self.learnt:
+            return sources.shape[1] <= _MOST_READS_PER_SKIP
+        return sources.size <= _MOST_READS_PER_SKIP * (np.count_nonzero(sources) + len(sources))
 
     def apply(
         self,
@@ -80,6 +91,8 @@ class SkipGraph(Wiring):
                 f"give it the depth {len(blocks) + 2}"
             )
         refuse_other_arrays(self, params, self.init(blocks, x.shape[-1]))
+        if isinstance(blocks, Repeated) and self.suits_scan and not project and not after:
+            return self._scanned(params, blocks, x, gates)
         arriving = defaultdict(list)
         for index, (source, target) in enumerate(self.topology.skips):
             arriving[target].append((index, source))
@@ -103,3 +116,34 @@ class SkipGraph(Wiring):
                 z /= jnp.asarray(terms if self.merge == "mean" else terms**0.5, z.dtype)
             states.append(settled(after(z) if after else z, target - 2))
         return states[-1]
+
+    def _factors(self, params: Params, gates: Array | None) -> tuple[Array, Array]:
+        """Each block's factor on its update, and those on its skips as (source state, block). No state is number 0."""
+        adjacency = jnp.asarray(self.topology.adjacency() if gates is None else gates, jnp.float32)
+        terms = 1 + adjacency.sum(axis=0)
+        of_update = of_skips = terms ** -{"mean": 1.0, "scaled": 0.5}.get(self.merge, 0.0)
+        if self.merge == "balanced":
+            of_update, of_skips = _balanced_shares(adjacency)
+        if "gates" in params:
+            sources, targets = np.transpose(self.topology.skips) - 1
+            adjacency *= jnp.zeros_like(adjacency).at[sources, targets].set(params["gates"].astype(jnp.float32))
+        return of_update[1:] * params.get(BALANCE, 1), jnp.pad((adjacency * of_skips[None])[:, 1:], ((1, 0), (0, 0)))
+
+    def _scanned(self, params: Params, blocks: Repeated, x: Array, gates: Array | None) -> Array:
+        (slots, sources), numbers = shelf_of(self.topology), np.arange(len(blocks))
+        of_update, of_skips = (factors.astype(x.dtype) for factors in self._factors(params, gates))
+
+        def step(carry: tuple[Array, Array], layer: Sequence[Block], row: Any) -> tuple[tuple[Array, Array], None]:
+            (x, shelf), (own, near, far, written, read) = carry, row
+            z = own * layer[0](x) + near * x
+            if sources.size:
+                # Adding, to a slot that is never used again, lets the gradient work on the shelf in place too.
+                shelf = shelf.at[written].add(x, mode="promise_in_bounds", unique_indices=True)
+            for factor, slot in zip(far, read, strict=True):
+                z += factor * lax.dynamic_index_in_dim(shelf, slot, keepdims=False)
+            return (z, shelf), None
+
+        near, far = of_skips[numbers + 1, numbers], of_skips[sources, numbers[:, None]]
+        empty = jnp.zeros((slots.max() + bool(sources.size), *x.shape), x.dtype)
+        (x, _), _ = blocks.scan(step, (x, empty), (of_update, near, far, slots[numbers + 1], slots[sources]), 1)
+        return x

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from skipjax.errors import SkipjaxError
-from skipjax.models.wirings.base import Block, Initial, Params, Wiring, unit_rms
+from skipjax.models.wirings.base import Block, Initial, Params, unit_rms
+from skipjax.models.wirings.folding import Folded, fold
 
 _FIRST_SCALE = 0.01
 
@@ -22,7 +23,7 @@ def read_mix_write(block: Block, streams: Array, read: Array, mix: Array, write:
 
 
 @dataclass(frozen=True)
-class HyperConnections(Wiring):
+class HyperConnections(Folded):
     """Dynamic hyper-connections (Zhu et al. 2025). x is copied into n `streams` H, which are summed at the end.
 
     Block k gives H' = A_r^T H + B^T f(A_m^T H). Each of A_m (n x 1), A_r (n x n) and B (1 x n) is a static part plus
@@ -52,10 +53,11 @@ class HyperConnections(Wiring):
         streams = jnp.stack([x] * self.streams, axis=-2)
         static, dynamic = params["static"].reshape(-1, n, n + 2), params["dynamic"].reshape(-1, x.shape[-1], n + 2)
         strengths = params["strengths"].reshape(-1, 2)[:, np.arange(n + 2) // (n + 1)]
-        for index, block in enumerate(blocks):
-            moved = jnp.tanh(unit_rms(streams - streams.mean(axis=-1, keepdims=True)) @ dynamic[index])
-            table = (
-                jnp.broadcast_to(static[index], moved.shape) + jnp.broadcast_to(strengths[index], moved.shape) * moved
-            )
-            streams = read_mix_write(block, streams, table[..., 0], table[..., 1:-1].swapaxes(-1, -2), table[..., -1])
-        return streams.sum(axis=-2)
+
+        def step(streams: Array, block: Block, row: tuple[Array, ...]) -> Array:
+            static, dynamic, strengths = row
+            moved = jnp.tanh(unit_rms(streams - streams.mean(axis=-1, keepdims=True)) @ dynamic)
+            table = jnp.broadcast_to(static, moved.shape) + jnp.broadcast_to(strengths, moved.shape) * moved
+            return read_mix_write(block, streams, table[..., 0], table[..., 1:-1].swapaxes(-1, -2), table[..., -1])
+
+        return fold(step, streams, blocks, (static, dynamic, strengths)).sum(axis=-2)

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from skipjax.errors import SkipjaxError
-from skipjax.models.wirings.base import Block, Initial, Params, Wiring, unit_rms
+from skipjax.models.wirings.base import Block, Initial, Params, unit_rms
+from skipjax.models.wirings.folding import Folded, fold
 from skipjax.models.wirings.hyper import read_mix_write
 
 SINKHORN_STEPS = 20
@@ -30,14 +31,15 @@ def sinkhorn(logits: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class ManifoldHyperConnections(Wiring):
+class ManifoldHyperConnections(Folded):
     """mHC (Xie et al. 2025). x is copied into n `streams` H, which are summed at the end.
 
     A block gives H' = sinkhorn(res) H + 2 sigmoid(post)^T f(sigmoid(pre) H), so the mixing is doubly stochastic. Each
     of pre, post and res is a rms_norm(vec H) phi + b, where the number a starts at 0.01.
 
     The paper leaves the rest of the start open. Here phi = 0, b_post = 0 and b_res = 4 I, and block k reads half from
-    stream k mod n and half from all alike. So every stream starts as the plain residual network's.
+    stream k mod n and half from all alike. So every stream starts as the plain residual network's. The streams
+    and their mixing are float32 even where the blocks are in half precision.
     """
 
     streams: int = 4
@@ -59,13 +61,19 @@ class ManifoldHyperConnections(Wiring):
 
     def apply(self, params: Params, blocks: Sequence[Block], x: Array) -> Array:
         n = self.streams
-        streams = jnp.stack([x] * self.streams, axis=-2)
+        # In half precision the mixing's sums miss 1, and the error compounds with the depth.
+        wide = jnp.promote_types(x.dtype, jnp.float32)
+        params = {name: array.astype(wide) for name, array in params.items()}
+        streams = jnp.stack([x.astype(wide)] * self.streams, axis=-2)
         static = params["static"].reshape(-1, n * (n + 2))
         strengths = params["strengths"].reshape(-1, 1, 3)[..., np.repeat(range(3), (n, n, n * n))]
         dynamic = strengths * params["dynamic"].reshape(-1, n * x.shape[-1], n * (n + 2))
-        for index, block in enumerate(blocks):
-            moved = unit_rms(streams.reshape(*x.shape[:-1], -1)) @ dynamic[index]
-            pre, post, res = jnp.split(moved + jnp.broadcast_to(static[index], moved.shape), (n, 2 * n), axis=-1)
-            mix = sinkhorn(res.reshape(*x.shape[:-1], n, n))
-            streams = read_mix_write(block, streams, jax.nn.sigmoid(pre), mix, 2 * jax.nn.sigmoid(post))
-        return streams.sum(axis=-2)
+
+        def step(streams: Array, block: Block, row: tuple[Array, Array]) -> Array:
+            static, dynamic = row
+            moved = unit_rms(streams.reshape(*x.shape[:-1], -1)) @ dynamic
+            pre, post, res = jnp.split(moved + jnp.broadcast_to(static, moved.shape), (n, 2 * n), axis=-1)
+            read, mix, write = jax.nn.sigmoid(pre), sinkhorn(res.reshape(*x.shape[:-1], n, n)), 2 * jax.nn.sigmoid(post)
+            return read_mix_write(lambda z: block(z.astype(x.dtype)), streams, read, mix, write)
+
+        return fold(step, streams, blocks, (static, dynamic)).sum(axis=-2).astype(x.dtype)

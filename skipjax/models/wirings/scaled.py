@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from skipjax.models.wirings.base import Block, Initial, Params, Wiring, in_groups, settled
+from skipjax.models.wirings.base import Block, Initial, Params, in_groups
+from skipjax.models.wirings.folding import Folded, fold
 
 
 @dataclass(frozen=True)
-class ReZero(Wiring):
+class ReZero(Folded):
     """x + a f(x), with one number a for each block, starting at 0 (Bachlechner et al. 2021).
 
     So the whole stack starts as the identity. Each run of `span` blocks shares one a, as a transformer layer's two do.
@@ -23,13 +24,12 @@ class ReZero(Wiring):
         return {"gains": np.zeros(len(in_groups(blocks, self.span)), np.float32)}
 
     def apply(self, params: Params, blocks: Sequence[Block], x: Array) -> Array:
-        for index, block in enumerate(blocks):
-            x = settled(x + params["gains"][index // self.span] * block(x), index)
-        return x
+        gains = params["gains"] if self.span == 1 else jnp.repeat(params["gains"], self.span)[: len(blocks)]
+        return fold(lambda x, block, gain: x + gain * block(x), x, blocks, gains)
 
 
 @dataclass(frozen=True)
-class LayerScale(Wiring):
+class LayerScale(Folded):
     """x + diag(a) f(x), with a number in a for each feature of each block (Touvron et al. 2021).
 
     They begin at `start`. By default that is 0.1 up to 18 layers of `span` blocks, 1e-5 up to 24, and 1e-6 beyond.
@@ -45,6 +45,4 @@ class LayerScale(Wiring):
 
     def apply(self, params: Params, blocks: Sequence[Block], x: Array) -> Array:
         gains = params["gains"].reshape(len(blocks), x.shape[-1])
-        for index, block in enumerate(blocks):
-            x = settled(x + jnp.broadcast_to(gains[index], x.shape) * block(x), index)
-        return x
+        return fold(lambda x, block, gain: x + jnp.broadcast_to(gain, x.shape) * block(x), x, blocks, gains)

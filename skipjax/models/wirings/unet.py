@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from jax import Array
 
-from skipjax.models.wirings.base import Block, Initial, Params, Wiring, in_groups, residuals, settled
+from skipjax.models.wirings.base import Block, Initial, Params, in_groups, residuals
+from skipjax.models.wirings.folding import Folded, fold_layers
 
 
 @dataclass(frozen=True)
-class UNetSkips(Wiring):
+class UNetSkips(Folded):
     """Of N residual layers, number N + 1 - i reads x + w_i y_i, where y_i is the output of number i <= N / 2.
 
     A layer is `span` blocks. Each w starts at 1, which is the additive long skip of U-ViT (Bao et al. 2023), and is
@@ -24,11 +25,18 @@ class UNetSkips(Wiring):
         return {"gains": np.ones(pairs, np.float32)} if pairs else {}
 
     def apply(self, params: Params, blocks: Sequence[Block], x: Array) -> Array:
-        layers = in_groups(blocks, self.span)
-        outputs: list[Array] = []
-        for index, layer in enumerate(layers):
-            if (mirror := len(layers) - 1 - index) < len(layers) // 2:
-                x = x + params["gains"][mirror] * outputs[mirror]
-            x = settled(residuals(layer, x), index)
-            outputs.append(x)
-        return x
+        layers = len(in_groups(blocks, self.span))
+        pairs, turn = layers // 2, (layers - layers // 2) * self.span
+
+        def down(x: Array, layer: Sequence[Block], _: None) -> tuple[Array, Array]:
+            x = residuals(layer, x)
+            return x, x
+
+        def up(x: Array, layer: Sequence[Block], mirror: tuple[Array, Array]) -> tuple[Array, None]:
+            gain, output = mirror
+            return residuals(layer, x + gain * output), None
+
+        x, outputs = fold_layers(down, x, blocks[:turn], None, self.span)
+        if outputs is None or not pairs:
+            return x
+        return fold_layers(up, x, blocks[turn:], (params["gains"][::-1], outputs[:pairs][::-1]), self.span)[0]

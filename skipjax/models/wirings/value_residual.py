@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from skipjax.errors import SkipjaxError
-from skipjax.models.wirings.base import Block, Initial, Params, Wiring, settled
+from skipjax.models.wirings.base import Block, Initial, Params
+from skipjax.models.wirings.folding import Folded, fold
 
 
 def _attends(block: Block) -> bool:
@@ -16,7 +17,7 @@ def _attends(block: Block) -> bool:
 
 
 @dataclass(frozen=True)
-class ValueResidual(Wiring):
+class ValueResidual(Folded):
     """A residual network whose n-th attention block uses the values a_n V_1 + b_n V_n, for n > 1 (Zhou et al. 2025).
 
     a and b are trained from 0.5. An attention block takes the keyword `mix_values`, a function, and passes its values
@@ -33,13 +34,20 @@ class ValueResidual(Wiring):
         return {"first": np.full(later, 0.5, np.float32), "own": np.full(later, 0.5, np.float32)}
 
     def apply(self, params: Params, blocks: Sequence[Block], x: Array) -> Array:
-        seen: list[Array] = []
+        attending = np.flatnonzero([_attends(block) for block in blocks])
+        # The blocks before the second attention block make the first values, and the rest read them.
+        second, seen = int(attending[1]), []
 
-        def mix_values(values: Array) -> Array:
+        def keep(values: Array) -> Array:
             seen.append(values)
-            later = len(seen) - 2
-            return values if later < 0 else params["first"][later] * seen[0] + params["own"][later] * values
+            return values
 
-        for index, block in enumerate(blocks):
-            x = settled(x + (block(x, mix_values=mix_values) if _attends(block) else block(x)), index)
-        return x
+        def step(x: Array, block: Block, weights: tuple[Array, Array]) -> Array:
+            if not _attends(block):
+                return x + block(x)
+            return x + block(x, mix_values=lambda values: weights[0] * seen[0] + weights[1] * values)
+
+        for block in blocks[:second]:
+            x = x + (block(x, mix_values=keep) if _attends(block) else block(x))
+        latest = np.searchsorted(attending[1:], np.arange(second, len(blocks)), side="right") - 1
+        return fold(step, x, blocks[second:], (params["first"][latest], params["own"][latest]))

@@ -8,7 +8,7 @@ import numpy as np
 from skipjax._common.devices import machine, on_cpu
 from skipjax.store import Batch, Store, stored_batches
 from skipjax.sweep.execution.jobs import Execution, Requests
-from skipjax.training import bytes_of, profile_of, runs_per_device, workers
+from skipjax.training import bytes_of, profile_of, runs_per_device, splits_batch, workers
 
 # On CPU, a new size of batch takes about as long to compile as batching saves over this many steps of one run.
 _STEPS_WORTH_A_COMPILATION = 30_000
@@ -78,6 +78,8 @@ def divide(requests: Requests, execution: Execution, processes: int) -> list[Bat
         cost = profile_of(job.gated)
         if execution.runs_per_batch:
             parts = _chunks(sorted(runs, key=lambda run: requests[run].seed), execution.runs_per_batch)
+        elif splits_batch(job.gated):
+            parts = _chunks(runs, 1)
         elif job.is_trial and on_cpu() and len(runs) * job.timeline.total < _STEPS_WORTH_A_COMPILATION:
             # Each round of trials has another number of them, and this way one program serves all rounds.
             parts = _chunks(runs, 1)

@@ -15,7 +15,7 @@ _SECONDS_PER_SAMPLE, _MOST_STEPS, _SAMPLES = 0.2, 200, 5
 
 def cost_of(job: Job, trainer: Trainer) -> Cost:
     """`trainer` is for the job's static task. Operations are as XLA counts them, before it optimises."""
-    task, first, state = job.static, trainer.initial(0), trainer.start([0], None, [job.rates])
+    task, state = job.static, trainer.start([0], None, [job.rates])
 
     def seconds_per_step(count: int) -> float:
         nonlocal state
@@ -27,9 +27,9 @@ def cost_of(job: Job, trainer: Trainer) -> Cost:
     unit = trainer.loop_length or 1
     seconds_per_step(unit)
     count = unit * max(1, min(_MOST_STEPS, int(_SECONDS_PER_SAMPLE / seconds_per_step(unit))) // unit)
-    counted = jax.jit(task.outputs).lower(first.variables, task.data.scale(task.data.train.x[:1])).cost_analysis()
+    counted = jax.jit(task.unrolled_outputs).lower(task.shapes, task.data.scale(task.data.train.x[:1])).cost_analysis()
     return Cost(
-        parameters=sum(leaf.size for leaf in jax.tree.leaves(first.params)),
+        parameters=sum(leaf.size for leaf in jax.tree.leaves(task.shapes["params"])),
         operations=(counted or {}).get("flops"),
         step_seconds=statistics.median(seconds_per_step(count) for _ in range(_SAMPLES)),
         device=machine().devices[0].device_kind,

@@ -16,7 +16,7 @@ from skipjax.store import Batch
 from skipjax.sweep.execution.batching import batches_at_once, data_bytes, divide
 from skipjax.sweep.execution.jobs import Execution, Job, Requests
 from skipjax.sweep.execution.worker import Trainers, started
-from skipjax.training import State, batch_bytes, profile_of
+from skipjax.training import State, batch_bytes, profile_of, splits_batch
 
 _MOST_TIMED, _SECONDS_TIMED = 4, 1.5
 # Scoring an example is a forward pass, and training on it is that and a backward pass of twice the work.
@@ -123,7 +123,7 @@ def forecast(requests: Requests, execution: Execution, trials: MoreWork) -> Fore
     at_once = min(len(batches), batches_at_once(batches, requests, execution))
     shapes = {(requests[batch.runs[0]].job, math.ceil(len(batch.runs) / len(devices))) for batch in batches}
     programs = {(job.gated, job.extra_bytes, runs) for job, runs in shapes}
-    largest = max(batch_bytes(task, runs) + runs * extra for task, extra, runs in programs)
+    largest = max(batch_bytes(task, runs, splits_batch(task)) + runs * extra for task, extra, runs in programs)
     checkpoint = max(len(batch.runs) * profile_of(requests[batch.runs[0]].job.gated).state_bytes for batch in batches)
     stored = sum(_stored_bytes(job) for job, _ in requests.values())
     resident = psutil.Process().memory_info().rss if on_cpu() else 0

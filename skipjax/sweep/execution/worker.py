@@ -17,7 +17,7 @@ from skipjax import __version__
 from skipjax._common.devices import machine
 from skipjax.store import Batch, BatchCheckpoint, DamagedError, RunResult, Segment, Store, named_leaves
 from skipjax.sweep.execution.jobs import Job, Requests
-from skipjax.training import BatchState, State, Trainer, outcomes, proceed, profile_of
+from skipjax.training import BatchState, State, Trainer, outcomes, proceed, profile_of, splits_batch
 
 logger = logging.getLogger("skipjax")
 
@@ -48,7 +48,8 @@ class Trainers:
 
     def get(self, job: Job, gated: bool, scan: bool) -> Trainer:
         with self._lock:
-            return self._made(job.task(gated), scan=scan, vmap=profile_of(job.gated).vmap)
+            vmap, split = profile_of(job.gated).vmap, splits_batch(job.gated)
+            return self._made(job.task(gated), scan=scan, vmap=vmap, splits_batch=split)
 
 
 def started(batch: Batch, requests: Requests, trainers: Trainers) -> tuple[Trainer, State]:
@@ -74,7 +75,7 @@ class Worker:
         try:
             if batch.has_checkpoint(self.store):
                 saved = BatchCheckpoint.load(self.store, batch)
-                state = trainer.place(saved.restore(_changing(fresh)))
+                state = trainer.place(saved.restore(trainer.stored(_changing(fresh))))
                 state = state._replace(seed=fresh.seed, gates=fresh.gates, rates=fresh.rates)
                 rows = np.minimum(np.arange(len(state.seed)), len(batch.runs) - 1)
                 history = {name: values[:, rows] for name, values in saved.history.items()}
@@ -112,9 +113,8 @@ class Worker:
             self.advanced(batch.runs, progress.step / progress.timeline(trainer.task).total)
             stopping = self.stop.is_set()
             if stopping or time.monotonic() - saved_at >= self.checkpoint_seconds:
-                whole = BatchCheckpoint(
-                    progress.step, named_leaves(_changing(progress.state)), progress.history, execution
-                )
+                leaves = named_leaves(trainer.stored(_changing(progress.state)))
+                whole = BatchCheckpoint(progress.step, leaves, progress.history, execution)
                 whole.rows(slice(len(batch.runs))).save(self.store, batch)
                 saved_at = time.monotonic()
             if stopping:

@@ -172,12 +172,13 @@ def _analyse(spec: PosteriorSpec, trainer: Trainer, progress: BatchState) -> lis
     its usual end. A run that cannot be analysed gets a `fault` and no result, so that its training is kept.
     """
 
-    def start(_: None, params: Any) -> tuple[Snapshots, Moments]:
+    def start(_: None, trained: Any) -> tuple[Snapshots, Moments]:
+        params = trainer.task.as_stored(trained)
         snapshots = Snapshots.start(params, spec.snapshots, None if spec.full else SKETCH)
         return snapshots, Moments.start(params, max(2, spec.rank))
 
     # A copy, because the steps that follow reuse the state's memory.
-    final = jax.tree.map(np.array, progress.state)
+    final = trainer.stored(progress.state)
     carry = trainer.over_runs(start)(None, progress.state.params)
     _, carry = trainer.observe(progress.state, progress.step, spec.snapshots * spec.every, _recorder(spec.every), carry)
     carry = jax.device_get(carry)

@@ -1,0 +1,121 @@
+"""A network's blocks, as functions of its stacked variables."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from skipjax.models.stacking import STACK
+from skipjax.models.wirings.base import Block, in_groups
+from skipjax.models.wirings.folding import Carry, LayerStep, Repeated
+
+Variables = dict[str, Any]
+
+
+class _Alone(nn.Module):
+    """One block, outside its network."""
+
+    make: Callable[[], Block]
+
+    @nn.compact
+    def __call__(self, z: Array, **options: Any) -> Array:
+        return self.make()(z, **options)
+
+
+@dataclass(frozen=True)
+class StackedBlocks(Repeated):
+    """Those blocks of `module` whose numbers are in `numbers`. Each of `kinds` makes one inside a compact module.
+
+    `samples` holds a block of each kind, for its signature, and `keys` a key for each block's dropout. With `remat`, a
+    gradient keeps only each block's input, and computes the rest again.
+    """
+
+    module: nn.Module
+    kinds: Sequence[Callable[[], Block]]
+    samples: Sequence[Block]
+    numbers: range
+    keys: Array | None
+    remat: bool
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return dataclasses.replace(self, numbers=self.numbers[index])
+        number = self.numbers[index]
+        row, kind = divmod(number, len(self.kinds))
+
+        def block(z: Array, **options: Any) -> Array:
+            update, changed = self._call(kind, self._read(kind, row), self._key(number), z, options)
+            self._write(kind, row, changed)
+            return update
+
+        return self._signed(block, kind)
+
+    def _signed(self, block: Block, kind: int) -> Block:
+        """A wiring reads from the signature whether a block is attention."""
+        return functools.update_wrapper(block, self.samples[kind], assigned=(), updated=())
+
+    def _key(self, numbers: int | slice) -> Array | None:
+        return None if self.keys is None else self.keys[numbers]
+
+    def _read(self, kind: int, rows: int | slice) -> Variables:
+        held = {name: arrays[STACK][str(kind)] for name, arrays in self.module.variables.items() if STACK in arrays}
+        return jax.tree.map(lambda array: jnp.asarray(array)[rows], held)
+
+    def _write(self, kind: int, rows: int | slice, changed: Variables) -> None:
+        for name, new in changed.items():
+            stack = self.module.get_variable(name, STACK)
+            written = jax.tree.map(lambda old, new: jnp.asarray(old).at[rows].set(new), stack[str(kind)], new)
+            self.module.put_variable(name, STACK, stack | {str(kind): written})
+
+    def _call(
+        self, kind: int, variables: Variables, key: Array | None, z: Array, options: dict[str, Any]
+    ) -> tuple[Array, Variables]:
+        """A block's update, and the collections that it may have changed, such as its batch statistics."""
+        mutable = [name for name in variables if name != "params" and self.module.is_mutable_collection(name)]
+        rngs = {} if key is None else {"dropout": key}
+        alone = functools.partial(_Alone(self.kinds[kind], parent=None).apply, rngs=rngs, mutable=mutable, **options)
+        # An option may be a function that hands a value out of the block, which `jax.checkpoint` does not allow.
+        return (jax.checkpoint(alone) if self.remat and not options else alone)(variables, z)
+
+    def scan(self, step: LayerStep[Carry], carry: Carry, tables: Any, span: int) -> tuple[Carry, Any]:
+        period, first, end = len(self.kinds), self.numbers.start, self.numbers.stop
+        assert period % span == first % period == end % period == 0
+        rows, layers = slice(first // period, end // period), period // span
+        # The whole turn is computed again, so no block needs to be by itself.
+        plain = dataclasses.replace(self, remat=False)
+
+        def turn(carry: Carry, given: Any) -> tuple[Carry, Any]:
+            """One block of each kind."""
+            variables, keys, own_tables = given
+            changed, outputs = {}, []
+
+            def call(kind: int, z: Array, **options: Any) -> Array:
+                update, changed[kind] = plain._call(kind, variables[kind], keys[kind], z, options)
+                return update
+
+            blocks = [self._signed(functools.partial(call, kind), kind) for kind in range(period)]
+            for layer, row in zip(in_groups(blocks, span), own_tables, strict=True):
+                carry, output = step(carry, layer, row)
+                outputs.append(output)
+            return carry, (changed, outputs)
+
+        given = (
+            [self._read(kind, rows) for kind in range(period)],
+            [self._key(slice(first + kind, end, period)) for kind in range(period)],
+            [jax.tree.map(lambda table, at=at: table[at::layers], tables) for at in range(layers)],
+        )
+        carry, (changed, outputs) = lax.scan(
+            jax.checkpoint(turn, prevent_cse=False) if self.remat else turn, carry, given
+        )
+        for kind, new in changed.items():
+            self._write(kind, rows, new)
+        return carry, jax.tree.map(lambda *each: lax.collapse(jnp.stack(each, axis=1), 0, 2), *outputs)
