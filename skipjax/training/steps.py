@@ -223,7 +223,8 @@ class Task(ShapedModel):
         `spread` may share each block of examples out between devices.
         """
         total = len(split.y)
-        size = min(2 * self.batch_size, total)
+        # The float32 logits of a batch of text can take more of an accelerator's memory than its training does.
+        size = min(self.batch_size * (1 if self.data.vocabulary and not on_cpu() else 2), total)
 
         def block(first: Array) -> dict[str, Array]:
             # The last block overlaps the one before it, and leaves out what that one counted.

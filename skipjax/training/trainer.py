@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -214,20 +215,25 @@ class Trainer:
             # With one seed for the group, its augmented examples are shared too.
             seed = runs[0].seed[0]
 
-            def one_step(step: Array, runs: Run) -> Run:
-                rows = order[step % len(order)].astype(jnp.int32)
-                batch = self._spread(jax.tree.map(lambda array: jnp.take(array, rows, axis=0, mode="clip"), train))
+            def one_run(batch: Split, step: Array, state: State, carry: Any) -> Run:
+                moved = self.task.step(state._replace(seed=seed), batch, step, decorrelates)
+                carry = carry if observer is None else observer(carry, self.task.as_stored(moved.params), step)
+                return moved._replace(seed=state.seed), carry
 
-                def one_run(state: State, carry: Any) -> Run:
-                    moved = self.task.step(state._replace(seed=seed), batch, step, decorrelates)
-                    carry = carry if observer is None else observer(carry, self.task.as_stored(moved.params), step)
-                    return moved._replace(seed=state.seed), carry
+            def loop(each: Callable[..., Run], *runs: Any) -> Run:
+                def one_step(step: Array, runs: Any) -> Run:
+                    rows = order[step % len(order)].astype(jnp.int32)
+                    batch = jax.tree.map(lambda array: jnp.take(array, rows, axis=0, mode="clip"), train)
+                    return each(functools.partial(one_run, self._spread(batch), step), *runs)
 
-                return self._each(one_run, *runs)
+                if length == 1:
+                    return one_step(first, runs)
+                return lax.fori_loop(0, length or count, lambda taken, runs: one_step(first + taken, runs), runs)
 
-            if length == 1:
-                return one_step(first, runs)
-            return lax.fori_loop(0, length or count, lambda taken, runs: one_step(first + taken, runs), runs)
+            if _rows(runs) == 1:
+                # Dropping a lone run's axis at every step would keep XLA from updating its weights in place.
+                return self._each(functools.partial(loop, operator.call), *runs)
+            return loop(self._each, *runs)
 
         def advance(shared: tuple[Split, Array, Array], runs: Run, orders: Array) -> Run:
             groups = jax.tree.map(

@@ -8,7 +8,7 @@ import numpy as np
 from skipjax._common.devices import machine, on_cpu
 from skipjax.store import Batch, Store, stored_batches
 from skipjax.sweep.execution.jobs import Execution, Requests
-from skipjax.training import bytes_of, profile_of, runs_per_device, splits_batch, workers
+from skipjax.training import Task, bytes_of, profile_of, runs_per_device, splits_batch, workers
 
 # On CPU, a new size of batch takes about as long to compile as batching saves over this many steps of one run.
 _STEPS_WORTH_A_COMPILATION = 30_000
@@ -65,6 +65,15 @@ def batches_at_once(batches: list[Batch], requests: Requests, execution: Executi
         return len(batch.runs) * (profile_of(job.gated).bytes_per_run + job.extra_bytes)
 
     return execution.workers or workers(max(map(held, batches), default=1))
+
+
+def staggered(batches: list[Batch], requests: Requests, threads: int) -> list[Batch]:
+    """Each thread begins with another program if it can, so that none waits while the first is compiled."""
+    firsts: dict[Task, Batch] = {}
+    for batch in batches:
+        firsts.setdefault(requests[batch.runs[0]].job.task(batch.gated), batch)
+    leading = list(firsts.values())[:threads]
+    return leading + [batch for batch in batches if batch not in leading]
 
 
 def divide(requests: Requests, execution: Execution, processes: int) -> list[Batch]:

@@ -10,27 +10,33 @@ from skipjax.store import Cost
 from skipjax.sweep.execution.jobs import Job
 from skipjax.training import Trainer
 
-_SECONDS_PER_SAMPLE, _MOST_STEPS, _SAMPLES = 0.2, 200, 5
+_SECONDS_PER_SAMPLE, _MOST_STEPS, _SAMPLES = 0.05, 200, 5
 
 
-def cost_of(job: Job, trainer: Trainer) -> Cost:
-    """`trainer` is for the job's static task. Operations are as XLA counts them, before it optimises."""
-    task, state = job.static, trainer.start([0], None, [job.rates])
+class Stopwatch:
+    """Making one compiles, which several threads may do at once. `trainer` is for the job's static task."""
 
-    def seconds_per_step(count: int) -> float:
-        nonlocal state
+    def __init__(self, job: Job, trainer: Trainer) -> None:
+        task = job.static
+        self._trainer, self._state = trainer, trainer.start([0], None, [job.rates])
+        self._unit = trainer.loop_length or 1
+        self._seconds_per_step(self._unit)
+        # XLA would count a scan's body only once.
+        predicting = jax.jit(task.unrolled_outputs).lower(task.shapes, task.data.scale(task.data.train.x[:1]))
+        self._operations = (predicting.cost_analysis() or {}).get("flops")
+
+    def _seconds_per_step(self, count: int) -> float:
         began = time.perf_counter()
-        state = jax.block_until_ready(trainer.advance(state, 0, count))
+        self._state = jax.block_until_ready(self._trainer.advance(self._state, 0, count))
         return (time.perf_counter() - began) / count
 
-    # The first call compiles.
-    unit = trainer.loop_length or 1
-    seconds_per_step(unit)
-    count = unit * max(1, min(_MOST_STEPS, int(_SECONDS_PER_SAMPLE / seconds_per_step(unit))) // unit)
-    counted = jax.jit(task.unrolled_outputs).lower(task.shapes, task.data.scale(task.data.train.x[:1])).cost_analysis()
-    return Cost(
-        parameters=sum(leaf.size for leaf in jax.tree.leaves(task.shapes["params"])),
-        operations=(counted or {}).get("flops"),
-        step_seconds=statistics.median(seconds_per_step(count) for _ in range(_SAMPLES)),
-        device=machine().devices[0].device_kind,
-    )
+    def cost(self) -> Cost:
+        """Call it while nothing else runs. Operations are as XLA counts them, before it optimises."""
+        steps = min(_MOST_STEPS, int(_SECONDS_PER_SAMPLE / self._seconds_per_step(self._unit)))
+        count = self._unit * max(1, steps // self._unit)
+        return Cost(
+            parameters=sum(leaf.size for leaf in jax.tree.leaves(self._trainer.task.shapes["params"])),
+            operations=self._operations,
+            step_seconds=statistics.median(self._seconds_per_step(count) for _ in range(_SAMPLES)),
+            device=machine().devices[0].device_kind,
+        )

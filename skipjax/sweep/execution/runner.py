@@ -11,8 +11,8 @@ from filelock import Timeout
 from skipjax._common.devices import machine
 from skipjax.errors import SkipjaxError, first_line
 from skipjax.store import Batch, DamagedError, RunResult, Store, is_disk_full
-from skipjax.sweep.execution.batching import batches_at_once, plan
-from skipjax.sweep.execution.costs import cost_of
+from skipjax.sweep.execution.batching import batches_at_once, plan, staggered
+from skipjax.sweep.execution.costs import Stopwatch
 from skipjax.sweep.execution.jobs import Execution, Job, Requests
 from skipjax.sweep.execution.measuring import Measuring, cohorts, is_measured, measure_cohort
 from skipjax.sweep.execution.worker import Trainers, Worker, is_out_of_memory
@@ -59,10 +59,20 @@ class Runner:
 
     def take_costs(self, jobs: list[Job]) -> None:
         """Store the cost of each job that has none from this kind of device. Call it with the store locked."""
-        costs = self.store.costs()
-        for job in jobs:
-            if job.id not in costs or costs[job.id].device != machine().devices[0].device_kind:
-                costs[job.id] = cost_of(job, self.trainers.get(job, gated=False, scan=profile_of(job.gated).scan))
+        costs, device = self.store.costs(), machine().devices[0].device_kind
+        missing = [job for job in jobs if job.id not in costs or costs[job.id].device != device]
+        largest = max((profile_of(job.gated).bytes_per_run for job in missing), default=1)
+        threads = self.execution.workers or workers(largest)
+
+        def stopwatch(job: Job) -> Stopwatch:
+            return Stopwatch(job, self.trainers.get(job, gated=False, scan=profile_of(job.gated).scan))
+
+        with ThreadPoolExecutor(threads) as pool:
+            for first in range(0, len(missing), threads):
+                together = missing[first : first + threads]
+                # All are compiled before any is timed.
+                taken = [watch.cost() for watch in list(pool.map(stopwatch, together))]
+                costs |= {job.id: cost for job, cost in zip(together, taken, strict=True)}
                 self.store.write_costs(costs)
 
 
@@ -138,7 +148,8 @@ class _Call:
                 cost.refuse_if_too_large()
             with self._store.lock():
                 batches = plan(self._store, self._requests, self._execution, processes)
-            self._in_parallel(self._claim, batches, batches_at_once(batches, self._requests, self._execution), tick)
+            threads = batches_at_once(batches, self._requests, self._execution)
+            self._in_parallel(self._claim, staggered(batches, self._requests, threads), threads, tick)
             if processes > 1:
                 return
             self._in_parallel(self._await, batches, 1, tick)
