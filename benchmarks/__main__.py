@@ -14,7 +14,20 @@ import psutil
 from matplotlib.figure import Figure
 from threadpoolctl import threadpool_info
 
-USUAL = ("determinants", "measures", "training", "convolutions", "transformer", "depth", "layouts", "quick", "tables")
+USUAL = (
+    *("determinants", "measures", "training", "convolutions", "transformer"),
+    *("depth", "layouts", "commands", "tables"),
+)
+    "determinants",
+    "measures",
+    "training",
+    "convolutions",
+    "transformer",
+    "depth",
+    "layouts",
+    "commands",
+    "tables",
+)
 
 
 def _processor():
@@ -73,8 +86,12 @@ def main():
         parser.error("JAX sees no accelerator; install the cuda12 or cuda13 extra, or leave out gpu")
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name in arguments.names:
-        results = {"machine": machine(), "results": importlib.import_module(f"benchmarks.{name}").run()}
-        (arguments.out / f"{name}.json").write_text(json.dumps(results, indent=1) + "\n")
+        results = {"machine": machine(), "results": {}}
+        found = importlib.import_module(f"benchmarks.{name}").run()
+        # A long benchmark yields its parts, and each is saved in case a time limit ends the command.
+        for part, figures in found.items() if isinstance(found, dict) else found:
+            results["results"][part] = figures
+            (arguments.out / f"{name}.json").write_text(json.dumps(results, indent=1) + "\n")
         plot(name, results["results"]).savefig(arguments.out / f"{name}.png", dpi=90)
         print(f"wrote {arguments.out / name}.json and .png")
 

@@ -1,28 +1,64 @@
-"""How compilation and a step of training grow with the depth of a residual stack."""
+"""How the wait for a first step, and the steps after it, grow with depth; beside the last release, which has no scan.
 
-from benchmarks.timing import race
-from benchmarks.training import Ours
-from benchmarks.transformer import language_task
+Each figure is from a process that runs this file, so it imports only what both versions have.
+"""
+
+import json
+import sys
+import tempfile
+import time
+
+import jax
+import numpy as np
+
 from skipjax.data import DataSpec
 from skipjax.models import ModelSpec
 from skipjax.training import Recipe
 from skipjax.training.steps import Task
+from skipjax.training.trainer import Trainer
+
+CASES = (
+    *(("mlp", "residual", depth) for depth in (12, 48, 100)),
+    *(("mlp", topology, 24) for topology in ("unet", "random-1", "dense", "mhc")),
+    *(("gpt", "residual", depth) for depth in (12, 48)),
+)
 
 
-def _timed(tasks, steps):
-    runs = {f"depth {depth}": Ours(task, 1) for depth, task in tasks.items()}
-    times = race({name: lambda run=run: run.train(steps) for name, run in runs.items()}, per=steps)
-    return {name: times[name] | {"compile_seconds": run.compile_seconds} for name, run in runs.items()}
+def _task(name, topology, depth):
+    if name == "gpt":
+        data = DataSpec(arrays=np.random.default_rng(0).integers(65, size=(2048, 65)), task="language").load()
+        model, batch = ModelSpec(name="gpt", width=32, depth=depth), 16
+    else:
+        data = DataSpec(name="fashion-mnist-sample", resize=8).load()
+        model, batch = ModelSpec(width=64, depth=depth, merge="mean"), 128
+    return Task(model.build(data.classes, topology), data, Recipe(optimizer="adamw", rate=1e-4, batch_size=batch))
+
+
+def _measured(name, topology, depth):
+    """The wait counts tracing, drawing the weights, and compiling the step."""
+    task, began = _task(name, topology, depth), time.perf_counter()
+    trainer, steps, samples = Trainer(task), 2 if name == "gpt" else 40, []
+    state = jax.block_until_ready(trainer.advance(trainer.start([0]), 0, 1))
+    waited = time.perf_counter() - began
+    for _ in range(7):
+        began = time.perf_counter()
+        state = jax.block_until_ready(trainer.advance(state, 0, steps))
+        samples.append((time.perf_counter() - began) / steps)
+    step = dict(zip(("lower_quartile", "seconds", "upper_quartile"), np.percentile(samples, [25, 50, 75]), strict=True))
+    return {"wait": {"seconds": waited - step["seconds"]}, "step": step}
 
 
 def run():
-    data = DataSpec(name="fashion-mnist-sample", resize=8).load()
+    from benchmarks.release import output_of, versions
 
-    def mlp(depth):
-        model = ModelSpec(width=64, depth=depth, merge="scaled").build(data.classes, "residual")
-        return Task(model, data, Recipe(optimizer="adamw", rate=1e-4))
+    def in_a_new_process(code, case):
+        with tempfile.TemporaryDirectory() as folder:
+            return json.loads(output_of(code, folder, __file__, json.dumps(case)))
 
-    return {
-        "mlp": _timed({depth: mlp(depth) for depth in (12, 24, 48, 100)}, steps=50),
-        "gpt": _timed({depth: language_task(depth, 32, batch=16) for depth in (6, 12)}, steps=5),
-    }
+    with versions() as codes:
+        for case in CASES:
+            yield ", ".join(map(str, case)), {name: in_a_new_process(code, case) for name, code in codes.items()}
+
+
+if __name__ == "__main__":
+    print(json.dumps(_measured(*json.loads(sys.argv[1]))))

@@ -1,20 +1,22 @@
 """An accelerator's results against the CPU's, and every figure for one. It needs no network."""
 
 import dataclasses
-import json
+import functools
 import tempfile
 import time
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import determinants
 from benchmarks.timing import race
-from benchmarks.training import CHECKED_STEPS, Ours, compare, images
-from benchmarks.transformer import language_task
+from benchmarks.training import CHECKED_STEPS, Ours, compare, images, mlp_operations
+from benchmarks.transformer import gpt_operations, language_task
 from skipjax._common.devices import Machine, on_cpu, pointed_at
 from skipjax.data import DataSpec
 from skipjax.models import ModelSpec
+from skipjax.models.attention import attend
 from skipjax.sweep import Study, sweep
 from skipjax.topology import Topology, union
 from skipjax.training import Recipe
@@ -36,6 +38,9 @@ class Size:
     steps: int = 48
     families: tuple[str, ...] = ("mlp", "cnn", "resnet18", "vit", "gpt")
     precisions: tuple[str, ...] = ("float32", "tf32", "bfloat16")
+    peak_side: int = 8192
+    # Depth, width, context and batch.
+    large_gpt: tuple[int, int, int, int] = (24, 512, 1024, 8)
 
 
 def _moves(name):
@@ -56,15 +61,49 @@ def _moves(name):
     return weights() - before
 
 
+def _attention_error():
+    """In bfloat16 a GPU's attention is another kernel. This is its gradient's distance from float32's, under vmap."""
+    *inputs, weights = np.random.default_rng(0).standard_normal((4, 2, 2, 128, 2, 64), np.float32)
+
+    def gradients(dtype):
+        def total(inputs, weights):
+            return (attend(*inputs, causal=True) * weights).sum()
+
+        with jax.default_matmul_precision("highest"):
+            found = jax.jit(jax.vmap(jax.grad(total)))([jnp.asarray(array, dtype) for array in inputs], weights)
+        return np.array(found, np.float32)
+
+    exact = gradients(jnp.float32)
+    return float(np.linalg.norm(gradients(jnp.bfloat16) - exact) / np.linalg.norm(exact))
+
+
+@functools.cache
+def _peak(precision, side):
+    """The most operations a second that a large square product reaches on this device."""
+    square = jax.random.normal(jax.random.key(0), (side, side), jnp.bfloat16 if precision == "bfloat16" else None)
+    product = jax.jit(functools.partial(jnp.matmul, precision="highest" if precision == "float32" else "default"))
+    return 2 * side**3 / race({"product": lambda: product(square, square)}, 9)["product"]["lower_quartile"]
+
+
+def _with_share(timing, operations, precision, size):
+    peak = _peak(precision, size.peak_side)
+    return timing | {"peak": peak, "share_of_peak": operations / timing["seconds"] / peak}
+
+
 def agreement(size):
-    """The distance between the device's moves and the CPU's, as a share of the CPU's. It raises above 1%."""
+    """The distance between the device's moves and the CPU's, as a share of the CPU's. It raises above 1%.
+
+    Attention in bfloat16, whose numbers have 8 bits, may be 3% from that in float32.
+    """
     here, cpu = {name: _moves(name) for name in size.families}, jax.devices("cpu")[0]
     with pointed_at(Machine("cpu", (cpu,))), jax.default_device(cpu):
         there = {name: _moves(name) for name in size.families}
     errors = {name: float(np.linalg.norm(here[name] - there[name]) / np.linalg.norm(there[name])) for name in here}
     if not all(error < 0.01 for error in errors.values()):
         raise ValueError(f"the device and the CPU train differently: {errors}")
-    return errors
+    if not (attention := _attention_error()) < 0.03:
+        raise ValueError(f"attention in bfloat16 is {attention:.1%} from that in float32")
+    return errors | {"attention in bfloat16": attention}
 
 
 def convolutions(size):
@@ -90,6 +129,16 @@ def transformer(size):
     return _against_pytorch(language_task(8, size.width), 4, 16)
 
 
+def large_gpt(size):
+    """Seconds for one step of one run, with all seeds on one device, in bfloat16 and with rematerialisation."""
+    task = language_task(*size.large_gpt, heads=max(1, size.large_gpt[1] // 64), precision="bfloat16", remat=True)
+    ours = Ours(task, size.seeds, size.seeds)
+    steps = ours.trainer.loop_length or 1
+    timing = race({"step": lambda: ours.train(steps)}, 2, size.seeds * steps)["step"]
+    held = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+    return _with_share(timing, gpt_operations(*size.large_gpt), "bfloat16", size) | {"peak_bytes_so_far": held}
+
+
 def study(size):
     """Steps of all runs at each precision, and then the whole sweep. The packaged images repeat, to fill an epoch."""
     sample, graphs = DataSpec(name="fashion-mnist-sample").load(), Topology.all()[: size.graphs]
@@ -100,7 +149,8 @@ def study(size):
     for precision in size.precisions:
         task = Task(model.build(10, union(graphs)), data, Recipe(precision=precision))
         ours = Ours(task, runs, runs, graphs)
-        steps |= race({precision: lambda ours=ours: ours.train(size.steps)}, 3, runs * size.steps)
+        timing = race({"step": lambda ours=ours: ours.train(size.steps)}, 3, runs * size.steps)["step"]
+        steps[precision] = _with_share(timing, mlp_operations(size.width, task.batch_size), precision, size)
     del ours
     each_epoch = steps["float32"]["seconds"] * runs * task.steps_per_epoch
     epochs = int(np.clip(size.study_seconds / each_epoch, 1, size.epochs))
@@ -110,6 +160,8 @@ def study(size):
         data=spec,
         model=model,
         training={"epochs": epochs, "tail_epochs": 0},
+        # The paper's recipe, with nothing tuned.
+        edition=1,
     )
     with tempfile.TemporaryDirectory() as out:
         began = time.perf_counter()
@@ -126,10 +178,6 @@ def study(size):
 
 
 def run():
-    found, size = {}, Size()
-    parts = {part.__name__: part for part in (agreement, study, convolutions, transformer)}
-    for name, part in (parts | {"determinants": lambda _: determinants.run()}).items():
-        found[name] = part(size)
-        # In case a time limit ends the command.
-        print(json.dumps({name: found[name]}), flush=True)
-    return found
+    for part in (agreement, large_gpt, study, convolutions, transformer):
+        yield part.__name__, part(Size())
+    yield "determinants", determinants.run()

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 
+from benchmarks.peers.bare_loop import BareLoop
 from benchmarks.timing import race
 from skipjax.data import Dataset, DataSpec
 from skipjax.data.dataset import Split
@@ -59,7 +60,7 @@ class Ours:
         )
 
     def heads(self):
-        last = f"layer_{sum(name.startswith('layer') for name in self.states[0].params) - 1}"
+        last = f"layer_{sum(name.startswith('layer') for name in self.trainer.task.shapes['params']) - 1}"
         return np.concatenate([state.params[last]["kernel"] for state in self.states])
 
 
@@ -78,7 +79,7 @@ def compare(task, runs, steps, peers, repeats, graphs=None):
     from benchmarks.peers.torch_training import Peer
 
     ours = Ours(task, runs, graphs=graphs)
-    starts, before = [ours.trainer.initial(seed).params for seed in ours.seeds], ours.heads()
+    starts, before = [task.drawing(seed)["params"] for seed in ours.seeds], ours.heads()
     order = np.concatenate([ours.trainer.shuffle((seed,), 0) for seed in ours.seeds])
     theirs = {name: Peer(task, starts, graphs, **options) for name, options in peers.items()}
     ours.train(CHECKED_STEPS)
@@ -96,13 +97,40 @@ def compare(task, runs, steps, peers, repeats, graphs=None):
     return {"times": times, "speedup": speedups, "steps_per_call": steps, "compile_seconds": ours.compile_seconds}
 
 
-def mlp(width, runs, graphs=None):
-    model = ModelSpec(width=width).build(10, union(graphs) if graphs else None)
-    task = Task(model, DataSpec(name="fashion-mnist-sample").load(), Recipe())
-    # Three products for each layer, less the gradient of the input, which nobody needs.
+def mlp_operations(width, batch):
+    """Those of one step's products: three for each layer, less the gradient of the input, which nobody needs."""
     weights = sum(a * b for a, b in itertools.pairwise([784, *[width] * 4, 10]))
-    operations = 2 * task.batch_size * (3 * weights - 784 * width)
-    return compare(task, runs, task.steps_per_epoch, MLP_PEERS, 7, graphs) | {"operations": operations}
+    return 2 * batch * (3 * weights - 784 * width)
+
+
+def _mlp_task(width, graphs):
+    model = ModelSpec(width=width).build(10, union(graphs) if graphs else None)
+    return Task(model, DataSpec(name="fashion-mnist-sample").load(), Recipe())
+
+
+def mlp(width, runs, graphs=None):
+    task = _mlp_task(width, graphs)
+    found = compare(task, runs, task.steps_per_epoch, MLP_PEERS, 5, graphs)
+    return found | {"operations": mlp_operations(width, task.batch_size)}
+
+
+def against_a_bare_loop(width, graphs, repeats=15):
+    """Seconds for one step of one run, with a batch of `graphs` on each core."""
+    task, cores = _mlp_task(width, graphs), workers(1)
+    ours = Ours(task, cores * len(graphs), len(graphs), graphs)
+    loops = [BareLoop(task, task.drawing(seed)["params"], graphs) for seed in range(cores)]
+    orders = [np.asarray(ours.trainer.shuffle((seed,), 0)[0], np.int32) for seed in range(cores)]
+
+    def bare(steps):
+        list(ours.pool.map(lambda loop, order: loop.train(order[:steps]), loops, orders))
+
+    ours.train(CHECKED_STEPS)
+    bare(CHECKED_STEPS)
+    np.testing.assert_allclose(np.concatenate([loop.heads() for loop in loops]), ours.heads(), atol=1e-6)
+    steps = task.steps_per_epoch
+    calls = {"skipjax": lambda: ours.train(steps), "bare loop": lambda: bare(steps)}
+    times = race(calls, repeats, len(ours.seeds) * steps)
+    return {"times": times, "operations": mlp_operations(width, task.batch_size)}
 
 
 def run():
@@ -113,6 +141,7 @@ def run():
         "width 256, 8 seeds": mlp(256, 8),
         "width 32, 16 seeds": mlp(32, 16),
         "width 32, 16 topologies": mlp(32, 16, graphs[:16]),
+        "the quick study": against_a_bare_loop(64, graphs[::7]),
     }
     # Twice, since a shared machine's speed drifts.
     rates = {name: max(rate, before[name]) for name, rate in matmul_rates().items()}

@@ -12,12 +12,17 @@ from skipjax.training.steps import Task
 VOCABULARY, CONTEXT, BATCH, SEEDS = 65, 64, 32, 4
 
 
-def language_task(depth, width, context=CONTEXT, batch=BATCH):
+def language_task(depth, width, context=CONTEXT, batch=BATCH, heads=4, **settings):
     """Random tokens: time does not depend on what the text says. No row of the training part is padded."""
     tokens = np.random.default_rng(0).integers(VOCABULARY, size=(128 * batch, context + 1))
     data = DataSpec(arrays=tokens, task="language").load()
-    recipe = Recipe(optimizer="adamw", rate=1e-3, weight_decay=0.1, batch_size=batch)
-    return Task(ModelSpec(name="gpt", depth=depth, width=width).build(VOCABULARY), data, recipe)
+    recipe = Recipe(optimizer="adamw", rate=1e-3, weight_decay=0.1, batch_size=batch, **settings)
+    return Task(ModelSpec(name="gpt", depth=depth, width=width, heads=heads).build(VOCABULARY), data, recipe)
+
+
+def gpt_operations(depth, width, context, batch):
+    """Those of one step's products, with only the causal half of attention, and none for rematerialising."""
+    return 6 * batch * context * (depth * (12 * width**2 + context * width) + width * VOCABULARY)
 
 
 def run():

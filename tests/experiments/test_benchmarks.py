@@ -1,5 +1,6 @@
 """The benchmarks' own checks, at sizes too small to say anything about speed."""
 
+import dataclasses
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,14 @@ def test_topologies_that_share_a_batch_equal_pytorchs():
     assert compare(task, len(graphs), 1, peers, 1, graphs)["speedup"].keys() == peers.keys()
 
 
+def test_the_bare_loop_takes_the_same_steps():
+    from benchmarks.training import against_a_bare_loop
+    from skipjax.topology import Topology
+
+    # It raises unless both move the weights alike.
+    assert against_a_bare_loop(4, Topology.named()[::9], repeats=1)["times"].keys() == {"skipjax", "bare loop"}
+
+
 def test_the_benchmark_of_tables_reads_every_feature():
     from benchmarks import tables
 
@@ -69,6 +78,8 @@ def test_the_accelerator_benchmark_runs_at_a_small_size():
     from benchmarks import gpu
 
     size = gpu.Size(8, 2, 1, 256, 40, 120, convolutional_runs=2, steps=2, families=("mlp",), precisions=("float32",))
+    size = dataclasses.replace(size, peak_side=256, large_gpt=(1, 8, 8, 2))
+    assert 0 < gpu.large_gpt(size)["share_of_peak"] < 1
     assert gpu.agreement(size)["mlp"] < 1e-3
     assert gpu.convolutions(size)["times"].keys() == {"lax.map", "vmap"}
     found = gpu.study(size)
