@@ -18,16 +18,6 @@ USUAL = (
     *("determinants", "measures", "training", "convolutions", "transformer"),
     *("depth", "layouts", "commands", "tables"),
 )
-    "determinants",
-    "measures",
-    "training",
-    "convolutions",
-    "transformer",
-    "depth",
-    "layouts",
-    "commands",
-    "tables",
-)
 
 
 def _processor():

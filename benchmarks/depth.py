@@ -17,26 +17,29 @@ from skipjax.training import Recipe
 from skipjax.training.steps import Task
 from skipjax.training.trainer import Trainer
 
+# The last number is the run's planned steps, by which a CPU chooses between a scan and unrolled blocks.
 CASES = (
-    *(("mlp", "residual", depth) for depth in (12, 48, 100)),
-    *(("mlp", topology, 24) for topology in ("unet", "random-1", "dense", "mhc")),
-    *(("gpt", "residual", depth) for depth in (12, 48)),
+    *(("mlp", "residual", depth, 500) for depth in (12, 100)),
+    *(("mlp", topology, 24, 500) for topology in ("unet", "dense", "mhc")),
+    *(("gpt", "residual", depth, 500) for depth in (12, 48)),
+    ("gpt", "residual", 12, 5000),
 )
 
 
-def _task(name, topology, depth):
+def _task(name, topology, depth, steps):
     if name == "gpt":
         data = DataSpec(arrays=np.random.default_rng(0).integers(65, size=(2048, 65)), task="language").load()
         model, batch = ModelSpec(name="gpt", width=32, depth=depth), 16
     else:
         data = DataSpec(name="fashion-mnist-sample", resize=8).load()
         model, batch = ModelSpec(width=64, depth=depth, merge="mean"), 128
-    return Task(model.build(data.classes, topology), data, Recipe(optimizer="adamw", rate=1e-4, batch_size=batch))
+    recipe = Recipe(optimizer="adamw", rate=1e-4, batch_size=batch, steps=steps)
+    return Task(model.build(data.classes, topology), data, recipe)
 
 
-def _measured(name, topology, depth):
+def _measured(name, topology, depth, length):
     """The wait counts tracing, drawing the weights, and compiling the step."""
-    task, began = _task(name, topology, depth), time.perf_counter()
+    task, began = _task(name, topology, depth, length), time.perf_counter()
     trainer, steps, samples = Trainer(task), 2 if name == "gpt" else 40, []
     state = jax.block_until_ready(trainer.advance(trainer.start([0]), 0, 1))
     waited = time.perf_counter() - began

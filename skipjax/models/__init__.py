@@ -12,7 +12,7 @@ from skipjax.models.skip import SkipCNN, SkipMLP
 from skipjax.models.spec import ModelSpec, architecture_of
 from skipjax.models.stack import Graph, connect
 from skipjax.models.stacking import Stacking
-from skipjax.models.transformer import GPT
+from skipjax.models.transformer import GPT, PATCH
 from skipjax.models.wirings.attention_residual import AttentionResidual
 from skipjax.models.wirings.base import Wiring
 from skipjax.models.wirings.denseformer import DenseFormer
@@ -42,6 +42,7 @@ __all__ = [
 # For skipjax's other packages only.
 __all__ += [
     "GPT",
+    "PATCH",
     "Architecture",
     "BatchNorm",
     "CompactCNN",

@@ -13,9 +13,12 @@ from jax import Array, lax
 
 from skipjax.models.stacking import STACK
 from skipjax.models.wirings.base import Block, in_groups
-from skipjax.models.wirings.folding import Carry, LayerStep, Repeated
+from skipjax.models.wirings.folding import KEPT, Carry, LayerStep, Repeated
 
 Variables = dict[str, Any]
+# What a scan's gradient keeps of each turn. Whatever is kept must be copied, so cheap steps are better done again.
+_LEAST = jax.checkpoint_policies.save_only_these_names(KEPT)
+_PRODUCTS = jax.checkpoint_policies.save_from_both_policies(_LEAST, jax.checkpoint_policies.dots_saveable)
 
 
 class _Alone(nn.Module):
@@ -53,11 +56,23 @@ class StackedBlocks(Repeated):
         row, kind = divmod(number, len(self.kinds))
 
         def block(z: Array, **options: Any) -> Array:
-            update, changed = self._call(kind, self._read(kind, row), self._key(number), z, options)
+            update, changed = self._call(kind, self._each[number], self._key(number), z, options)
             self._write(kind, row, changed)
             return update
 
         return self._signed(block, kind)
+
+    @functools.cached_property
+    def _each(self) -> dict[int, Variables]:
+        """Each block's variables. The gradient of unstacking is one concatenation, and that of indexing a padding."""
+        found, period = {}, len(self.kinds)
+        for first in self.numbers[:period]:
+            numbers = range(first, self.numbers.stop, period)
+            rows = slice(first // period, first // period + len(numbers))
+            arrays, structure = jax.tree.flatten(self._read(first % period, rows))
+            split = [jnp.unstack(array) for array in arrays]
+            found |= {n: jax.tree.unflatten(structure, [each[at] for each in split]) for at, n in enumerate(numbers)}
+        return found
 
     def _signed(self, block: Block, kind: int) -> Block:
         """A wiring reads from the signature whether a block is attention."""
@@ -66,7 +81,7 @@ class StackedBlocks(Repeated):
     def _key(self, numbers: int | slice) -> Array | None:
         return None if self.keys is None else self.keys[numbers]
 
-    def _read(self, kind: int, rows: int | slice) -> Variables:
+    def _read(self, kind: int, rows: slice) -> Variables:
         held = {name: arrays[STACK][str(kind)] for name, arrays in self.module.variables.items() if STACK in arrays}
         return jax.tree.map(lambda array: jnp.asarray(array)[rows], held)
 
@@ -113,9 +128,8 @@ class StackedBlocks(Repeated):
             [self._key(slice(first + kind, end, period)) for kind in range(period)],
             [jax.tree.map(lambda table, at=at: table[at::layers], tables) for at in range(layers)],
         )
-        carry, (changed, outputs) = lax.scan(
-            jax.checkpoint(turn, prevent_cse=False) if self.remat else turn, carry, given
-        )
+        body = jax.checkpoint(turn, prevent_cse=False, policy=_LEAST if self.remat else _PRODUCTS)
+        carry, (changed, outputs) = lax.scan(body, carry, given)
         for kind, new in changed.items():
             self._write(kind, rows, new)
         return carry, jax.tree.map(lambda *each: lax.collapse(jnp.stack(each, axis=1), 0, 2), *outputs)

@@ -15,7 +15,7 @@ from skipjax.models.wirings.base import Block
 from skipjax.models.wirings.graph import Merge
 from skipjax.topology import Mask
 
-_PATCH = 4
+PATCH = 4
 
 
 class _Transformer(nn.Module):
@@ -85,7 +85,7 @@ class GPT(_Transformer):
 
 
 def _patches(x: Array) -> Array:
-    x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % _PATCH), (0, -x.shape[2] % _PATCH), (0, 0)))
+    x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % PATCH), (0, -x.shape[2] % PATCH), (0, 0)))
     batch, height, width, channels = x.shape
-    grid = x.reshape(batch, height // _PATCH, _PATCH, width // _PATCH, _PATCH, channels)
-    return grid.transpose(0, 1, 3, 2, 4, 5).reshape(batch, -1, _PATCH**2 * channels)
+    grid = x.reshape(batch, height // PATCH, PATCH, width // PATCH, PATCH, channels)
+    return grid.transpose(0, 1, 3, 2, 4, 5).reshape(batch, -1, PATCH**2 * channels)

@@ -16,17 +16,12 @@ from skipjax.posterior.correlated import matrices
 from skipjax.posterior.gaussian import HIGHEST, Diagonal, LowRank, Tree
 
 MAX_STORED_BYTES = 4_000_000_000
-Recorder = TypeVar("Recorder")
+Result = TypeVar("Result")
 
 
-def _recorded(recorder: Recorder, add: Callable[..., Recorder], params: Tree, when: ArrayLike) -> Recorder:
-    """add(params, when), which changes nothing unless `when`.
-
-    A CPU skips that work. A GPU's branch is taken by the host, which would have to wait for it at every step.
-    """
-    if on_cpu():
-        return jax.lax.cond(when, lambda: add(params, jnp.asarray(True)), lambda: recorder)
-    return add(params, jnp.asarray(when, bool))
+def _if_due(when: ArrayLike, work: Callable[[], Result], idle: Callable[[], Result]) -> Result:
+    """`work`, which must be harmless unless `when`. A CPU skips it; at a GPU's branch the host would have to wait."""
+    return jax.lax.cond(when, work, idle) if on_cpu() else work()
 
 
 def check_storage(values: int, what: str) -> None:
@@ -81,10 +76,6 @@ class Snapshots:
         signed = (flat - self.origin) * self.signs.astype(flat.dtype)
         return jnp.pad(signed, (0, -len(flat) % width)).reshape(-1, width).sum(0)
 
-    def _add(self, params: Tree, when: jax.Array) -> Self:
-        values = self.values.at[jnp.where(when, self.taken, len(self.values))].set(self._row(params), mode="drop")
-        return replace(self, values=values, taken=jnp.minimum(self.taken + when.astype(jnp.int32), len(self.values)))
-
     def record(self, params: Tree, when: ArrayLike = True) -> Self:
         """Add a snapshot, if there is room.
 
@@ -95,7 +86,10 @@ class Snapshots:
         Returns:
             A new recorder. This one is unchanged.
         """
-        return _recorded(self, self._add, params, when)
+        row = _if_due(when, lambda: self._row(params), lambda: jnp.zeros(self.values.shape[1], self.values.dtype))
+        values = self.values.at[jnp.where(when, self.taken, len(self.values))].set(row, mode="drop")
+        taken = jnp.minimum(self.taken + jnp.asarray(when, jnp.int32), len(self.values))
+        return replace(self, values=values, taken=taken)
 
 
 def _input_sums(layers: tuple[Layer, ...], tree: Tree) -> jax.Array:
@@ -169,7 +163,7 @@ class Moments:
         Returns:
             New summaries. These are unchanged.
         """
-        return _recorded(self, self._add, params, when)
+        return _if_due(when, lambda: self._add(params, jnp.asarray(when, bool)), lambda: self)
 
     def diagonal(self, floor: float = 1e-12) -> Diagonal:
         """Treat the weights as independent.

@@ -1,5 +1,6 @@
 """Pure functions of one run: its start, a step of training, and its scores on a split."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +21,7 @@ from skipjax.layers import (
     has_formulas,
     listed_by_name,
 )
-from skipjax.models import GPT, Inputs, mode_arguments
+from skipjax.models import GPT, PATCH, Inputs, SkipMLP, Stacking, mode_arguments
 from skipjax.objectives import Objective, Regression
 from skipjax.training.class_weights import class_weights
 from skipjax.training.optimizer import Factory, Trained, chain, own_factory
@@ -31,6 +32,9 @@ from skipjax.training.timeline import Rates, Timeline, rates_of
 _CROP_MARGIN = 4
 _TOKENS_IN_A_PIECE = 512
 _SAMPLED_BATCHES = 16
+# On CPU a scan copies what each block keeps, which slows a step by up to a tenth or so. Once a run has passed so many
+# values through each block, that has cost as much as compiling the block.
+_MOST_SCANNED_BY_AN_MLP, _MOST_SCANNED_WITH_ATTENTION = 10**8, 2 * 10**7
 
 
 class State(NamedTuple):
@@ -118,12 +122,23 @@ class Task(ShapedModel):
         return self.recipe.remat
 
     @cached_property
+    def step_stacking(self) -> Stacking | None:
+        """`stacking`, unless the run is so long that compiling each block of a step by itself pays."""
+        if not self.stacking or self.remat or not on_cpu():
+            return self.stacking
+        shape, is_mlp = self.data.train.x.shape[1:], isinstance(self.model, SkipMLP)
+        positions = 1 if is_mlp else shape[0] if self.data.vocabulary else math.prod(shape[:2]) // PATCH**2
+        values = self.timeline.total * self.batch_size * positions * self.model.width
+        most = _MOST_SCANNED_BY_AN_MLP if is_mlp else _MOST_SCANNED_WITH_ATTENTION
+        return self.stacking if values <= most else None
+
+    @cached_property
     def trained(self) -> Trained:
         """The state holds stacked arrays unless the optimiser may tell arrays apart, as decorrelation does."""
         # The optimiser changes the stored arrays. Its program names a run, so it keeps the order of their names.
         layers = listed_by_name(self.layers) if self.is_own and not has_formulas(self.layers) else None
         is_blind = not (self.recipe.decorrelation or is_own(self.recipe.optimizer) or has_formulas(self.layers))
-        return Trained(self.shapes["params"], layers, self.stacking if is_blind else None)
+        return Trained(self.shapes["params"], layers, self.step_stacking if is_blind else None)
 
     def as_state(self, tree: Any, join: Callable[..., Any] = jnp.stack) -> Any:
         """From the stored form of variables or of a `State` to that which training uses."""
@@ -168,16 +183,17 @@ class Task(ShapedModel):
         if self.recipe.precision == "bfloat16":
             params, x, gates = jax.tree.map(_halved, (params, x, gates))
         model = self.model.clone(remat=True) if self.recipe.remat else self.model
+        variables = {"params": params, **state.stats}
         with self._precision():
             outputs, stats = model.apply(
-                self.stacked({"params": params, **state.stats}),
+                self.step_stacking.stack(variables) if self.step_stacking else variables,
                 x,
                 mutable=list(state.stats),
                 rngs={"dropout": key_for(state.seed, DROPOUT, step)},
                 **mode_arguments(self.model, True, gates),
             )
-        if self.stacking and not self.trained.stacking:
-            stats = self.stacking.unstack(dict(stats))
+        if self.step_stacking and not self.trained.stacking:
+            stats = self.step_stacking.unstack(dict(stats))
         outputs, targets = self.as_rows(outputs), jnp.asarray(batch.y)
         if self.class_weights is None:
             return self.objective.mean_loss(outputs, targets, self.recipe.label_smoothing), dict(stats)

@@ -15,10 +15,11 @@ from skipjax.bounds.risk import one_by_one
 from skipjax.data import Dataset, DataSpec
 from skipjax.data.dataset import Split
 from skipjax.models import ModelSpec
+from skipjax.posterior import Moments, Snapshots
 from skipjax.topology import Mask
 from skipjax.training import Recipe
 from skipjax.training.checks import profile_of
-from skipjax.training.sizing import batch_bytes, runs_per_device
+from skipjax.training.sizing import batch_bytes, runs_per_device, splits_batch
 from skipjax.training.steps import Task
 from skipjax.training.trainer import Trainer
 
@@ -57,14 +58,14 @@ def h100s(count, free_bytes=60 * GIB):
         yield devices
 
 
-def task_of(name, **settings):
+def task_of(name, recipe=None, **settings):
     generator = np.random.default_rng(0)
     if name == "gpt":
         data = DataSpec(arrays=generator.integers(10, size=(1600, 65)), task="language").load()
     else:
         split = Split(np.zeros((1280, 32, 32, 3), np.uint8), np.zeros(1280, np.int32))
         data = Dataset(split, split, None, 10, np.zeros(3, "f"), np.ones(3, "f"), False, "blank")
-    return Task(ModelSpec(name=name, **settings).build(10).clone(**SHORTENED.get(name, {})), data, Recipe())
+    return Task(ModelSpec(name=name, **settings).build(10).clone(**SHORTENED.get(name, {})), data, recipe or Recipe())
 
 
 def step(task, devices, runs, group_size=1, **layout):
@@ -107,6 +108,55 @@ def test_the_checks_catch_vmapped_convolutions_and_a_loop_of_unknown_length(monk
     with h100s(1) as devices:
         found = faults(step(task_of("cnn", depth=3), devices, 4, vmap=True))
     assert found == ["the host ends a loop", "cuDNN's backward kernel is lost"]
+
+
+@pytest.mark.parametrize("recipe", [{"optimizer": "muon"}, {"decorrelation": 0.1, "decorrelation_every": 5}])
+def test_a_scanned_step_and_its_optimiser_stay_in_float32_on_the_device(recipe):
+    with h100s(1) as devices:
+        task = task_of("mlp", Recipe(**recipe), depth=10, width=16)
+        assert task.step_stacking
+        assert faults(step(task, devices, 2)) == []
+
+
+def test_snapshots_are_taken_without_the_host():
+    params = {"kernel": np.zeros((4, 8, 8), "f")}
+
+    def record(params, step):
+        return [kind.start(params, 5).record(params, step % 3 == 0) for kind in (Snapshots, Moments)]
+
+    def lowered():
+        shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), (params, np.int32(0)))
+        return jax.jit(jax.vmap(record, (0, None))).lower(*shapes).as_text()
+
+    assert "stablehlo.case" in lowered()
+    with h100s(1):
+        assert "stablehlo.case" not in lowered()
+
+
+def large_gpt(monkeypatch, batch_size):
+    # JAX asks the cuDNN library for its version, and only the compiler is installed.
+    monkeypatch.setattr("jax._src.cudnn.fused_attention_stablehlo.check_cudnn_version", lambda: 91200)
+    tokens = np.random.default_rng(0).integers(50_257, size=(400, 1025))
+    data = DataSpec(arrays=tokens, task="language").load()
+    recipe = Recipe(optimizer="adamw", precision="bfloat16", batch_size=batch_size, remat=True)
+    return Task(ModelSpec(name="gpt", depth=24, width=512, heads=8).build(data.classes), data, recipe)
+
+
+def test_eight_seeds_of_a_large_gpt_fit_on_one_card_with_fused_attention(monkeypatch):
+    with h100s(1) as devices:
+        task = large_gpt(monkeypatch, 8)
+        programs = {name: compiled(lowered) for name, lowered in Trainer(task, devices=devices).programs(8).items()}
+    assert "__cudnn$fmhaSoftmaxBackward" in programs["advance"].as_text()
+    assert not re.search(r"1024,1024\]", programs["advance"].as_text())
+    most = max(program.memory_analysis().temp_size_in_bytes for program in programs.values())
+    assert most + programs["advance"].memory_analysis().argument_size_in_bytes < 30 * GIB
+
+
+def test_a_run_too_large_for_one_card_fits_with_its_batch_split_over_four(monkeypatch):
+    with h100s(4, free_bytes=16 * GIB):
+        task = large_gpt(monkeypatch, 64)
+        assert splits_batch(task)
+        assert batch_bytes(task, 1, split=True) < 0.7 * 16 * GIB
 
 
 def test_a_batch_fills_its_share_of_the_device():

@@ -198,6 +198,14 @@ def test_manifold_constrained_hyper_connections():
     assert_computes(ManifoldHyperConnections(n), params, equations)
 
 
+def test_mhc_keeps_the_streams_sum_in_half_precision():
+    wiring, blocks = ManifoldHyperConnections(), [jnp.zeros_like] * 24
+    params = {name: jnp.asarray(array, jnp.bfloat16) for name, array in wiring.init(blocks, 4).items()}
+    found = jax.jit(lambda x: wiring.apply(params, blocks, x))(jnp.ones((1, 4), jnp.bfloat16))
+    assert found.dtype == jnp.bfloat16
+    np.testing.assert_array_equal(found, 4)
+
+
 def test_sinkhorn_is_doubly_stochastic_and_cannot_overflow():
     logits = np.random.default_rng(0).normal(size=(50, 4, 4)).astype("f")
     matrices = np.asarray(quick_jit(sinkhorn)(logits))

@@ -9,6 +9,7 @@ import pytest
 from skipjax._common.devices import Machine, pointed_at
 from skipjax.data import DataSpec
 from skipjax.models import ModelSpec
+from skipjax.posterior import Moments, Snapshots
 from skipjax.training import Recipe, loop, memory
 from skipjax.training.checks import profile_of
 from skipjax.training.sizing import runs_per_device
@@ -59,6 +60,31 @@ def test_a_gpus_layout_takes_the_same_steps(data, name, layout):
         trainer, found = stepped(task, [0, 0, 1, 1], 8)
         assert (trainer.loop_length, profile_of(task).vmap) == layout
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, expected)
+
+
+def test_a_gpu_decorrelates_on_the_same_steps_without_a_branch(data):
+    recipe = {"decorrelation": 0.01, "decorrelation_every": 3}
+    expected = stepped(task_of(data, **recipe), [0], 8)[1]
+    with as_gpu():
+        found = stepped(task_of(data, **recipe), [0], 8)[1]
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), found, expected)
+
+
+def test_a_gpu_records_the_same_snapshots_without_a_branch():
+    weights = np.random.default_rng(0).standard_normal((9, 4, 3), np.float32)
+    # Weights that are not recorded leave no trace.
+    weights[1] = np.nan
+
+    def recorded():
+        def step(recorders, given):
+            return [one.record({"kernel": given[0]}, given[1]) for one in recorders], None
+
+        empty = [kind.start({"kernel": weights[0]}, 3) for kind in (Snapshots, Moments)]
+        return jax.lax.scan(step, empty, (weights, np.arange(9) % 2 == 0))[0]
+
+    expected = recorded()
+    with as_gpu():
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, equal_nan=False), recorded(), expected)
 
 
 def test_on_a_gpu_the_clock_does_not_decide_which_program_takes_a_step(data, monkeypatch):

@@ -15,7 +15,7 @@ from skipjax.models import ModelSpec
 from skipjax.sweep import Study, sweep
 from skipjax.sweep.execution import worker
 from skipjax.topology import Topology
-from skipjax.training import Recipe, Task, Trainer, refuse_untrainable, shaped_model
+from skipjax.training import Recipe, Task, Trainer, profile_of, refuse_untrainable, shaped_model
 
 slow = pytest.mark.slow
 IMAGES = {"name": "fashion-mnist-sample", "train_size": 40, "test_size": 20, "resize": 8}
@@ -55,7 +55,7 @@ def task_of(topology="residual", recipe=(), **settings):
     else:
         data = DataSpec(**IMAGES).load()
     model = ModelSpec(**{"width": 8, "depth": 11} | settings).build(10, topology)
-    return Task(model, data, Recipe(batch_size=20, **dict(recipe)))
+    return Task(model, data, Recipe(**{"batch_size": 20, "steps": 100} | dict(recipe)))
 
 
 def unrolled(task):
@@ -108,7 +108,7 @@ GPT = {"name": "gpt", "depth": 5, "heads": 2}
 )
 def test_stacked_blocks_give_the_same_gradients_and_statistics(settings):
     task = task_of(**settings)
-    assert task.stacking
+    assert task.step_stacking
     variables = stirred(task)
     assert_alike(gradients(task, variables, None), gradients(unrolled(task), variables, None))
 
@@ -156,6 +156,20 @@ def test_blocks_that_a_scan_would_change_or_slow_stay_unrolled():
     assert not task_of("dense", gates="learnt").stacking
     with pytest.raises(SkipjaxError, match="remat needs a stack of like blocks"):
         refuse_untrainable(task_of(block=ByDepth, recipe={"remat": True}))
+
+
+def test_a_long_run_on_cpu_scans_all_but_its_step():
+    task = task_of(recipe={"steps": 10**6})
+    products = {name: program.as_text().count("dot_general") for name, program in Trainer(task).programs(1).items()}
+    assert (products["advance"], products["score"]) == (3 * 11 - 1, 3)
+
+
+@pytest.mark.parametrize("remat", [False, True])
+def test_a_scans_memory_grows_no_faster_than_the_depth(remat):
+    def kept(depth):
+        return profile_of(task_of("unet", {"remat": remat}, depth=depth, gates="learnt", width=32)).activation_bytes
+
+    assert kept(40) < 2.2 * kept(20)
 
 
 def test_each_block_has_its_own_dropout():

@@ -14,6 +14,8 @@ from skipjax.models.wirings.base import Block, Wiring, in_groups
 Carry = TypeVar("Carry")
 # step(carry, a layer's blocks, that layer's row of each table) gives the next carry, and an output to keep.
 LayerStep = Callable[[Carry, Sequence[Block], Any], tuple[Carry, Any]]
+# A scan's gradient keeps a value with this `checkpoint_name`, and so not the carry that it was taken from.
+KEPT = "kept"
 _LONGEST_CHAIN = 4
 
 

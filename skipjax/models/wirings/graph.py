@@ -8,10 +8,11 @@ from typing import Any, Literal, get_args
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
 
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.models.wirings.base import Block, Initial, Params, refuse_other_arrays
-from skipjax.models.wirings.folding import Folded, Repeated, settled
+from skipjax.models.wirings.folding import KEPT, Folded, Repeated, settled
 from skipjax.models.wirings.shelf import shelf_of
 from skipjax.topology import Topology
 
@@ -140,7 +141,7 @@ class SkipGraph(Folded):
                 # Adding, to a slot that is never used again, lets the gradient work on the shelf in place too.
                 shelf = shelf.at[written].add(x, mode="promise_in_bounds", unique_indices=True)
             for factor, slot in zip(far, read, strict=True):
-                z += factor * lax.dynamic_index_in_dim(shelf, slot, keepdims=False)
+                z += factor * checkpoint_name(lax.dynamic_index_in_dim(shelf, slot, keepdims=False), KEPT)
             return (z, shelf), None
 
         near, far = of_skips[numbers + 1, numbers], of_skips[sources, numbers[:, None]]
