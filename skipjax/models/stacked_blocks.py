@@ -65,7 +65,8 @@ class StackedBlocks(Repeated):
     @functools.cached_property
     def _each(self) -> dict[int, Variables]:
         """Each block's variables. The gradient of unstacking is one concatenation, and that of indexing a padding."""
-        found, period = {}, len(self.kinds)
+        found: dict[int, Variables] = {}
+        period = len(self.kinds)
         for first in self.numbers[:period]:
             numbers = range(first, self.numbers.stop, period)
             rows = slice(first // period, first // period + len(numbers))
@@ -87,7 +88,7 @@ class StackedBlocks(Repeated):
 
     def _write(self, kind: int, rows: int | slice, changed: Variables) -> None:
         for name, new in changed.items():
-            stack = self.module.get_variable(name, STACK)
+            stack: Variables = self.module.get_variable(name, STACK)
             written = jax.tree.map(lambda old, new: jnp.asarray(old).at[rows].set(new), stack[str(kind)], new)
             self.module.put_variable(name, STACK, stack | {str(kind): written})
 
@@ -97,7 +98,10 @@ class StackedBlocks(Repeated):
         """A block's update, and the collections that it may have changed, such as its batch statistics."""
         mutable = [name for name in variables if name != "params" and self.module.is_mutable_collection(name)]
         rngs = {} if key is None else {"dropout": key}
-        alone = functools.partial(_Alone(self.kinds[kind], parent=None).apply, rngs=rngs, mutable=mutable, **options)
+
+        def alone(variables: Variables, z: Array) -> Any:
+            return _Alone(self.kinds[kind], parent=None).apply(variables, z, rngs=rngs, mutable=mutable, **options)
+
         # An option may be a function that hands a value out of the block, which `jax.checkpoint` does not allow.
         return (jax.checkpoint(alone) if self.remat and not options else alone)(variables, z)
 
@@ -110,7 +114,7 @@ class StackedBlocks(Repeated):
 
         def turn(carry: Carry, given: Any) -> tuple[Carry, Any]:
             """One block of each kind."""
-            variables, keys, own_tables = given
+            (variables, keys, own_tables), types = given, jax.tree.map(jnp.result_type, carry)
             changed, outputs = {}, []
 
             def call(kind: int, z: Array, **options: Any) -> Array:
@@ -121,7 +125,8 @@ class StackedBlocks(Repeated):
             for layer, row in zip(in_groups(blocks, span), own_tables, strict=True):
                 carry, output = step(carry, layer, row)
                 outputs.append(output)
-            return carry, (changed, outputs)
+            # A user's block may answer half precision with float32.
+            return jax.tree.map(jnp.astype, carry, types), (changed, outputs)
 
         given = (
             [self._read(kind, rows) for kind in range(period)],

@@ -1,5 +1,6 @@
 """What decides a run's result, as plain data. What equals the first edition's default is left out."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -53,6 +54,8 @@ def holds_live_code(model: ModelSpec, recipe: Recipe) -> bool:
 def traced_digest(task: Task) -> str:
     """Stands for code that has no file: a digest of the programs that it traces to, with the arrays that they hold."""
     refuse_untrainable(task)
+    # Whether blocks are scanned depends on the machine and the release, and must not rename a run.
+    task = dataclasses.replace(task, unrolled=True) if task.stacking else task
     seed, batch = jax.ShapeDtypeStruct((), jnp.uint32), batch_shapes(task)
     state, step = task.state_shapes, jax.ShapeDtypeStruct((), jnp.int32)
 

@@ -20,7 +20,7 @@ def _unoptimised(equation: JaxprEqn) -> JaxprEqn:
     return equation.replace(params=equation.params | {_OPTIONS_OF_A_JIT: (("xla_backend_optimization_level", 0),)})
 
 
-class Drawing:
+class Initialiser:
     """A function from a seed to variables, traced once. `shapes` are those of its result.
 
     In one program, XLA would compile the random generator anew for each array. So the traced operations are run one by

@@ -13,7 +13,7 @@ from jax import Array
 from skipjax._common.devices import on_cpu
 from skipjax.layers import NOT_A_LAYER, Inventory, Layout, by_name, logged, match, read_layers, traced
 from skipjax.models import FromNNX, Inputs, SkipCNN, Stacking, layer_outputs, mode_arguments, stacking_of
-from skipjax.training.drawing import Drawing
+from skipjax.training.drawing import Initialiser
 
 # Every random draw derives from the run's seed, one of these purposes, and the step or epoch.
 INIT, ORDER, AUGMENT, DROPOUT = range(4)
@@ -28,6 +28,7 @@ def key_for(seed: Array, purpose: int, step: Array | int = 0) -> Array:
 
 class ShapedModel(ABC):
     model: nn.Module
+    unrolled: bool = False
 
     @property
     @abstractmethod
@@ -50,9 +51,9 @@ class ShapedModel(ABC):
         return not is_built_in or getattr(self.model, "block", None) is not None
 
     @cached_property
-    def drawing(self) -> Drawing:
+    def drawing(self) -> Initialiser:
         """`initial_variables` on the host. Tracing a deep network takes seconds, so this is kept."""
-        return Drawing(self.initial_variables)
+        return Initialiser(self.initial_variables)
 
     @property
     def shapes(self) -> dict[str, Any]:
@@ -63,7 +64,7 @@ class ShapedModel(ABC):
     def stacking(self) -> Stacking | None:
         """How the blocks' variables are stacked, if the blocks are to run under a scan or be rematerialised."""
         stacking = stacking_of(self.model)
-        if stacking is None:
+        if stacking is None or self.unrolled:
             return None
         is_slower = not stacking.suits_scan or (on_cpu() and isinstance(self.model, SkipCNN))
         is_wanted = self.remat or (stacking.blocks >= _FEWEST_SCANNED and not is_slower)

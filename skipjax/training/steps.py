@@ -73,13 +73,14 @@ def _halved(array: Array) -> Array:
 class Task(ShapedModel):
     """A model, its data and a recipe. The examples reach the methods as arguments, so that jit does not embed them.
 
-    `load` reads the optimiser and the loss, if the recipe names the user's own.
+    `load` reads the optimiser and the loss, if the recipe names the user's own. If `unrolled`, no block is stacked.
     """
 
     model: nn.Module
     data: Dataset
     recipe: Recipe
     load: Loader = imported
+    unrolled: bool = False
 
     @property
     def inputs(self) -> Inputs:
@@ -119,7 +120,7 @@ class Task(ShapedModel):
 
     @property
     def remat(self) -> bool:
-        return self.recipe.remat
+        return self.recipe.remat and not self.unrolled
 
     @cached_property
     def step_stacking(self) -> Stacking | None:
@@ -182,7 +183,7 @@ class Task(ShapedModel):
         gates = state.gates
         if self.recipe.precision == "bfloat16":
             params, x, gates = jax.tree.map(_halved, (params, x, gates))
-        model = self.model.clone(remat=True) if self.recipe.remat else self.model
+        model = self.model.clone(remat=True) if self.remat else self.model
         variables = {"params": params, **state.stats}
         with self._precision():
             outputs, stats = model.apply(
@@ -232,7 +233,7 @@ class Task(ShapedModel):
         return state._replace(params=optax.apply_updates(state.params, moves), stats=stats, optimizer=moments)
 
     def score(
-        self, state: State, split: Split, spread: Callable[[Split], Split] = lambda batch: batch
+        self, state: State, split: Split, spread: Callable[[Split], Any] = lambda batch: batch
     ) -> tuple[dict[str, Array], Array]:
         """Each score's mean over a whole split, and the number of positions. One that is true or false is counted.
 

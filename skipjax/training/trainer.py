@@ -72,7 +72,8 @@ class Trainer:
         self.task, self.loop_length, self._vmap = task, loop_length(task, scan, vmap), vmap
         self._mesh = Mesh(np.array(devices or machine().devices[:1]), ("runs",))
         self._whole, divided = (NamedSharding(self._mesh, PartitionSpec(*axes)) for axes in ((), ("runs",)))
-        self._by_run, self._by_example = (self._whole, divided) if splits_batch else (divided, None)
+        self._by_run = self._whole if splits_batch else divided
+        self._by_example = divided if splits_batch else None
         # The number of parts that the runs are divided into.
         self._shares = 1 if splits_batch else self._mesh.size
         self._examples = _EXAMPLES.setdefault((task.data, self._mesh), _Examples(task.data, self._whole))

@@ -12,6 +12,7 @@ from flax import nnx
 from skipjax.data import DataSpec
 from skipjax.errors import SkipjaxError
 from skipjax.models import ModelSpec
+from skipjax.studies import traced_digest
 from skipjax.sweep import Study, sweep
 from skipjax.sweep.execution import worker
 from skipjax.topology import Topology
@@ -49,6 +50,12 @@ class OnlyDropout(nn.Module):
         return self.param("gain", nn.initializers.ones, (1,))[0] * nn.Dropout(0.5, deterministic=not train)(z)
 
 
+class Widening(nn.Module):
+    @nn.compact
+    def __call__(self, z):
+        return nn.Dense(z.shape[-1], dtype=np.float32)(z)
+
+
 def task_of(topology="residual", recipe=(), **settings):
     if settings.get("name") == "gpt":
         data = DataSpec(arrays=np.random.default_rng(0).integers(10, size=(100, 7)), task="language").load()
@@ -59,9 +66,7 @@ def task_of(topology="residual", recipe=(), **settings):
 
 
 def unrolled(task):
-    other = dataclasses.replace(task, recipe=task.recipe.model_copy(update={"remat": False}))
-    vars(other)["stacking"] = None
-    return other
+    return dataclasses.replace(task, unrolled=True)
 
 
 def stirred(task):
@@ -141,7 +146,7 @@ def test_weights_are_those_that_flax_draws():
     assert_alike(task.drawing(3), jax.jit(task.initial_variables)(np.uint32(3)), share=1e-6)
 
 
-@pytest.mark.parametrize("settings", [{"topology": "unet"}, GPT])
+@pytest.mark.parametrize("settings", [{"topology": "unet"}, pytest.param(GPT, marks=slow)])
 def test_no_program_grows_with_the_depth(settings):
     def lengths(depth):
         programs = Trainer(task_of(recipe={"optimizer": "adamw"}, **settings | {"depth": depth})).programs(1)
@@ -170,6 +175,18 @@ def test_a_scans_memory_grows_no_faster_than_the_depth(remat):
         return profile_of(task_of("unet", {"remat": remat}, depth=depth, gates="learnt", width=32)).activation_bytes
 
     assert kept(40) < 2.2 * kept(20)
+
+
+def test_a_block_may_answer_half_precision_with_float32():
+    task = task_of("unet", {"precision": "bfloat16"}, block=Widening)
+    refuse_untrainable(task)
+    assert task.step_stacking
+
+
+def test_scanning_does_not_rename_the_runs_of_live_code(monkeypatch):
+    scanned = traced_digest(task_of(block=Widening, depth=10))
+    monkeypatch.setattr(shaped_model, "_FEWEST_SCANNED", 1000)
+    assert traced_digest(task_of(block=Widening, depth=10)) == scanned
 
 
 def test_each_block_has_its_own_dropout():

@@ -61,7 +61,7 @@ class SkipGraph(Folded):
         sources = shelf_of(self.topology).sources
         if self.learnt:
             return sources.shape[1] <= _MOST_READS_PER_SKIP
-        return sources.size <= _MOST_READS_PER_SKIP * (np.count_nonzero(sources) + len(sources))
+        return sources.size <= _MOST_READS_PER_SKIP * (int(np.count_nonzero(sources)) + len(sources))
 
     def apply(
         self,
