@@ -1,4 +1,4 @@
-"""Whole sweeps from an empty cache, as a user runs them, beside the last release."""
+"""Whole sweeps from an empty cache, as a user runs them, beside the last release. It needs Linux."""
 
 import tempfile
 import time
@@ -10,8 +10,8 @@ from benchmarks.release import output_of, versions
 
 STUDIES = {"deep": [Path(__file__).with_name("deep.toml")], "quick": []}
 COMMAND_LINE = """
-import atexit, resource
-atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
+import atexit, pathlib
+atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]))
 from skipjax.cli import main
 main()
 """
