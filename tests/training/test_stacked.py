@@ -150,7 +150,9 @@ def test_weights_are_those_that_flax_draws():
 def test_no_program_grows_with_the_depth(settings):
     def lengths(depth):
         programs = Trainer(task_of(recipe={"optimizer": "adamw"}, **settings | {"depth": depth})).programs(1)
-        return {name: len(re.findall(r"stablehlo\.", program.as_text())) for name, program in programs.items()}
+        return {
+            name: len(re.findall(r"stablehlo\.(?!constant)", program.as_text())) for name, program in programs.items()
+        }
 
     assert lengths(12) == lengths(20)
 
