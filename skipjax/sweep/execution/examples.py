@@ -1,6 +1,7 @@
 """A task's examples, in the form that measures take them."""
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -21,10 +22,11 @@ class _Batches:
     task: Task
     split: Split
     rows: np.ndarray
+    examples_per_batch: int = _EXAMPLES_PER_BATCH
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         # A row of text is as large as a whole batch of most other data.
-        size = self.task.batch_size if self.task.data.vocabulary else _EXAMPLES_PER_BATCH
+        size = self.task.batch_size if self.task.data.vocabulary else self.examples_per_batch
         for first in range(0, len(self.rows), size):
             x, y = self.split.take(self.rows[first : first + size])
             yield self.task.data.scale(x), y
@@ -32,6 +34,15 @@ class _Batches:
 
 def _shuffled(split: Split) -> np.ndarray:
     return np.random.default_rng(0).permutation(len(split.y))
+
+
+def _dividing(examples: int) -> int:
+    """A size of batch that leaves none over, if a large one does: a shorter last batch is compiled by itself.
+
+    It is even, since measures halve the examples by their place in a batch.
+    """
+    sizes = range(_EXAMPLES_PER_BATCH, _EXAMPLES_PER_BATCH // 4, -2)
+    return next((size for size in sizes if examples % size == 0), _EXAMPLES_PER_BATCH)
 
 
 class TaskExamples:
@@ -58,7 +69,9 @@ class TaskExamples:
 
     @functools.cached_property
     def labelled(self) -> LabelledSplits:
-        whole = {name: _Batches(self._task, split, _shuffled(split)) for name, split in self._task.data.splits.items()}
+        splits = self._task.data.splits
+        size = _dividing(math.gcd(*(len(split.y) for split in splits.values())))
+        whole = {name: _Batches(self._task, split, _shuffled(split), size) for name, split in splits.items()}
         return LabelledSplits(whole["train"], whole["test"], whole.get("validation"))
 
 
