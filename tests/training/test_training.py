@@ -206,7 +206,8 @@ def test_a_step_of_every_model_moves_its_first_and_last_kernels(settings):
     if settings["name"] == "densenet121":
         model = model.clone(blocks=(2, 2))
     trainer = Trainer(Task(model, data, Recipe(weight_decay=0)))
-    before, after = trainer.initial(0).params, row(trainer.advance(trainer.start([0]), 0, 1).params, 0)
+    before = trainer.task.drawing(0)["params"]
+    after = row(trainer.stored(trainer.advance(trainer.start([0]), 0, 1).params), 0)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(after))
     for name in ("layer_0", f"layer_{sum('layer' in key for key in before) - 1}"):
         assert np.abs(after[name]["kernel"] - before[name]["kernel"]).max() > 0
