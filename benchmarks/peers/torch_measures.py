@@ -64,5 +64,7 @@ def evaluate(final, layers, init=None):
             "pb": pb,
             "pbc": pb + values["wc_term"],
             "pbgc": pb + gwc_term,
+            "pbc_total": pb + depth * values["wc_term"],
+            "pbgc_total": pb + depth * gwc_term,
         }
     return {name: float(value) for name, value in values.items()}
