@@ -32,7 +32,7 @@ from skipjax.training.timeline import Rates, Timeline, rates_of
 _CROP_MARGIN = 4
 _TOKENS_IN_A_PIECE = 512
 _SAMPLED_BATCHES = 16
-# On CPU a scan copies what each block keeps, which slows a step by up to a tenth or so. Once a run has passed so many
+# On CPU a scan copies what each block keeps, which often slows a step by a tenth. Once a run has passed so many
 # values through each block, that has cost as much as compiling the block.
 _MOST_SCANNED_BY_AN_MLP, _MOST_SCANNED_WITH_ATTENTION = 10**8, 2 * 10**7
 
