@@ -11,7 +11,7 @@ from skipjax.models.naming import LabelledGraph
 from skipjax.models.skip import SkipCNN, SkipMLP
 from skipjax.models.spec import ModelSpec, architecture_of
 from skipjax.models.stack import Graph, connect
-from skipjax.models.stacking import Stacking
+from skipjax.models.stacking import OWN_BLOCK, Stacking
 from skipjax.models.transformer import GPT, PATCH
 from skipjax.models.wirings.attention_residual import AttentionResidual
 from skipjax.models.wirings.base import Wiring
@@ -42,6 +42,7 @@ __all__ = [
 # For skipjax's other packages only.
 __all__ += [
     "GPT",
+    "OWN_BLOCK",
     "PATCH",
     "Architecture",
     "BatchNorm",

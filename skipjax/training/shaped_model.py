@@ -12,7 +12,7 @@ from jax import Array
 
 from skipjax._common.devices import on_cpu
 from skipjax.layers import NOT_A_LAYER, Inventory, Layout, by_name, logged, match, read_layers, traced
-from skipjax.models import FromNNX, Inputs, SkipCNN, Stacking, layer_outputs, mode_arguments, stacking_of
+from skipjax.models import OWN_BLOCK, FromNNX, Inputs, SkipCNN, Stacking, layer_outputs, mode_arguments, stacking_of
 from skipjax.training.drawing import Initialiser
 
 # Every random draw derives from the run's seed, one of these purposes, and the step or epoch.
@@ -71,19 +71,30 @@ class ShapedModel(ABC):
         return stacking if is_wanted and (not stacking.is_own or self._can_stack(stacking)) else None
 
     def _can_stack(self, stacking: Stacking) -> bool:
-        """Whether the user's blocks are alike. One may read its depth from its name, say, and then raise anything."""
-        mode = mode_arguments(self.model, True)
+        """Whether the user's block runs in a stack, and traces to one program under each of its names."""
+        rngs, states = {"params": jax.random.key(0), "dropout": jax.random.key(0)}, []
 
-        def trained(variables: Any) -> Any:
+        def note_state(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+            if context.module.name == OWN_BLOCK and context.method_name == "__call__":
+                states.append(jax.ShapeDtypeStruct(args[0].shape, args[0].dtype))
+            return call(*args, **kwargs)
+
+        def trained(module: nn.Module, variables: Any, x: Array) -> Any:
             changing = [name for name in variables if name != "params"]
-            rngs = {"dropout": jax.random.key(0)}
-            return self.model.apply(stacking.stack(variables), self._example(), rngs=rngs, mutable=changing, **mode)
+            return module.apply(variables, x, rngs=rngs, mutable=changing, **mode_arguments(module, True))
 
+        def program(block: nn.Module, variables: Any) -> str:
+            return jax.jit(lambda *given: trained(block, *given)).lower(variables, states[0]).as_text()
+
+        names = [OWN_BLOCK, *(f"layer_{stacking.modules_before(index).layers}" for index in range(stacking.blocks))]
         try:
-            jax.eval_shape(trained, self.shapes)
+            with nn.intercept_methods(note_state):
+                jax.eval_shape(lambda stored: trained(self.model, stacking.stack(stored), self._example()), self.shapes)
+            own = {kind: arrays[names[1]] for kind, arrays in self.shapes.items() if names[1] in arrays}
+            return len({program(self.model.block(name=name), own) for name in names}) == 1
         except Exception:
+            # A block that reads its depth from its name can raise anything.
             return False
-        return True
 
     def stacked(self, variables: Any) -> Any:
         """The variables in the form that compiles faster. The network computes the same with either."""

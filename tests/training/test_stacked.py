@@ -44,6 +44,12 @@ class ByDepth(nn.Module):
         return nn.Dense(z.shape[-1])(z) / int(self.name.split("_")[1])
 
 
+class HalvedOnce(nn.Module):
+    @nn.compact
+    def __call__(self, z):
+        return nn.Dense(z.shape[-1])(z) / (2 if self.name == "layer_7" else 1)
+
+
 class OnlyDropout(nn.Module):
     @nn.compact
     def __call__(self, z, train):
@@ -159,6 +165,7 @@ def test_no_program_grows_with_the_depth(settings):
 
 def test_blocks_that_a_scan_would_change_or_slow_stay_unrolled():
     assert not task_of(block=ByDepth).stacking
+    assert not task_of(block=HalvedOnce).stacking
     assert not task_of("to-last", depth=30).stacking
     assert not task_of("dense", gates="learnt").stacking
     with pytest.raises(SkipjaxError, match="remat needs a stack of like blocks"):
