@@ -67,7 +67,7 @@ def _attention_error():
 
     def gradients(dtype):
         def total(inputs, weights):
-            return (attend(*inputs, causal=True) * weights).sum()
+            return (attend(*inputs, True, inputs[0].shape[-1] ** -0.5) * weights).sum()
 
         with jax.default_matmul_precision("highest"):
             found = jax.jit(jax.vmap(jax.grad(total)))([jnp.asarray(array, dtype) for array in inputs], weights)

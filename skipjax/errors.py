@@ -1,7 +1,8 @@
 """The one exception that skipjax raises for input it cannot use."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 __all__ = ["SkipjaxError"]
 
@@ -20,3 +21,14 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote in one of ours."""
     return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
+
+
+@contextlib.contextmanager
+def blaming(what: str, fix: str) -> Iterator[None]:
+    """Turn any error of the user's code, which can raise anything, into one that says `what` failed."""
+    try:
+        yield
+    except SkipjaxError:
+        raise
+    except Exception as error:
+        raise SkipjaxError(f"{what} ({first_line(error)}); {fix}") from error

@@ -24,13 +24,14 @@ _DATA = {
     **dict.fromkeys(("name", "path", "arrays", "train_size", "test_size", "test_share", "resize", "outputs")),
     **dict.fromkeys(("target", "ignore", "categories", "decimal", "context", "unit", "pad", "tokens")),
     **dict.fromkeys(("group", "time", "repeats", "numbers", "missing", "dates", "sheet", "pad_ends")),
+    **dict.fromkeys(("source", "tokenizer", "vocabulary", "token_bits")),
     **{"validation_size": 0, "label_noise": 0.0, "augment": False, "seed": 0, "task": "classification"},
     **{"edition": 1, "stratify": "none", "validation_path": False, "test_path": False},
 }
 _MODEL = {
     "name": "mlp",
     **dict.fromkeys(("width", "depth", "hidden", "batch_norm", "init", "head", "args", "heads", "dropout")),
-    **dict.fromkeys(("merge", "gates", "block")),
+    **dict.fromkeys(("merge", "gates", "block", "style", "base_width", "base_depth")),
 }
 _TRAINING = {
     **{"optimizer": "sgd", "rate": 0.02, "momentum": 0.9, "beta2": 0.999, "weight_decay": 1e-4, "batch_size": 128},
@@ -38,11 +39,15 @@ _TRAINING = {
     **{"decorrelation": 0.0, "decorrelation_every": 1, "cross_layer": False},
     **{"precision": "float32", "label_smoothing": 0.0, "remat": False},
     **dict.fromkeys(("tail_rate", "steps", "clip_norm", "optimizer_args", "loss", "class_weights")),
+    **dict.fromkeys(("tokens_per_parameter", "operations")),
 }
 _STACK = {"init": "uniform", "merge": "sum", "gates": "fixed", "block": None, "args": None}
+_SCALABLE = {**_STACK, "base_width": None, "base_depth": None}
+_TRANSFORMER = {"width": 128, "depth": 4, "heads": 4, "dropout": 0.0, **_SCALABLE}
 _NETWORKS = {
-    **{name: {"width": 256, "depth": 5, "batch_norm": False, **_STACK} for name in ("mlp", "cnn")},
-    **{name: {"width": 128, "depth": 4, "heads": 4, "dropout": 0.0, **_STACK} for name in ("vit", "gpt")},
+    **{name: {"width": 256, "depth": 5, "batch_norm": False, **_SCALABLE} for name in ("mlp", "cnn")},
+    "vit": _TRANSFORMER,
+    "gpt": _TRANSFORMER | {"style": "gpt"},
     **{name: {"width": 64, "init": "uniform"} for name in ("resnet18", "resnet34", "resnet50", "wide-resnet50")},
     **{f"vgg{layers}": {"width": 64, "head": "small", "batch_norm": False, "init": "he"} for layers in (11, 16, 19)},
     **{f"vgg{layers}*": {"width": 4, "batch_norm": False, "init": "he"} for layers in (11, 16, 19)},
@@ -60,7 +65,7 @@ FIRST: Table = {
     "sweep": {
         **{"data": _DATA, "model": _MODEL, "training": _TRAINING},
         **{"seeds": [0, 1, 2, 3], "measures": [], "measure_examples": 1024, "pairing": "inputs", "tune": False},
-        **dict.fromkeys(("topologies", "baseline", "choose_by", "prefer")),
+        **dict.fromkeys(("topologies", "baseline", "compare", "choose_by", "prefer")),
         "search": {"budget": 60, "short": 0.1, "fresh_seeds": None, "seed": 0},
         "posterior": {
             **{"snapshots": 2400, "every": 1, "window": 100, "components": 30, "rank": 0, "full": False},

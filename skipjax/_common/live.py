@@ -8,10 +8,13 @@ from skipjax._common.user_code import Loaded, Loader
 
 
 class Live:
-    """Wraps an object of the user's, since pydantic would take a dataclass or a tuple apart into its fields."""
+    """Wraps an object of the user's, since pydantic would take a dataclass or a tuple apart into its fields.
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    `label` is what the user calls it, if anything.
+    """
+
+    def __init__(self, value: Any, label: str = "") -> None:
+        self.value, self.label = value, label
 
     def __str__(self) -> str:
         return f"<{getattr(self.value, '__name__', type(self.value).__name__)}>"

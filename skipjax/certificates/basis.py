@@ -48,6 +48,8 @@ def basis_of(model: str, spec: DataSpec, data: Dataset, split: str) -> Basis:
             "these examples follow one another in time or overlap, and a certificate needs independent draws; "
             "if they fall into independent groups, such as recordings, name those in data.group instead"
         )
+    if data.stream:
+        raise SkipjaxError("this data is too large to check for copies, which a certificate must do; give a part of it")
     refuse_outsized(sampling.outsized_share, "data.repeats")
     if not sampling.counted[split].any():
         raise SkipjaxError("every test example is a copy of a training example; give test examples that are new")

@@ -18,7 +18,7 @@ from skipjax.data import Dataset
 from skipjax.errors import SkipjaxError
 from skipjax.models import Architecture, architecture_of
 from skipjax.store import digest
-from skipjax.studies import for_folder, inputs_of, loader_for, located, recipe_sources
+from skipjax.studies import for_folder, inputs_of, loader_for, located, named_sources
 
 
 def _identity(
@@ -31,15 +31,18 @@ def _identity(
     identity = {
         "settings": departures(values, FIRST["certificate"]),
         "examples": data.digest,
-        "augment": data.augment,
+        "augment": data.augment if isinstance(data.augment, bool) else str(data.augment),
         "source": code.get("source"),
     }
     if "revision" in code:
         identity["revision"] = code["revision"]
+    graphs = [graph for _, graph in architecture.topologies(study.topologies)]
+    if any(designs := [architecture.identity(graph).get("design") for graph in graphs]):
+        identity["designs"] = designs
     if study.method == "stochastic" and (basis.set_aside or basis.extra_bits):
         # A codeword can be certified again, but a posterior was fitted to certain examples and at a certain charge.
         identity |= {"counted": digest(basis.counted.tobytes()), "extra_bits": basis.extra_bits}
-    return identity | recipe_sources(study.training, load)
+    return identity | named_sources(study.training, data, load)
 
 
 def _unstratified(study: CertificateStudy) -> CertificateStudy:
@@ -56,7 +59,7 @@ def issue_study(study: CertificateStudy, out: Path, on_progress: OnProgress, com
     if count > MAX_CERTIFICATES:
         raise SkipjaxError(f"the study has {count:,} certificates, over the limit of {MAX_CERTIFICATES:,}; split it up")
     source = located(study, study.data)
-    data = spelt_out(source.load())
+    data = spelt_out(source.load(load))
     architecture.refuse_inputs(inputs_of(data), is_language=False)
     basis = basis_of(architecture.name, source, data, "train")
     kind = CompressionMethod if study.method == "compression" else StochasticMethod

@@ -55,7 +55,7 @@ def _is_design_data(spec: DataSpec, data: Dataset | None) -> bool:
         return True
     if data is None or data.stored_shape not in _SHAPES:
         return False
-    if spec.resize:
+    if spec.resize and not spec.source:
         # Images that differ in size are no copy of these sets.
         with contextlib.suppress(SkipjaxError):
             data = spec.model_copy(update={"resize": None}).load()

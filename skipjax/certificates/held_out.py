@@ -86,8 +86,9 @@ def issue_run(
     source, model = _settings_of(found, study, data)
     load = _code_named_in(study)
     architecture = architecture_of(model, load, manifest.edition)
-    (topology,) = architecture.topologies(found.cell.edges or found.cell.topology)
-    examples = source.load()
+    version = found.result.identity["model"].get("design")
+    topology = architecture.stored_topology(found.cell.edges or found.cell.topology, version)
+    examples = source.load(load)
     now = {"data": data_identity(examples), "model": architecture.identity(topology.graph)}
     if digest(now) != digest({key: found.result.identity[key] for key in now}):
         raise SkipjaxError(

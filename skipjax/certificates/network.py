@@ -21,7 +21,7 @@ from skipjax.training import ShapedModel
 class Blueprint(Settings):
     """A study's [model] table, one topology (None for the usual one) and the scaling (x - mean) / std.
 
-    `source` is the digest of the user's code, if there is any.
+    `source` is the digest of the user's model, if any, and `design` the version of a corrected design or the user's.
     """
 
     model: dict[str, Any]
@@ -32,6 +32,7 @@ class Blueprint(Settings):
     classes: PositiveInt
     vocabulary: NonNegativeInt
     source: str | None
+    design: int | str | None = None
 
     @property
     def name(self) -> str:
@@ -69,6 +70,7 @@ def blueprint_of(model: ModelSpec, architecture: Architecture, topology: Labelle
         classes=data.classes,
         vocabulary=data.vocabulary,
         source=architecture.identity(None).get("source"),
+        design=architecture.identity(topology.graph).get("design"),
     )
 
 
@@ -80,13 +82,12 @@ class BlueprintNetwork(ShapedModel):
         architecture = architecture_of(
             ModelSpec.from_dict(blueprint.model | {"name": blueprint.name}), load, FIRST_EDITION
         )
-        if architecture.identity(None).get("source") != blueprint.source:
+        graph = architecture.stored_topology(blueprint.topology, blueprint.design).graph
+        code = architecture.identity(graph)
+        if (code.get("source"), code.get("design")) != (blueprint.source, blueprint.design):
             raise SkipjaxError("the model's code is not what was certified; restore its files as they were then")
         if {len(blueprint.mean), len(blueprint.std)} - {1, blueprint.input_shape[-1]}:
             raise SkipjaxError("the input scaling does not fit the inputs; get a good copy of the certificate")
-        (_, graph), *others = architecture.topologies(blueprint.topology)
-        if others:
-            raise SkipjaxError(f"{blueprint.topology!r} names several topologies; get a good copy of the certificate")
         architecture.refuse_inputs(self.inputs, is_language=False)
         self.model = architecture.build(blueprint.classes, graph, self.inputs)
         try:
@@ -100,6 +101,10 @@ class BlueprintNetwork(ShapedModel):
     @property
     def inputs(self) -> Inputs:
         return Inputs(tuple(self.blueprint.input_shape), self.blueprint.vocabulary)
+
+    @property
+    def classes(self) -> int:
+        return self.blueprint.classes
 
     def refuse_too_large(self) -> None:
         codec.refuse_too_large([leaf.shape for leaf in jax.tree.leaves(self.shapes["params"])])

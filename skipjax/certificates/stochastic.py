@@ -20,7 +20,7 @@ from skipjax.models import Architecture
 from skipjax.posterior import CrossLayer, Posterior, WithinLayer, like
 from skipjax.store import arrays_in, as_safetensors
 from skipjax.studies import inputs_of
-from skipjax.training import Task, refuse_untrainable
+from skipjax.training import Task, in_steps, refuse_untrainable
 
 # Roughly how a topology's time divides. It only steers the progress bar.
 _PRIORS_SHARE = 0.3
@@ -64,7 +64,7 @@ class StochasticMethod:
         own, self._unseen = divide(data, study.prior.share, study.seed)
         self._prior_examples = len(own.train.y) if study.prior.share else 0
         self._tasks = {
-            label: Task(architecture.build(data.classes, graph, inputs_of(data)), own, study.training, load)
+            label: in_steps(Task(architecture.build(data.classes, graph, inputs_of(data)), own, study.training, load))
             for label, graph in architecture.topologies(study.topologies)
         }
         refuse_untrainable(next(iter(self._tasks.values())))

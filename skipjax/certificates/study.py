@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from skipjax._common.live import Live
 from skipjax._common.settings import Settings
 from skipjax.bounds import FAMILIES, FORMS, MAX_DRAWS
 from skipjax.data import DataSpec
@@ -144,7 +145,8 @@ class CertificateStudy(StochasticKeys, CompressionKeys, StudyFile):
             raise SkipjaxError(
                 f"a certificate bounds a classifier's error, and the task is {self.data.task}; use a sweep"
             )
-        if holds_live_code(self.model, self.training):
+        is_live_wiring = any(isinstance(entry, Live) for entry in self.topologies or ())
+        if is_live_wiring or holds_live_code(self.model, self.training, self.data):
             raise SkipjaxError('a certificate study takes code as "module:name"; for an object, use skipjax.bounds')
         return self
 

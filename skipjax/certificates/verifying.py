@@ -121,7 +121,7 @@ def verify(folder: str | Path, *, data: str | Path | None = None, code: str | No
     network = BlueprintNetwork(claim.network, _only(code))
     variables = variables_of(claim, network, record.weights)
     spec = claim.data_at(folder, data)
-    examples = spelt_out(spec.load())
+    examples = spelt_out(spec.load(_only(code)))
     problem = list(examples.train.x.shape[1:]), examples.classes, examples.vocabulary
     claimed = claim.network.input_shape, claim.network.classes, claim.network.vocabulary
     if examples_digest(examples) != claim.examples_sha256 or problem != claimed:

@@ -1,9 +1,10 @@
 """Data sets as arrays, each with a description of where it came from."""
 
 from skipjax.data.archives import ARCHIVES
-from skipjax.data.dataset import Dataset, Split, describe_reading, describe_targets, objective_of
+from skipjax.data.dataset import Dataset, Split, Stream, describe_reading, describe_targets, objective_of
 from skipjax.data.features import moments
 from skipjax.data.keys import Names
+from skipjax.data.permutation import permuted
 from skipjax.data.repeats import (
     MOST_COARSE_FEATURES,
     Repeats,
@@ -24,6 +25,7 @@ __all__ += [
     "Names",
     "Repeats",
     "Split",
+    "Stream",
     "copy_sets",
     "describe_reading",
     "describe_targets",
@@ -32,6 +34,7 @@ __all__ += [
     "objective_of",
     "one_of_each",
     "outsized_share",
+    "permuted",
     "refuse_outsized",
     "related_sets",
 ]

@@ -14,6 +14,7 @@ from skipjax._common import npz
 from skipjax.data.identifiers import is_counter, tells_the_target
 from skipjax.data.images import refuse_if_huge, resize
 from skipjax.data.keys import (
+    MAX_VOCABULARY,
     ArrayKeys,
 )
 from skipjax.data.labels import class_numbers, one_per_example, real_targets
@@ -21,7 +22,6 @@ from skipjax.data.source import TEST, TRAIN, VALIDATION, Source, joined
 from skipjax.errors import SkipjaxError
 
 logger = logging.getLogger("skipjax")
-MAX_VOCABULARY = 1_000_000
 _SUFFIXES = {TRAIN: ("_train", ""), TEST: ("_test",), VALIDATION: ("_val", "_valid", "_validation", "_dev")}
 _GROUP_NAMES = ("groups", "group")
 
@@ -99,14 +99,18 @@ def _reading(file: Path, kind: str, saver: str) -> Iterator[None]:
         raise SkipjaxError(f"{file} is damaged or not an {kind} file ({error}); save it with numpy.{saver}") from None
 
 
+def mapped_npy(file: Path) -> np.memmap:
+    with _reading(file, "npy", "save"):
+        return np.load(file, mmap_mode="r", allow_pickle=False)
+
+
 def stored_arrays(file: Path, spec: ArrayKeys, alone: bool = False) -> Parts:
     """The arrays of an npz file that a task needs, or the one array of tokens in an npy file.
 
     A file that holds one part `alone` gives it under `TRAIN`.
     """
     if file.suffix.lower() == ".npy":
-        with _reading(file, "npy", "save"):
-            mapped = np.load(file, mmap_mode="r", allow_pickle=False)
+        mapped = mapped_npy(file)
         refuse_if_huge(1, mapped.nbytes)
         return _parts(_layout(["x"], spec, str(file)), lambda _: np.array(mapped), file.name)
     with _reading(file, "npz", "savez"):
@@ -136,7 +140,7 @@ def checked_tokens(array: np.ndarray, name: str, ranks: tuple[int, ...], padded:
     return np.maximum(array, np.zeros((), array.dtype) - (array.dtype.kind == "i")).astype(np.int32)
 
 
-def _inputs(x: np.ndarray, name: str) -> np.ndarray:
+def checked_inputs(x: np.ndarray, name: str) -> np.ndarray:
     if x.dtype.kind not in "buif" or not 2 <= x.ndim <= 4 or x.size == 0:
         raise SkipjaxError(
             f"{name} is {x.dtype} of shape {x.shape}; give numbers shaped (n, features) or (n, h, w[, c])"
@@ -206,7 +210,7 @@ def read_arrays(parts: Parts, spec: ArrayKeys, origin: str) -> Source:
     check_y = one_per_example if spec.task == "classification" else _quantities
     inputs, targets = {}, {}
     for part, arrays in parts.items():
-        inputs[part] = checked_tokens(*arrays["x"], ranks=(2,)) if spec.tokens else _inputs(*arrays["x"])
+        inputs[part] = checked_tokens(*arrays["x"], ranks=(2,)) if spec.tokens else checked_inputs(*arrays["x"])
         targets[part] = check_y(arrays["y"].values, len(inputs[part]), arrays["y"].name)
     sizes, stored_shape = {part: len(x) for part, x in inputs.items()}, inputs[TRAIN].shape[1:]
     if spec.resize and {x.ndim for x in inputs.values()} == {4} and len({x.shape[1:] for x in inputs.values()}) > 1:

@@ -4,10 +4,11 @@ import hashlib
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from skipjax._common.live import Live
 from skipjax.data.columns import Column, describe_columns
 from skipjax.data.features import wide_moments
 from skipjax.objectives import TASKS, Objective, OwnLoss, Regression
@@ -24,6 +25,17 @@ class Split(NamedTuple):
 
     def take(self, indices: np.ndarray | slice) -> "Split":
         return Split(self.x[indices], self.y[indices])
+
+
+class Stream(Protocol):
+    """Training examples that are too many to hold, and are read as they are needed."""
+
+    @property
+    def digest(self) -> str: ...
+
+    def __len__(self) -> int: ...
+
+    def take(self, rows: np.ndarray) -> Split: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +73,8 @@ class Dataset:
     `offset`, if any, was subtracted from the inputs as they were read, so that float32 could hold them; subtract it
     from new inputs too. `columns` says what was made of each column of a table, and `feature_names` names the features.
     `sampling` says how the examples are related, and `stored_shape` is an input's shape before any resizing.
+
+    Large data has a `stream`, from which training reads. `train` is then a sample of it, for scores and measures.
     """
 
     train: Split
@@ -69,7 +83,7 @@ class Dataset:
     classes: int
     mean: np.ndarray
     std: np.ndarray
-    augment: bool
+    augment: bool | str | Live
     description: str
     class_names: tuple[str, ...] = ()
     offset: np.ndarray | None = None
@@ -79,6 +93,11 @@ class Dataset:
     columns: tuple[Column, ...] = ()
     sampling: Sampling | None = None
     stored_shape: tuple[int, ...] | None = None
+    stream: Stream | None = None
+
+    @property
+    def training_examples(self) -> int:
+        return len(self.stream or self.train.y)
 
     def scale(self, x: Any) -> Any:
         """Scale inputs as the network takes them.
@@ -110,7 +129,7 @@ class Dataset:
     @cached_property
     def digest(self) -> str:
         """Identifies the examples themselves, wherever they were read from."""
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(self.stream.digest.encode() if self.stream else b"")
         for name, split in self.splits.items():
             for array in split:
                 digest.update(f"{name} {array.dtype} {array.shape}".encode())

@@ -1,15 +1,20 @@
 """Finding the files that a [data] table names, and the reader that suits them."""
 
 import dataclasses
+import functools
 import logging
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from skipjax._common.live import loaded
 from skipjax._common.tables import SUFFIXES, MissingColumnError, RawTable, from_frame, read_table
+from skipjax._common.user_code import Loader
 from skipjax.data.archives import ARCHIVES, cache_folder, download, verify
-from skipjax.data.arrays import Parts, given_arrays, read_arrays, stored_arrays
+from skipjax.data.arrays import Parts, given_arrays, mapped_npy, read_arrays, stored_arrays
 from skipjax.data.folders import holds_classes, read_folder
+from skipjax.data.indexed import PART_NAMES, is_indexed, read_indexed
 from skipjax.data.keys import (
     SAMPLE,
     SHAKESPEARE,
@@ -19,18 +24,23 @@ from skipjax.data.keys import (
     FolderKeys,
     TableKeys,
     TextKeys,
+    TokenFileKeys,
     TokenKeys,
     refuse_other_keys,
 )
 from skipjax.data.official import CLASS_NAMES, local_file, read_official
+from skipjax.data.shards import shard_at
 from skipjax.data.source import TEST, TRAIN, VALIDATION, Source
 from skipjax.data.tabular import MAX_ROWS, read_tabular
 from skipjax.data.text import read_text, read_tokens
 from skipjax.data.tfds import read_tfds
-from skipjax.errors import SkipjaxError
+from skipjax.data.token_files import read_shards
+from skipjax.data.tokenising import Encoder, pieces_of, tokenised
+from skipjax.errors import SkipjaxError, blaming
 
 logger = logging.getLogger("skipjax")
 _ARRAY_SUFFIXES = (".npz", ".npy")
+_TOKEN_SUFFIXES = (".bin", ".npy")
 _TRAINING = re.compile(r"(?<![a-z])train(?:ing)?(?![a-z])", re.I)
 _HELD_OUT = {TEST: "test(ing)?", VALIDATION: "val(id(ation)?)?|dev|eval(uation)?"}
 
@@ -114,13 +124,14 @@ def _from_files(path: Path, spec: AllKeys, origin: str) -> Source:
     if name.endswith(_ARRAY_SUFFIXES):
         return _from_array_files(files, spec, origin)
     if spec.task == "language":
-        if name.endswith(".bin") and spec.unit is None:
-            raise SkipjaxError(
-                f"{path} does not say what type its tokens have; save them as an npy or npz file, as with "
-                "numpy.save('train.npy', numpy.fromfile('train.bin', 'uint16'))"
-            )
-        refuse_other_keys(spec, TextKeys, origin)
         files = _with_roles(files, spec)
+        if spec.tokenizer:
+            refuse_other_keys(spec, TokenFileKeys, origin)
+            encoder = Encoder(spec.tokenizer)
+            texts = {part: functools.partial(pieces_of, file) for part, file in files.items()}
+            shards = {part: [tokenised(text, encoder, False, origin)] for part, text in texts.items()}
+            return read_shards(shards, spec, _origin(origin, files), encoder.vocabulary)
+        refuse_other_keys(spec, TextKeys, origin)
         return read_text(files, spec, _origin(origin, files))
     if spec.target:
         return _from_table_files(files, spec, origin)
@@ -131,10 +142,49 @@ def _from_files(path: Path, spec: AllKeys, origin: str) -> Source:
     return _from_array_files(files, spec, origin)
 
 
+def _token_files(path: Path) -> list[Path]:
+    """The files that a path names: itself, those that match its *, or a folder's whose names have the word train."""
+    found = sorted(path.iterdir() if path.is_dir() else path.parent.glob(path.name) if "*" in path.name else [path])
+    files = [file for file in found if file.suffix.lower() in _TOKEN_SUFFIXES and file.is_file()]
+    return [file for file in files if _TRAINING.search(file.name)] if path.is_dir() else files
+
+
+def _held_out_shards(train: Path, part: str, named: str | bool | None) -> list[Path]:
+    """Those that the study names, or those beside a training file that differ from it in one word and in numbers."""
+    if isinstance(named, str):
+        if not (files := _token_files(Path(named).expanduser())):
+            raise SkipjaxError(f"{named} names no .bin or .npy file; correct data.{part}_path")
+        return files
+    if named is False or not (word := _TRAINING.search(train.name)):
+        return []
+    before, after = (re.sub(r"\d+", r"\\d+", re.escape(own)) for own in train.name.partition(word[0])[::2])
+    pattern = f"{before}({_HELD_OUT[part]}){after}"
+    return sorted(file for file in train.parent.iterdir() if re.fullmatch(pattern, file.name, re.I))
+
+
+def _from_token_files(train: list[Path], spec: AllKeys, origin: str) -> Source:
+    refuse_other_keys(spec, TokenFileKeys, origin)
+    first = next((file for file in train if _TRAINING.search(file.name)), train[0])
+    named = {TEST: spec.test_path or (False if spec.test_share else spec.test_path), VALIDATION: spec.validation_path}
+    held = {part: found for part in named if (found := _held_out_shards(first, part, named[part]))}
+    # A pattern such as *.bin takes in the held-out files too.
+    others = {file for found in held.values() for file in found}
+    files = _with_roles({TRAIN: [file for file in train if file not in others], **held}, spec)
+    if not files[TRAIN]:
+        raise SkipjaxError(f"every file of {origin} is also held out; give training and held-out files apart")
+    shards = {part: [shard_at(file, spec.token_bits) for file in own] for part, own in files.items()}
+    origin = _origin(origin, {part: own[0] for part, own in files.items()})
+    return read_shards(shards, spec, origin, Encoder(spec.tokenizer).vocabulary if spec.tokenizer else None)
+
+
 def _from_python(given: Any, spec: AllKeys) -> Source:
     origin = spec.name or "the given data"
     if spec.test_path or spec.validation_path:
         raise SkipjaxError("data.test_path and data.validation_path go with data.path; put all the arrays in one dict")
+    if is_indexed(given):
+        named = given if isinstance(given, Mapping) else {"train": given}
+        sources = {part: named[name] for name, part in PART_NAMES.items() if name in named}
+        return read_indexed(_with_roles(sources, spec), spec, origin)
     if not hasattr(given, "columns"):
         return _from_arrays(given_arrays(given, spec, origin), spec, origin)
     if not spec.target:
@@ -187,11 +237,19 @@ def _training_file(folder: Path, spec: AllKeys) -> Path | None:
     return found[0] if found else None
 
 
-def read(spec: AllKeys) -> Source:
+def read(spec: AllKeys, code: Loader) -> Source:
     """The examples that a [data] table names."""
     path, name = Path(spec.path).expanduser() if spec.path else None, spec.name or "fashion-mnist"
     if spec.arrays:
         return _from_python(spec.arrays.value, spec)
+    if spec.source:
+        given = loaded(spec.source, code).value
+        with blaming(f"{spec.source} fails", "make it a function without arguments that returns the data"):
+            given = given() if callable(given) else given
+        return _from_python(given, spec)
+    streams = _token_files(path) if path and spec.task == "language" and not spec.unit and not spec.is_public else []
+    if path and streams and not (streams[0].suffix.lower() == ".npy" and mapped_npy(streams[0]).ndim != 1):
+        return _from_token_files(streams, spec, path.name)
     if path and not path.exists() and not name.startswith("tfds:"):
         raise SkipjaxError(f"{path} does not exist; set data.path to a file or a folder")
     if name == SHAKESPEARE:

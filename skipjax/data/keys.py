@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from skipjax._common.defaults import LATEST_EDITION, Edition
-from skipjax._common.live import Live, LiveValue
+from skipjax._common.live import Code, Live, LiveValue, kept_whole
 from skipjax._common.settings import Settings, listed
 from skipjax.data.archives import ARCHIVES
 from skipjax.data.quantities import DateOrder
@@ -17,6 +17,7 @@ from skipjax.errors import SkipjaxError
 
 logger = logging.getLogger("skipjax")
 SAMPLE, SHAKESPEARE = "fashion-mnist-sample", "tiny-shakespeare"
+MAX_VOCABULARY = 1_000_000
 Names = Annotated[list[str], BeforeValidator(listed)]
 Markers = list[str | int | float]
 
@@ -29,6 +30,7 @@ class CommonKeys(Settings):
     name: str | None = None
     path: str | None = None
     arrays: LiveValue | None = None
+    source: Code | None = None
     task: Literal["classification", "regression", "language", "custom"] = "classification"
     outputs: PositiveInt | None = None
     train_size: PositiveInt | None = None
@@ -38,7 +40,7 @@ class CommonKeys(Settings):
     repeats: Repeats | None = None
     resize: PositiveInt | None = None
     label_noise: float = Field(0.0, ge=0, le=1)
-    augment: bool = False
+    augment: bool | Code = False
     seed: NonNegativeInt = 0
     edition: Edition = LATEST_EDITION
 
@@ -50,7 +52,9 @@ class CommonKeys(Settings):
         except ValueError:
             raise SkipjaxError(f'{value!r} is no size; give a number of examples, 0 for none, or "auto"') from None
 
-    @field_validator("arrays", mode="before")
+    _keep_whole = field_validator("augment", mode="before")(kept_whole)
+
+    @field_validator("arrays", "source", mode="before")
     @classmethod
     def _hold(cls, value: Any) -> Any:
         return value if isinstance(value, Live | str | None) else Live(value)
@@ -59,7 +63,7 @@ class CommonKeys(Settings):
     def is_public(self) -> bool:
         """Whether it names one of the data sets that skipjax knows, and not the user's own."""
         if self.name is None:
-            return not self.path and not self.arrays
+            return not self.path and not self.arrays and not self.source
         return self.name in (SAMPLE, *ARCHIVES) or self.name.startswith("tfds:")
 
 
@@ -155,6 +159,14 @@ class TextKeys(StreamKeys):
     unit: Literal["characters", "bytes"] | None = None
 
 
+class TokenFileKeys(StreamKeys):
+    kind = "a stream of tokens"
+
+    tokenizer: str | None = None
+    vocabulary: int | None = Field(None, ge=2, le=MAX_VOCABULARY)
+    token_bits: Literal[16, 32, 64] | None = None
+
+
 class TokenKeys(StreamKeys, RowKeys):
     kind = "a set of token arrays"
 
@@ -169,7 +181,16 @@ class TokenKeys(StreamKeys, RowKeys):
         return self
 
 
-class AllKeys(TableKeys, TokenKeys, TextKeys, ArrayKeys, FolderKeys):
+class IndexedKeys(TokenFileKeys):
+    kind = "a source of items"
+
+    target: Names | None = Field(None, min_length=1)
+    ignore: Names | None = None
+    tokens: bool | None = None
+    pad: int | None = None
+
+
+class AllKeys(TableKeys, TokenKeys, IndexedKeys, TextKeys, ArrayKeys, FolderKeys):
     """The keys of every kind together, since only the files show which kind they are."""
 
 

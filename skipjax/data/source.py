@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from skipjax.data.columns import Column
-from skipjax.data.dataset import Split
+from skipjax.data.dataset import Split, Stream
+from skipjax.data.keys import CommonKeys
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 
@@ -28,6 +29,8 @@ class Source:
         is_stream: whether the examples are consecutive pieces of one text.
         takes_fifths: whether the test set is every fifth example of each class.
         stored_shape: the first image's shape before any resizing.
+        stream: the training examples, if they are too many to hold. The parts are then final, and `TRAIN` is a sample.
+        notes: what the reader found and did, in sentences.
     """
 
     x: np.ndarray
@@ -42,6 +45,8 @@ class Source:
     is_stream: bool = False
     takes_fifths: bool = False
     stored_shape: tuple[int, ...] | None = None
+    stream: Stream | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def rows(self) -> dict[str, np.ndarray]:
@@ -52,6 +57,13 @@ class Source:
 def rows_of(sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
     ends = np.cumsum(list(sizes.values()))
     return {part: np.arange(end - size, end) for (part, size), end in zip(sizes.items(), ends, strict=True)}
+
+
+def held_out_size(spec: CommonKeys, part: str, usual: int) -> int:
+    """How many examples of data that is streamed the study wants in this part."""
+    if part == TEST:
+        return spec.test_size or usual
+    return usual if spec.validation_size == "auto" else spec.validation_size or 0
 
 
 def joined(arrays: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -9,6 +9,8 @@ import pyarrow
 from pydantic import model_validator
 
 from skipjax._common.defaults import defaults_of, filled
+from skipjax._common.live import is_own
+from skipjax._common.user_code import Loader, imported
 from skipjax.data.archives import ARCHIVES
 from skipjax.data.dataset import Dataset, Split
 from skipjax.data.features import moments, narrowed, table_features
@@ -39,13 +41,17 @@ class DataSpec(AllKeys):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.name is not None and not self.is_public and not self.path and not self.arrays:
+        if self.name is not None and not self.is_public and not (self.path or self.arrays or self.source):
             known = [SAMPLE, *ARCHIVES]
             raise SkipjaxError(f"unknown data set {self.name!r}; {suggest(self.name, known)} (your own needs `path`)")
         if self.name == SAMPLE and self.path:
             raise SkipjaxError(f"{SAMPLE} is inside the package and takes no path; remove `name` or `path`")
-        if self.path and self.arrays:
-            raise SkipjaxError("both `path` and `arrays` are given; remove one")
+        if len(given := [key for key in ("path", "arrays", "source") if getattr(self, key)]) > 1:
+            raise SkipjaxError(f"both `{given[0]}` and `{given[1]}` are given; remove one")
+        for key in ("source", "augment"):
+            # In a stored record, an object from Python has its name in angle brackets.
+            if isinstance(code := getattr(self, key), str) and not is_own(code) and not code.startswith("<"):
+                raise SkipjaxError(f"{key} is {code!r}, which names no code; write module:function")
         if self.name == SHAKESPEARE and self.task != "language":
             raise SkipjaxError(f"{SHAKESPEARE} is a text; remove `task`")
         if self.label_noise and self.task != "classification":
@@ -54,8 +60,11 @@ class DataSpec(AllKeys):
             raise SkipjaxError(f'{self.task} decides the number of outputs; remove `outputs`, or set task = "custom"')
         return self
 
-    def load(self) -> Dataset:
+    def load(self, code: Loader = imported) -> Dataset:
         """Read the data, then divide it, resize it, add label noise and find the scaling, from training data alone.
+
+        Args:
+            code: reads the function that `source` names. By default it is imported.
 
         Returns:
             The training, test and any validation examples, as arrays in memory.
@@ -65,14 +74,14 @@ class DataSpec(AllKeys):
             (100, 28, 28, 1)
         """
         spec = filled(self, defaults_of(self.edition)["sweep"]["data"])
-        source = read(spec)
+        source = read(spec, code)
         # Arrow would keep the memory that held a table's text.
         pyarrow.default_memory_pool().release_unused()
         return _prepared(source, spec)
 
 
 def _check_source(source: Source, spec: DataSpec) -> None:
-    if source.x.ndim != 4 and (spec.resize or spec.augment):
+    if source.x.ndim != 4 and (spec.resize or spec.augment is True):
         raise SkipjaxError(f"{source.origin} holds feature vectors, not images; remove data.resize and data.augment")
     if spec.test_share and TEST in source.sizes and not source.is_stream:
         raise SkipjaxError(f"{source.origin} has test examples of its own; remove data.test_share")
@@ -103,7 +112,7 @@ def _prepared(source: Source, spec: DataSpec) -> Dataset:
     if spec.resize:
         splits = {part: Split(resize(split.x, spec.resize), split.y) for part, split in splits.items()}
     train = splits[TRAIN]
-    if spec.task == "classification":
+    if spec.task == "classification" and not source.stream:
         _warn_of_absent_classes(train.y, source.class_names, source.origin)
     if spec.label_noise:
         train = Split(train.x, _with_noise(train.y, len(source.class_names), spec))
@@ -117,7 +126,7 @@ def _prepared(source: Source, spec: DataSpec) -> Dataset:
         mean=mean,
         std=std,
         augment=spec.augment,
-        description=_description(source.origin, splits, len(features), spec),
+        description=_description(source, splits, len(features), spec),
         class_names=source.class_names,
         offset=offset,
         task=spec.task,
@@ -126,6 +135,7 @@ def _prepared(source: Source, spec: DataSpec) -> Dataset:
         columns=columns,
         sampling=sampling,
         stored_shape=source.stored_shape or source.x.shape[1:],
+        stream=source.stream,
     )
 
 
@@ -137,8 +147,10 @@ def _with_noise(labels: np.ndarray, classes: int, spec: DataSpec) -> np.ndarray:
     return np.where(wrong, (labels + shift) % classes, labels).astype(np.int32)
 
 
-def _description(origin: str, splits: Mapping[str, Split], features: int, spec: DataSpec) -> str:
+def _description(source: Source, splits: Mapping[str, Split], features: int, spec: DataSpec) -> str:
     facts = [f"{len(splits[part].y):,} {part}" for part in (TRAIN, VALIDATION, TEST) if part in splits]
+    if source.stream:
+        facts[0] = f"{len(source.stream):,} {TRAIN} (scored on {len(splits[TRAIN].y):,})"
     if spec.task == "language":
         facts.append(f"in rows of {splits[TRAIN].x.shape[1]:,} tokens")
     if features:
@@ -148,8 +160,8 @@ def _description(origin: str, splits: Mapping[str, Split], features: int, spec: 
     if spec.label_noise:
         facts.append(f"label noise {spec.label_noise:g}")
     if spec.augment:
-        facts.append("cropped and flipped")
-    return f"{origin}: {', '.join(facts)}"
+        facts.append("cropped and flipped" if spec.augment is True else f"augmented by {spec.augment}")
+    return f"{source.origin}: {', '.join(facts)}"
 
 
 def _warn_of_absent_classes(labels: np.ndarray, names: tuple[str, ...], origin: str) -> None:

@@ -232,8 +232,24 @@ def _units(rows: np.ndarray, sets: np.ndarray, times: np.ndarray | None) -> np.n
     return moments // max(1, math.isqrt(moments.max(initial=0) + 1))
 
 
+def _as_given(source: Source) -> tuple[Rows, Sampling]:
+    parts, apart = source.rows, np.arange(len(source.x))
+    return parts, Sampling(
+        counted={part: np.zeros(len(rows), bool) for part, rows in parts.items()},
+        sets=parts,
+        units={part: _units(rows, apart, apart if source.is_stream else None) for part, rows in parts.items()},
+        has_groups=False,
+        in_sequence=source.is_stream,
+        is_stratified=False,
+        outsized_share=0.0,
+        notes=source.notes,
+    )
+
+
 def divide(source: Source, spec: SplitKeys) -> tuple[Rows, Sampling]:
     """The rows of each split, and what a certificate must know of how they were drawn."""
+    if source.stream:
+        return _as_given(source)
     prints, apart = fingerprints(source.x), np.arange(len(source.x))
     in_sequence = source.is_stream or source.times is not None
     copies = apart if in_sequence else copy_sets(prints, source.x, source.y, spec.repeats)

@@ -1,5 +1,6 @@
 """Text and token arrays, cut into rows whose targets are the next tokens."""
 
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -138,6 +139,16 @@ def read_tokens(parts: Parts, spec: TokenKeys, origin: str) -> Source:
     )
 
 
+def with_vocabulary(source: Source, vocabulary: int) -> Source:
+    """With tokens numbered below this, though the data may lack the highest."""
+    if vocabulary < source.vocabulary:
+        raise SkipjaxError(
+            f"{source.origin} holds the token {source.vocabulary - 1}, and the vocabulary has only {vocabulary:,}; "
+            "correct data.vocabulary or data.tokenizer"
+        )
+    return dataclasses.replace(source, vocabulary=vocabulary, class_names=tuple(map(str, range(vocabulary))))
+
+
 def _code_points(file: Path) -> np.ndarray:
     try:
         text = file.read_text(encoding="utf-8-sig")
@@ -145,7 +156,7 @@ def _code_points(file: Path) -> np.ndarray:
             raise UnicodeError
     except UnicodeError:
         raise SkipjaxError(
-            f"{file} is not UTF-8 text; save it as UTF-8, or if it holds the numbers of tokens, as an npy or npz file. "
+            f"{file} is not UTF-8 text; save it as UTF-8, or if it holds the numbers of tokens, as a bin or npy file. "
             'Only to model its raw bytes, set data.unit = "bytes"'
         ) from None
     return np.frombuffer(text.encode("utf-32-le"), "<u4")

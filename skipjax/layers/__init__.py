@@ -32,6 +32,7 @@ from skipjax.layers.inventory import find_layers, logged, read_layers, stored_la
 from skipjax.layers.matching import counterparts, initial_store
 from skipjax.layers.order import listed_by_name
 from skipjax.layers.tracing import trace, traced
+from skipjax.layers.uses import ArrayUses, array_uses
 
 __all__ = ["Inventory", "Layer", "Layout", "Skipped", "find_layers", "trace"]
 # For skipjax's other packages only.
@@ -44,9 +45,11 @@ __all__ += [
     "PRE_NORMS",
     "WRITERS",
     "ArrayRef",
+    "ArrayUses",
     "Neighbourhood",
     "Statement",
     "Stored",
+    "array_uses",
     "arrays_in",
     "by_name",
     "counterparts",

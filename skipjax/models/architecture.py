@@ -7,16 +7,19 @@ from typing import Any
 import flax.linen as nn
 
 from skipjax._common.defaults import FIRST, departures
-from skipjax._common.user_code import Loaded
+from skipjax._common.live import Live
+from skipjax._common.user_code import Loaded, Loader
 from skipjax.errors import SkipjaxError
 from skipjax.models.catalogue import Family, Inputs
 from skipjax.models.custom import own_block
 from skipjax.models.naming import LabelledGraph, read_entry
+from skipjax.models.scaling import CompleteP
 from skipjax.models.stack import Graph
-from skipjax.models.wirings.designs import PublishedDesign
+from skipjax.models.wirings.designs import ResidualDesign
 from skipjax.models.wirings.graph import Merge
 from skipjax.topology import Mask, Topology
 
+_BASE_KEYS = ("base_width", "base_depth")
 _OF_GRAPHS_ONLY = ("merge", "gates")
 
 
@@ -24,12 +27,13 @@ _OF_GRAPHS_ONLY = ("merge", "gates")
 class Architecture:
     """`options` holds every setting that applies to the network, with the defaults filled in.
 
-    `block` is the user's code, if that setting is given.
+    `load` reads a wiring of the user's. `block` is the user's code, if that setting is given.
     """
 
     name: str
     family: Family
     options: dict[str, Any]
+    load: Loader
     block: Loaded | None = None
 
     @property
@@ -44,8 +48,9 @@ class Architecture:
 
     def identity(self, graph: Graph | None) -> dict[str, Any]:
         """All that decides what the network computes with this graph. Runs are named after it."""
-        unused = _OF_GRAPHS_ONLY if isinstance(graph, PublishedDesign) else ()
+        unused = _OF_GRAPHS_ONLY if isinstance(graph, ResidualDesign) else ()
         code = {"revision": self.family.revision, "source": self.block.digest if self.block else self.family.source}
+        code["design"] = graph.version if isinstance(graph, ResidualDesign) else None
         settings = {key: value for key, value in self.departures.items() if key not in unused}
         if self.block:
             settings["block"] = str(self.options["block"])
@@ -65,22 +70,29 @@ class Architecture:
             return LabelledGraph("residual", graph)
         return LabelledGraph("none" if graph is None else graph.name, graph)
 
-    def topologies(self, names: str | Sequence[str] | None) -> list[LabelledGraph]:
+    def topologies(self, names: str | Sequence[str | Live] | None) -> list[LabelledGraph]:
         """The graphs that these names stand for, or with no names the usual one. A repeat keeps its first label."""
         usual = self._usual()
         if names is None:
             return [usual]
-        assert not isinstance(usual.graph, PublishedDesign)
+        assert not isinstance(usual.graph, ResidualDesign)
         by_graph: dict[Graph | None, LabelledGraph] = {}
         by_label: dict[str, LabelledGraph] = {}
         entries = [names] if isinstance(names, str) else names
         span = 1 if self.block else self.family.span
         for entry in entries:
-            for found in read_entry(entry, self.name, self.family, usual.graph, span):
+            for found in read_entry(entry, self.name, self.family, usual.graph, span, self.load):
                 if by_label.setdefault(found.label, found) != found:
                     raise SkipjaxError(f"two topologies are labelled {found.label!r}; rename one")
                 by_graph.setdefault(found.graph, found)
         return list(by_graph.values())
+
+    def stored_topology(self, name: str | None, version: int | str | None) -> LabelledGraph:
+        """The topology of a stored network, whose identity has this `version` under "design"."""
+        (label, graph), *others = self.topologies(name)
+        if others:
+            raise SkipjaxError(f"{name!r} names several topologies, and a stored network has one; get a good copy")
+        return LabelledGraph(label, graph.as_stored(version) if isinstance(graph, ResidualDesign) else graph)
 
     def shapes(self, graph: Graph | None) -> Hashable:
         """Graphs for which this is equal have the same parameters, so one program can gate them all."""
@@ -100,8 +112,22 @@ class Architecture:
             fix = {"text": "gpt", "tokens": "a model of your own", "numbers": "mlp", "images": "mlp, cnn or vit"}[held]
             raise SkipjaxError(f"{self.name} reads {self.family.reads}, but the data holds {held}; use {fix}")
 
+    @property
+    def scaling(self) -> CompleteP | None:
+        """A base size that is left out is the network's own."""
+        base_width, base_depth = self.options.get("base_width"), self.options.get("base_depth")
+        if not base_width and not base_depth:
+            return None
+        width, depth = self.options["width"], self.options["depth"]
+        # The depth of mlp and cnn counts their first and last layers too.
+        outer = 2 if self.family.span == 1 else 0
+        deeper = max(1, depth - outer) / (base_depth - outer) if base_depth else 1.0
+        return CompleteP(width / (base_width or width), deeper)
+
     def build(self, classes: int, graph: Graph | None, inputs: Inputs) -> nn.Module:
-        options = dict(self.options)
+        options = {key: value for key, value in self.options.items() if key not in _BASE_KEYS}
+        if self.scaling:
+            options["scaling"] = self.scaling
         if graph is not None:
             options = {key: value for key, value in options.items() if key != "depth"} | {"topology": graph}
         if self.family.source is not None:

@@ -21,11 +21,11 @@ def rotate(x: Array) -> Array:
     return jnp.concatenate([first * cos - second * sin, first * sin + second * cos], axis=-1)
 
 
-def attend(query: Array, key: Array, value: Array, causal: bool) -> Array:
-    """softmax(Q K^T / sqrt(d)) V for each head. If `causal`, a token attends to itself and earlier ones only."""
+def attend(query: Array, key: Array, value: Array, causal: bool, scale: float) -> Array:
+    """softmax(scale Q K^T) V for each head. If `causal`, a token attends to itself and earlier ones only."""
     if query.dtype == jnp.bfloat16 and query.shape[-1] in _FUSED_HEADS and has_fused_attention():
-        return jax.nn.dot_product_attention(query, key, value, is_causal=causal, implementation="cudnn")
-    scores = jnp.einsum("bqhd,bkhd->bhqk", query, key) * query.shape[-1] ** -0.5
+        return jax.nn.dot_product_attention(query, key, value, scale=scale, is_causal=causal, implementation="cudnn")
+    scores = jnp.einsum("bqhd,bkhd->bhqk", query, key) * scale
     if causal:
         scores = jnp.where(np.tri(scores.shape[-1], dtype=bool)[None, None], scores, -jnp.inf)
     return jnp.einsum("bhqk,bkhd->bqhd", jax.nn.softmax(scores), value)

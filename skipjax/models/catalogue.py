@@ -10,6 +10,7 @@ import flax.linen as nn
 from skipjax.models.compact import CompactCNN
 from skipjax.models.plain import FCN, VGG, DenseNet
 from skipjax.models.residual import ResNet, projections
+from skipjax.models.scaling import CompleteP
 from skipjax.models.skip import SkipCNN, SkipMLP
 from skipjax.models.stacking import Stacking
 from skipjax.models.transformer import GPT, ViT
@@ -34,6 +35,11 @@ def stacking_of(model: nn.Module) -> Stacking | None:
     """How the model's blocks are stacked, if it is one of the built-in stacks of like blocks."""
     # A user's subclass may name its layers otherwise.
     return model.stacking if type(model) in (SkipMLP, SkipCNN, ViT, GPT) and model.stacking.blocks else None
+
+
+def scaling_of(model: nn.Module) -> CompleteP | None:
+    """CompleteP's factors, if the model is a built-in one that follows its rules."""
+    return model.scaling if isinstance(model, SkipMLP | SkipCNN | ViT | GPT) else None
 
 
 def _all_alike(graph: Any) -> Hashable:
@@ -89,8 +95,9 @@ def _published_fcn(hidden: list[int], batch_norm: bool, init: str) -> Family:
 
 
 _STACK_DEFAULTS = {"init": "uniform", "merge": "sum", "gates": "fixed", "block": None, "args": None}
-_SKIP_DEFAULTS = {"width": 256, "depth": 5, "batch_norm": False} | _STACK_DEFAULTS
-_TRANSFORMER_DEFAULTS = {"width": 128, "depth": 4, "heads": 4, "dropout": 0.0} | _STACK_DEFAULTS
+_SCALABLE_DEFAULTS = _STACK_DEFAULTS | {"base_width": None, "base_depth": None}
+_SKIP_DEFAULTS = {"width": 256, "depth": 5, "batch_norm": False} | _SCALABLE_DEFAULTS
+_TRANSFORMER_DEFAULTS = {"width": 128, "depth": 4, "heads": 4, "dropout": 0.0} | _SCALABLE_DEFAULTS
 _VGG_STAGES = {"vgg11": (1, 1, 2, 2, 2), "vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}
 
 FAMILIES = {
@@ -106,7 +113,7 @@ FAMILIES = {
     "vit": Family(ViT, _TRANSFORMER_DEFAULTS, lambda depth: Mask.full((2,) * depth), designs=True, span=2),
     "gpt": Family(
         GPT,
-        _TRANSFORMER_DEFAULTS,
+        _TRANSFORMER_DEFAULTS | {"style": "gpt"},
         lambda depth: Topology.parse("residual", 2 * depth + 2),
         designs=True,
         span=2,

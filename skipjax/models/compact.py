@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from skipjax.models.parts import Init, MakeBlock, Parts
 from skipjax.models.stack import block_count, connect, wiring_of
-from skipjax.models.wirings.designs import PublishedDesign
+from skipjax.models.wirings.designs import ResidualDesign
 from skipjax.models.wirings.graph import Merge
 from skipjax.topology import Topology
 
@@ -97,7 +97,7 @@ class CompactCNN(nn.Module):
     With `prepared`, its inputs are the fixed features already.
     """
 
-    topology: Topology | PublishedDesign = Topology()
+    topology: Topology | ResidualDesign = Topology()
     width: int = 16
     classes: int = 10
     initializer: Init = "uniform"

@@ -12,6 +12,7 @@ from flax import nnx
 
 from skipjax._common.user_code import Loaded
 from skipjax.errors import SkipjaxError
+from skipjax.models.calling import switches
 from skipjax.models.catalogue import Family, Inputs
 from skipjax.models.from_nnx import FromNNX
 from skipjax.models.parts import MakeBlock
@@ -44,7 +45,7 @@ def _module(name: str, value: Any, arguments: dict[str, Any], sizes: dict[str, A
     needed = [key for key, argument in accepted.items() if argument.default is argument.empty]
     # Flax modules are hashed by their fields, so TOML's lists become tuples.
     given = {key: tuple(item) if isinstance(item, list) else item for key, item in arguments.items()}
-    given = {key: size for key, size in sizes.items() if key in needed and size} | given
+    given = switches(needed, False) | {key: size for key, size in sizes.items() if key in needed and size} | given
 
     def seeded(rngs: nnx.Rngs) -> Any:
         return make(**given, rngs=rngs) if "rngs" in accepted else make(**given)

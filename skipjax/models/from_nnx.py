@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import flax.linen as nn
@@ -11,9 +11,11 @@ import jax.numpy as jnp
 from flax import nnx, traverse_util
 from jax import Array
 
-from skipjax.models.calling import mode_arguments
+from skipjax.models.calling import mode_arguments, switches
+from skipjax.models.outputs import names_a_loss
 
 Path = tuple[str, ...]
+_SET_BY_NNX = ("deterministic", "use_running_average")
 
 
 def _collection(variable: Any) -> str:
@@ -46,6 +48,14 @@ def _skeleton(make: Callable[[nnx.Rngs], nnx.Module]) -> tuple[Any, Any]:
     return nnx.split(nnx.eval_shape(lambda: make(nnx.Rngs(0))))
 
 
+def _own_switches(module: nnx.Module) -> Iterator[tuple[nnx.Module, list[str]]]:
+    """Each module's attributes such as `training`, which NNX's `train` and `eval` do not set."""
+    for _, inner in nnx.iter_graph(module):
+        if isinstance(inner, nnx.Module):
+            flags = [name for name, value in vars(inner).items() if isinstance(value, bool)]
+            yield inner, [name for name in switches(flags, True) if name not in _SET_BY_NNX]
+
+
 class FromNNX(nn.Module):
     """Keeps the parameters of `make(rngs)` in "params", its batch statistics in "batch_stats", the rest in "state".
 
@@ -60,6 +70,21 @@ class FromNNX(nn.Module):
             if self.is_mutable_collection(collection):
                 for name, branch in tree.items():
                     self.put_variable(collection, name, branch)
+
+    @nn.nowrap
+    def _sow(self, state: Any, earlier: set[Any]) -> None:
+        """Hand on what a call sowed, and any variable of a type such as AuxLoss, under the name of its type."""
+        for path, variable in nnx.to_flat_state(state):
+            kind = "intermediates" if type(variable) is nnx.Intermediate else type(variable).__name__
+            if path not in earlier or names_a_loss(kind):
+                for array in jax.tree.leaves(variable):
+                    self.sow(kind, "_".join(map(str, path)), array)
+
+    @property
+    def mode_names(self) -> list[str]:
+        """The names by which the NNX module has its mode set, besides `train()` and `eval()`."""
+        module = nnx.merge(*_skeleton(self.make))
+        return [*mode_arguments(module, True), *(f".{name}" for _, names in _own_switches(module) for name in names)]
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
@@ -77,11 +102,15 @@ class FromNNX(nn.Module):
             module.train()
         else:
             module.eval()
+        for inner, names in _own_switches(module):
+            for name, value in switches(names, train).items():
+                setattr(inner, name, value)
         options = mode_arguments(module, train)
         if "rngs" in inspect.signature(module.__call__).parameters:
             options["rngs"] = nnx.Rngs(jax.random.fold_in(key, 0))
         outputs = module(x, **options)
         if train:
-            changed = _arrays(nnx.state(module, nnx.Not(nnx.RngState)))
-            self._keep({path: array for path, array in changed.items() if path in kept and path[0] != "params"})
+            after = nnx.state(module, nnx.Not(nnx.RngState))
+            self._keep({path: array for path, array in _arrays(after).items() if path in kept and path[0] != "params"})
+            self._sow(after, {path for path, _ in nnx.to_flat_state(whole)})
         return outputs

@@ -5,14 +5,18 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from skipjax._common.live import Live
+from skipjax._common.user_code import Loader
 from skipjax.errors import SkipjaxError
 from skipjax.models.catalogue import RESNET18_MASKS, Family
 from skipjax.models.stack import Graph
-from skipjax.models.wirings.designs import DESIGNS, design_named
+from skipjax.models.wirings.designs import DESIGNS, ResidualDesign, design_named
+from skipjax.models.wirings.own import design_given, design_in_code
 from skipjax.topology import MANY_RANDOM, Mask, Topology
 
 MAX_RANDOM = 10_000
 _TRIES_PER_GRAPH = 30
+_CODE = re.compile(r"[\w.]+:[^\W\d]\w*\s*(\(|$)")
 
 
 class LabelledGraph(NamedTuple):
@@ -52,7 +56,16 @@ def _everything(entry: str, model: str, usual: Topology) -> tuple[Graph, ...]:
     raise SkipjaxError(f"the paper names no topologies for this {model}; list the ones you want")
 
 
-def _unlabelled(entry: str, model: str, family: Family, usual: Topology, span: int) -> list[LabelledGraph]:
+def _design(entry: str | Live, depth: int, span: int, load: Loader) -> ResidualDesign | None:
+    if isinstance(entry, Live):
+        return design_given(entry.value, depth, span)
+    if entry.startswith("<"):
+        raise SkipjaxError(f"{entry} was an object from Python; here a wiring needs a name, as in mine:Gate")
+    is_code = _CODE.match(entry) and entry.partition(":")[0] not in (*DESIGNS, "residual", "random")
+    return design_in_code(entry, depth, span, load) if is_code else design_named(entry, depth, span)
+
+
+def _graphs(entry: str, model: str, family: Family, usual: Topology) -> list[LabelledGraph]:
     depth = usual.depth
     if entry in ("all", "named"):
         return [LabelledGraph(graph.name, graph) for graph in _everything(entry, model, usual)]
@@ -60,29 +73,44 @@ def _unlabelled(entry: str, model: str, family: Family, usual: Topology, span: i
         if Mask(entry).groups != usual.groups:
             raise SkipjaxError(f"the mask {entry!r} does not fit {model}; give one shaped like {usual.name!r}")
         return [LabelledGraph(entry, Mask(entry))]
-    if design := design_named(entry, depth, span):
-        if not family.designs:
-            raise SkipjaxError(f"{entry} is a wiring and no graph; to use it, let {model} take the argument `wiring`")
-        if depth < 3:
-            raise SkipjaxError(f"at depth {depth} there is no block for {entry} to wire; raise model.depth")
-        return [LabelledGraph(design.name, design)]
     if found := MANY_RANDOM.search(entry):
         return list(_random_graphs(entry, found, depth))
     try:
         graph = Topology.parse(entry, depth)
     except SkipjaxError as error:
-        also = f", or a design ({', '.join(DESIGNS)})" if family.designs and "a family" in str(error) else ""
+        designs = f", a design ({', '.join(DESIGNS)}), or your own as module:Class"
+        also = designs if family.designs and "a family" in str(error) else ""
         raise SkipjaxError(f"{error}{also}") from None
     spelt_out = entry == "none" or not re.search("[a-z+]", entry)
     return [LabelledGraph(graph.name if spelt_out else "".join(entry.split()), graph)]
 
 
-def read_entry(entry: str, model: str, family: Family, usual: Topology | None, span: int) -> list[LabelledGraph]:
+def _label_and_name(entry: str | Live) -> tuple[str, str | Live]:
+    if isinstance(entry, Live):
+        return entry.label, entry
+    # A wiring's arguments may hold "=" too.
+    code = _CODE.search(entry)
+    label, equals, _ = entry[: code.start() if code else None].rpartition("=")
+    return label.strip(), entry[len(label + equals) :].strip()
+
+
+def read_entry(
+    entry: str | Live, model: str, family: Family, usual: Topology | None, span: int, load: Loader
+) -> list[LabelledGraph]:
     """The graphs of one entry, which may open with the user's label and "="."""
-    label, _, name = (part.strip() for part in entry.rpartition("="))
-    if usual is None and name != "none":
-        raise SkipjaxError(f"{model} has no skips to choose, so {entry!r} cannot apply; remove `topologies`")
-    graphs = [LabelledGraph("none", None)] if usual is None else _unlabelled(name, model, family, usual, span)
+    label, name = _label_and_name(entry)
+    if usual is None:
+        if name != "none":
+            raise SkipjaxError(f"{model} has no skips to choose, so {entry!r} cannot apply; remove `topologies`")
+        graphs = [LabelledGraph("none", None)]
+    elif design := _design(name, usual.depth, span, load):
+        if not family.designs:
+            raise SkipjaxError(f"{name} is a wiring and no graph; to use it, let {model} take the argument `wiring`")
+        if usual.depth < 3:
+            raise SkipjaxError(f"at depth {usual.depth} there is no block for {name} to wire; raise model.depth")
+        graphs = [LabelledGraph(design.name.strip("<>"), design)]
+    else:
+        graphs = _graphs(str(name), model, family, usual)
     if not label:
         return graphs
     return [LabelledGraph(label if len(graphs) == 1 else f"{label} {k}", one.graph) for k, one in enumerate(graphs, 1)]

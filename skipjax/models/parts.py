@@ -12,23 +12,23 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import Initializer
 
-from skipjax.errors import SkipjaxError
 from skipjax.models.batch_norm import BatchNorm
-from skipjax.models.calling import mode_arguments
+from skipjax.models.calling import mode_arguments, mode_fields
 from skipjax.models.kernels.convolution import convolve
 from skipjax.models.kernels.dense import multiply_for_training
+from skipjax.models.scaling import CompleteP
 from skipjax.models.stacked_blocks import StackedBlocks
 from skipjax.models.stacking import OWN_BLOCK, STACK, Modules, Stacking
-from skipjax.models.wirings.base import Block
+from skipjax.models.wirings.base import Block, keeping_shape
 
 Init = Literal["uniform", "he"]
 MakeBlock = Callable[..., nn.Module]
 
 
-def _initializers(init: Init, fan_in: int) -> tuple[Initializer, Initializer]:
+def _initializers(init: Init, fan_in: int, gain: float = 1.0) -> tuple[Initializer, Initializer]:
     if init == "he":
-        return nn.initializers.normal(math.sqrt(2 / fan_in)), nn.initializers.zeros
-    limit = fan_in**-0.5
+        return nn.initializers.normal(gain * math.sqrt(2 / fan_in)), nn.initializers.zeros
+    limit = gain * fan_in**-0.5
 
     def uniform(key: Array, shape: tuple[int, ...], dtype: jnp.dtype = jnp.float32) -> Array:
         return jax.random.uniform(key, shape, dtype, -limit, limit)
@@ -67,16 +67,23 @@ class Parts:
         makers = [functools.partial(alone, kind) for kind in kinds]
         return StackedBlocks(module, makers, [make() for make in makers], range(stacking.blocks), keys, remat)
 
-    def dense(self, x: Array, units: int) -> Array:
-        kernel_init, bias_init = _initializers(self._init, x.shape[-1])
+    def dense(self, x: Array, units: int, bias: bool = True, init_gain: float = 1.0) -> Array:
+        kernel_init, bias_init = _initializers(self._init, x.shape[-1], init_gain)
         apply = multiply_for_training if self._train else jnp.matmul
         return nn.Dense(
             units,
+            use_bias=bias,
             kernel_init=kernel_init,
             bias_init=bias_init,
             dot_general=lambda inputs, kernel, *_, **__: apply(inputs, kernel),
             name=next(self._layers),
         )(x)
+
+    def head(self, x: Array, units: int, scaling: CompleteP | None, bias: bool = True) -> Array:
+        """The output layer."""
+        if scaling is None:
+            return self.dense(x, units, bias)
+        return self.dense(x / scaling.wider, units, bias, math.sqrt(scaling.wider))
 
     def conv(self, x: Array, units: int, size: int = 3, stride: int = 1, bias: bool = True) -> Array:
         kernel_init, bias_init = _initializers(self._init, size * size * x.shape[-1])
@@ -103,22 +110,17 @@ class Parts:
     def own(self, make: MakeBlock) -> Callable[..., Array]:
         """The user's block, in this network's mode."""
         # A block that reads its depth from its name must fail in a stack, where one call stands for all.
-        module = make(name=OWN_BLOCK if self._in_stack else next(self._layers))
-
-        def block(z: Array, **options: Any) -> Array:
-            update = module(z, **mode_arguments(module, self._train), **options)
-            if jnp.shape(update) != z.shape:
-                raise SkipjaxError(f"the block maps shape {z.shape} to {jnp.shape(update)}; make it keep the shape")
-            return update
-
-        # A wiring reads from the signature whether the block is attention.
-        return functools.update_wrapper(block, module.__call__, assigned=(), updated=())
+        name = OWN_BLOCK if self._in_stack else next(self._layers)
+        module = make(name=name, **mode_fields(make(parent=None), self._train))
+        block = functools.partial(module, **mode_arguments(module, self._train))
+        return keeping_shape(block)
 
     def batch_norm(self, x: Array) -> Array:
         return BatchNorm(name=next(self._norms))(x, self._train)
 
-    def layer_norm(self, x: Array) -> Array:
-        return nn.LayerNorm(name=next(self._norms))(x)
+    def norm(self, rms: bool) -> Block:
+        """A layer norm or an RMS norm. It takes its number even if it is never applied."""
+        return (nn.RMSNorm if rms else nn.LayerNorm)(name=next(self._norms))
 
 
 def flatten(x: Array) -> Array:

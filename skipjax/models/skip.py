@@ -7,16 +7,17 @@ import flax.linen as nn
 from jax import Array
 
 from skipjax.models.parts import Init, MakeBlock, Parts, flatten
-from skipjax.models.stack import block_count, connect, wiring_of
+from skipjax.models.scaling import CompleteP, scaled
+from skipjax.models.stack import block_count, connect, update_factor, wiring_of
 from skipjax.models.stacking import Modules, Stacking
 from skipjax.models.wirings.base import Block
-from skipjax.models.wirings.designs import PublishedDesign
+from skipjax.models.wirings.designs import ResidualDesign
 from skipjax.models.wirings.graph import Merge
 from skipjax.topology import Topology
 
 
 class _SkipNetwork(nn.Module):
-    topology: Topology | PublishedDesign = Topology()
+    topology: Topology | ResidualDesign = Topology()
     width: int = 256
     classes: int = 10
     batch_norm: bool = False
@@ -25,11 +26,13 @@ class _SkipNetwork(nn.Module):
     learnt_gates: bool = False
     block: MakeBlock | None = None
     remat: bool = False
+    scaling: CompleteP | None = None
 
     @property
     def stacking(self) -> Stacking:
         """How the blocks' variables are stacked."""
-        plain, wiring = Modules(1, int(self.batch_norm)), wiring_of(self.topology, self.merge, self.learnt_gates)
+        plain = Modules(1, int(self.batch_norm))
+        wiring = wiring_of(self.topology, self.merge, self.learnt_gates, self.scaling)
         kind = Modules(1) if self.block else plain
         return Stacking(wiring, block_count(self.topology), plain, (kind,), is_own=bool(self.block))
 
@@ -42,7 +45,8 @@ class _SkipNetwork(nn.Module):
             return nn.relu(parts.batch_norm(z) if self.batch_norm else z)
 
         def make(parts: Parts) -> Block:
-            return parts.own(self.block) if self.block else functools.partial(plain, parts)
+            block = parts.own(self.block) if self.block else functools.partial(plain, parts)
+            return scaled(block, update_factor(self.topology, self.scaling))
 
         first = plain(parts, x)
         return connect(
@@ -69,7 +73,7 @@ class SkipMLP(_SkipNetwork):
             A row of outputs for each example.
         """
         parts = Parts(self.initializer, train)
-        return parts.dense(self._hidden(parts, Parts.dense, flatten(x), gates), self.classes)
+        return parts.head(self._hidden(parts, Parts.dense, flatten(x), gates), self.classes, self.scaling)
 
 
 class SkipCNN(_SkipNetwork):
@@ -88,4 +92,4 @@ class SkipCNN(_SkipNetwork):
             A row of outputs for each example.
         """
         parts = Parts(self.initializer, train)
-        return parts.dense(flatten(self._hidden(parts, Parts.conv, x, gates)), self.classes)
+        return parts.head(flatten(self._hidden(parts, Parts.conv, x, gates)), self.classes, self.scaling)

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt, PrivateAttr, ValidationInfo, field_vali
 
 from skipjax._common import user_code
 from skipjax._common.defaults import LATEST_EDITION, defaults_of
-from skipjax._common.live import Code, is_own, kept_whole, loaded
+from skipjax._common.live import Code, Live, is_own, kept_whole, loaded
 from skipjax._common.settings import Settings
 from skipjax.errors import SkipjaxError, suggest
 from skipjax.models.architecture import Architecture
@@ -17,6 +17,8 @@ from skipjax.models.catalogue import FAMILIES, Inputs
 from skipjax.models.custom import own_family
 from skipjax.models.parts import Init
 from skipjax.models.stack import Graph
+from skipjax.models.transformer import Style
+from skipjax.models.wirings.base import Wiring
 from skipjax.models.wirings.graph import Merge
 
 _OF_OWN_MODELS: dict[str, Any] = {"width": None, "depth": None, "args": None, "merge": None}
@@ -41,6 +43,9 @@ class ModelSpec(Settings):
     merge: Merge | None = None
     gates: Literal["fixed", "learnt"] | None = None
     block: Code | None = None
+    style: Style | None = None
+    base_width: PositiveInt | None = None
+    base_depth: PositiveInt | None = None
     _folder: Path | None = PrivateAttr(None)
 
     _keep_whole = field_validator("name", "block", mode="before")(kept_whole)
@@ -51,6 +56,8 @@ class ModelSpec(Settings):
         given = _given(self)
         if is_own(self.name) or self.block:
             self._folder = info.context or self._folder
+        if name in ("mlp", "cnn") and self.base_depth and self.base_depth < 3:
+            raise SkipjaxError(f"at base_depth {self.base_depth}, {name} has no block; give 3 or more")
         if not is_own(self.name) and name not in FAMILIES:
             raise SkipjaxError(f"unknown model {name!r}; {suggest(name, [*FAMILIES, 'module:Class'])}")
         defaults = _OF_OWN_MODELS if is_own(self.name) else FAMILIES[name].defaults
@@ -90,7 +97,7 @@ class ModelSpec(Settings):
     def build(
         self,
         classes: int,
-        topology: Graph | str | None = None,
+        topology: Graph | Wiring | str | None = None,
         *,
         input_shape: tuple[int, ...] | None = None,
         vocabulary: int | None = None,
@@ -99,7 +106,7 @@ class ModelSpec(Settings):
 
         Args:
             classes: the number of outputs: classes, regression targets, or tokens in the vocabulary.
-            topology: one graph or its name. By default, the network's usual one.
+            topology: one graph, its name or a wiring. By default, the network's usual one.
             input_shape: one example's shape, if your own module needs it.
             vocabulary: the number of input tokens, likewise.
 
@@ -114,7 +121,8 @@ class ModelSpec(Settings):
             (2, 3)
         """
         architecture = self._architecture()
-        found, *others = architecture.topologies(None if topology is None else str(topology))
+        entry = Live(topology) if isinstance(topology, Wiring) else str(topology)
+        found, *others = architecture.topologies(None if topology is None else [entry])
         if others:
             raise SkipjaxError(f"{topology!r} names several topologies; build one at a time")
         return architecture.build(classes, found.graph, Inputs(input_shape, vocabulary))
@@ -131,4 +139,4 @@ def architecture_of(spec: ModelSpec, load: user_code.Loader, edition: int = LATE
     if spec.merge and not family.designs:
         raise SkipjaxError(f"{name} adds its skips itself; remove model.merge, or let it take the argument `wiring`")
     options = defaults_of(edition)["networks"].get(name, {}) | _given(spec)
-    return Architecture(name, family, options, loaded(spec.block, load) if spec.block else None)
+    return Architecture(name, family, options, load, loaded(spec.block, load) if spec.block else None)

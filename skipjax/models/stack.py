@@ -9,16 +9,25 @@ import jax.numpy as jnp
 from jax import Array
 
 from skipjax.models.gain_meter import GainMeter
-from skipjax.models.wirings.base import Block, Wiring, refuse_other_arrays
-from skipjax.models.wirings.designs import PublishedDesign
+from skipjax.models.scaling import CompleteP
+from skipjax.models.wirings.base import Block, Wiring, keeping_shape, refuse_other_arrays
+from skipjax.models.wirings.designs import ResidualDesign
 from skipjax.models.wirings.graph import BALANCE, Merge, SkipGraph
 from skipjax.topology import Topology
 
-Graph = Topology | PublishedDesign
+Graph = Topology | ResidualDesign
 
 
-def wiring_of(graph: Graph, merge: Merge = "sum", learnt: bool = False) -> Wiring:
-    return graph.wiring if isinstance(graph, PublishedDesign) else SkipGraph(graph, merge, learnt)
+def wiring_of(graph: Graph, merge: Merge = "sum", learnt: bool = False, scaling: CompleteP | None = None) -> Wiring:
+    if isinstance(graph, ResidualDesign):
+        return graph.wiring
+    return SkipGraph(graph, merge, learnt, 1 / scaling.deeper if scaling else 1.0)
+
+
+def update_factor(graph: Graph, scaling: CompleteP | None) -> float:
+    """What each block multiplies its update by. A skip graph does that itself, only where it has skips."""
+    is_scaled = isinstance(graph, ResidualDesign) and not graph.wiring.has_depth_rule
+    return 1 / scaling.deeper if scaling and is_scaled else 1.0
 
 
 def block_count(graph: Graph) -> int:
@@ -58,5 +67,8 @@ def connect(module: nn.Module, wiring: Wiring, blocks: Sequence[Block], x: Array
         last = wiring.apply(initial, [meter.scaled(block) for block in blocks], x, **options)
         module.param("wiring", lambda _: initial | {BALANCE: jnp.stack(meter.gains)})
         return last
+    elif not isinstance(wiring, SkipGraph):
+        # A graph may change the width wherever it has no skip, and says so itself where it has.
+        blocks = [keeping_shape(block) for block in blocks]
     params = module.param("wiring", lambda _: initial) if initial else {}
     return wiring.apply(params, blocks, x, **options)

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from skipjax.models.calling import streams_of
 from skipjax.models.stacking import STACK
-from skipjax.models.wirings.base import Block, in_groups
+from skipjax.models.wirings.base import Block, in_groups, with_keywords_of
 from skipjax.models.wirings.folding import KEPT, Carry, LayerStep, Repeated
 
 Variables = dict[str, Any]
@@ -76,8 +77,7 @@ class StackedBlocks(Repeated):
         return found
 
     def _signed(self, block: Block, kind: int) -> Block:
-        """A wiring reads from the signature whether a block is attention."""
-        return functools.update_wrapper(block, self.samples[kind], assigned=(), updated=())
+        return with_keywords_of(self.samples[kind], block)
 
     def _key(self, numbers: int | slice) -> Array | None:
         return None if self.keys is None else self.keys[numbers]
@@ -97,13 +97,13 @@ class StackedBlocks(Repeated):
     ) -> tuple[Array, Variables]:
         """A block's update, and the collections that it may have changed, such as its batch statistics."""
         mutable = [name for name in variables if name != "params" and self.module.is_mutable_collection(name)]
-        rngs = {} if key is None else {"dropout": key}
+        rngs = {} if key is None else streams_of(key)
 
         def alone(variables: Variables, z: Array) -> Any:
             return _Alone(self.kinds[kind], parent=None).apply(variables, z, rngs=rngs, mutable=mutable, **options)
 
-        # An option may be a function that hands a value out of the block, which `jax.checkpoint` does not allow.
-        return (jax.checkpoint(alone) if self.remat and not options else alone)(variables, z)
+        # `mix_values` may hand a value out of the block, which `jax.checkpoint` does not allow.
+        return (jax.checkpoint(alone) if self.remat and "mix_values" not in options else alone)(variables, z)
 
     def scan(self, step: LayerStep[Carry], carry: Carry, tables: Any, span: int) -> tuple[Carry, Any]:
         period, first, end = len(self.kinds), self.numbers.start, self.numbers.stop

@@ -19,7 +19,7 @@ _CLOSE = 0.15
 
 class Probe(NamedTuple):
     merge: str | None
-    rung: int
+    rung: float
     is_short: bool
 
 
@@ -35,17 +35,33 @@ def _best(scores: Scores, merges: Sequence[str | None], is_short: bool) -> Probe
 
 
 def _untried_sides(scores: Scores, probe: Probe) -> list[Probe]:
-    sides = [probe._replace(rung=probe.rung + side) for side in (-1, 1)]
+    """One between two rungs was tried only after both."""
+    sides = [] if probe.rung % 1 else [probe._replace(rung=probe.rung + side) for side in (-1, 1)]
     return [side for side in sides if side not in scores]
+
+
+def _between(scores: Scores, best: Probe) -> list[Probe]:
+    """Half a rung from the best, if the parabola through it and its two sides is lower there."""
+    if best.rung % 1:
+        return []
+    below, above = (scores[best._replace(rung=best.rung + side)][0] - scores[best][0] for side in (-1, 1))
+    halves = [side for side, near, far in ((-0.5, below, above), (0.5, above, below)) if far > 3 * near]
+    return [probe for side in halves if (probe := best._replace(rung=best.rung + side)) not in scores]
 
 
 @dataclass(frozen=True)
 class Ladder:
-    """The trials of one network. Without `has_rungs` its rate is fixed. They cost at most `allowance` full runs."""
+    """The trials of one network. Without `has_rungs` its rate is fixed. They cost at most `allowance` full runs.
+
+    If it `is_centred`, rung 0 is a smaller network's best, which is a better guide than short trials are. If it
+    `is_fine`, the scores are smooth enough for a last trial between two rungs.
+    """
 
     merges: Sequence[str | None]
     has_rungs: bool
     allowance: float = MOST_RUNS
+    is_centred: bool = False
+    is_fine: bool = False
 
     @property
     def _is_short_only(self) -> bool:
@@ -59,7 +75,7 @@ class Ladder:
     @property
     def _short_trials(self) -> int:
         """The most for each merge. They leave room for a full one, if there is to be any."""
-        if not self.has_rungs:
+        if not self.has_rungs or self.is_centred:
             return int(self._is_short_only)
         runs = self.allowance if self._is_short_only else min(_MOST_RUNS_IN_SHORT_TRIALS, self.allowance - 1)
         return max(1, int(round(runs / SHORT_SHARE, 6)) // len(self.merges))
@@ -74,14 +90,18 @@ class Ladder:
     def _next_full(self, scores: Scores) -> list[Probe]:
         leads = [lead for merge in self.merges if (lead := _best(scores, [merge], is_short=True))]
         if not leads:
-            return [probe for merge in self.merges if (probe := Probe(merge, 0, False)) not in scores]
-        leads.sort(key=scores.__getitem__)
-        least = scores[leads[0]][0]
-        close = [lead._replace(is_short=False) for lead in leads if scores[lead][0] <= least + _CLOSE * abs(least)]
+            close = [Probe(merge, 0, False) for merge in self.merges]
+        else:
+            leads.sort(key=scores.__getitem__)
+            least = scores[leads[0]][0]
+            close = [lead._replace(is_short=False) for lead in leads if scores[lead][0] <= least + _CLOSE * abs(least)]
         if untried := [probe for probe in close if probe not in scores]:
             return untried
+        if not self.has_rungs:
+            return []
+        best = self.pick(scores)
         # One side at a time, the higher first: if that is better, the lower needs no trial.
-        return _untried_sides(scores, self.pick(scores))[-1:]
+        return _untried_sides(scores, best)[-1:] or (_between(scores, best) if self.is_fine else [])
 
     def next_probes(self, scores: Scores) -> list[Probe]:
         """The trials to make now, given those so far. None is left once the rate is settled, or the runs spent."""
@@ -99,7 +119,7 @@ class Ladder:
         assert found is not None
         return found
 
-    def open_sides(self, scores: Scores, pick: Probe | None = None) -> list[int]:
+    def open_sides(self, scores: Scores, pick: Probe | None = None) -> list[float]:
         """The rungs beside the pick, by default the best, that no trial of either length has shown to be worse."""
         pick = pick or self.pick(scores)
 

@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict
 WINNER = "winner"
 # How many of a comparison's best networks have a `Cost` taken, besides the baseline.
 MOST_COSTED = 12
+_SIZES = ("model.depth", "model.width")
+_LENGTHS = ("training.steps", "training.epochs", "training.tokens_per_parameter", "training.operations")
 Number = float | None
 Matrix = list[list[Number]]
 
@@ -59,12 +61,22 @@ class Tuned(StoredRecord):
     untried_rates: list[float]
 
 
+class Length(StoredRecord):
+    """How long a cell's runs train. An example that holds no tokens counts as one."""
+
+    steps: int
+    batch_size: int
+    tokens_per_step: int
+    steps_per_epoch: int
+
+
 class CellEntry(StoredRecord):
     """One topology under one setup. `setup` names its settings, and `label` both.
 
     `settings` has the keys of its `configuration` that the study varies. `edges` spells out a graph that `topology`
     only names. `chance` has the scores of ignoring the input, and `reading` says what was made of the data.
     `input_shape` is an example's, and `vocabulary` the number of input tokens. A ready-made optimiser has no `rate`.
+    `is_compared` marks the topology whose comparison with the baseline was named in advance.
     """
 
     id: str
@@ -86,6 +98,8 @@ class CellEntry(StoredRecord):
     input_shape: list[int] | None = None
     vocabulary: int = 0
     has_rate: bool = True
+    is_compared: bool = False
+    length: Length | None = None
 
     @property
     def rate(self) -> float | None:
@@ -153,6 +167,12 @@ class Manifest(StoredRecord):
     prefers_highest: bool = False
     stage: str = ""
     search: SearchRecord | None = None
+
+    @property
+    def size_keys(self) -> list[str]:
+        """The keys by which the study's networks grow, or if they do not, by which their training lengthens."""
+        varying = [key for key in self.varied if len({str(cell.settings.get(key)) for cell in self.cells}) > 1]
+        return [key for key in _SIZES if key in varying] or [key for key in _LENGTHS if key in varying]
 
 
 def usual_score(task: str, metric: str | None) -> str:

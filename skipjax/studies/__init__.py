@@ -3,9 +3,10 @@
 from skipjax.studies.identities import (
     data_identity,
     holds_live_code,
+    named_sources,
     recipe_identity,
-    recipe_sources,
     traced_digest,
+    treatment,
     unused_keys,
 )
 from skipjax.studies.study_file import (
@@ -37,10 +38,11 @@ __all__ = [
     "load_data",
     "loader_for",
     "located",
+    "named_sources",
     "recipe_identity",
-    "recipe_sources",
     "refuse_code",
     "traced_digest",
+    "treatment",
     "under",
     "unused_keys",
     "with_data_at",

@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, PrivateAttr
 
 from skipjax._common import user_code
 from skipjax._common.defaults import LATEST_EDITION, Edition, defaults_of, filled
-from skipjax._common.live import Live, kept_whole
-from skipjax._common.settings import Settings, listed
+from skipjax._common.live import Code, Live, kept_whole
+from skipjax._common.settings import Settings
 from skipjax.data import Dataset, DataSpec
 from skipjax.errors import SkipjaxError
 from skipjax.models import Inputs, ModelSpec
@@ -23,21 +23,32 @@ def _as_table(key: str) -> BeforeValidator:
     """From Python, an object may stand for a table that has it under `key`."""
 
     def convert(value: Any) -> Any:
-        is_arrays = isinstance(value, Mapping) and key == "arrays" and bool({"x", "x_train"} & set(value))
+        is_arrays = isinstance(value, Mapping) and key == "arrays" and bool({"x", "x_train", "train"} & set(value))
         is_object = not isinstance(value, Settings | Mapping) and isinstance(kept_whole(value), Live)
         return {key: value} if is_arrays or is_object else value
 
     return BeforeValidator(convert)
 
 
-def _labelled_entries(value: Any) -> Any:
-    """A table from labels to topologies, as the entries "label = topology"."""
-    return [f"{label} = {name}" for label, name in value.items()] if isinstance(value, Mapping) else listed(value)
+def _entry(topology: Any, label: str = "") -> Any:
+    """A wiring from Python is kept whole."""
+    if isinstance(held := kept_whole(topology), Live):
+        return Live(held.value, label or held.label)
+    return f"{label} = {topology}" if label else topology
+
+
+def _entries(value: Any) -> Any:
+    """A list of topologies, of which one may stand alone, and some may be a table from labels to topologies."""
+    if value is None or isinstance(value, tuple | int | float):
+        return value
+    listed = value if isinstance(value, list) else [value]
+    tables = [one if isinstance(one, Mapping) else {"": one} for one in listed]
+    return [_entry(topology, label) for table in tables for label, topology in table.items()]
 
 
 Data = Annotated[DataSpec, _as_table("arrays")]
 Model = Annotated[ModelSpec, _as_table("name")]
-Topologies = Annotated[list[str], BeforeValidator(_labelled_entries)]
+Topologies = Annotated[list[Code], BeforeValidator(_entries)]
 
 
 class StudyFile(Settings):
@@ -97,7 +108,8 @@ def refuse_code(name: str) -> NoReturn:
 
 def under(folder: Path, data: DataSpec) -> DataSpec:
     """With its relative paths taken from `folder`."""
-    return data.model_copy(update={key: str(folder / Path(path).expanduser()) for key, path in data.paths.items()})
+    paths = data.paths | ({"tokenizer": data.tokenizer} if data.tokenizer and data.tokenizer.endswith(".json") else {})
+    return data.model_copy(update={key: str(folder / Path(path).expanduser()) for key, path in paths.items()})
 
 
 def located(study: StudyFile, data: DataSpec) -> DataSpec:
@@ -106,7 +118,7 @@ def located(study: StudyFile, data: DataSpec) -> DataSpec:
 
 
 def load_data(study: StudyFile, data: DataSpec) -> Dataset:
-    return located(study, data).load()
+    return located(study, data).load(loader_for(study))
 
 
 def inputs_of(data: Dataset) -> Inputs:

@@ -59,12 +59,17 @@ class Results:
         found = self._run(run)
         cell, identity = found.cell, found.result.identity["model"]
         table = cell.configuration.model
+        name, version = cell.edges or cell.topology, identity.get("design")
         # An object from Python is stored as its name in angle brackets.
-        if "source" in identity or any(str(table.get(key)).startswith("<") for key in ("name", "block")):
+        is_live = any(str(code).startswith("<") for code in (name, table.get("name"), table.get("block")))
+        if is_live or "source" in identity or isinstance(version, str):
             architecture = self._cell(found).at(None, cell.merge).architecture
         else:
             architecture = architecture_of(ModelSpec.from_dict(table), refuse_code, self._stored.manifest.edition)
-        graph = architecture.topologies(cell.edges or cell.topology)[0].graph
+        if name.startswith("<") or isinstance(version, str):
+            graph = self._cell(found, cell.topology).graph
+        else:
+            graph = architecture.stored_topology(name, version).graph
         if digest(architecture.identity(graph)) != digest(identity):
             raise SkipjaxError(f"run {run} was trained with other code or settings; give the study as it was then")
         inputs = Inputs(tuple(cell.input_shape) if cell.input_shape else None, cell.vocabulary)
@@ -81,8 +86,10 @@ class Results:
         """
         found = self._run(run)
         table = found.cell.configuration.data
-        arrays = {"arrays": self._cell(found).setup.data.arrays} if "arrays" in table else {}
-        data = load_data(self._study or Study(), DataSpec.from_dict(table | arrays))
+        # Only the user's own study says which code to run.
+        keys = [key for key in ("arrays", "source", "augment") if isinstance(table.get(key), str)]
+        own = {key: getattr(self._cell(found).setup.data, key) for key in keys}
+        data = load_data(self._study or Study(), DataSpec.from_dict(table | own))
         if data.digest != found.result.identity["data"]["examples"]:
             raise SkipjaxError(f"run {run} was trained on other examples; give the study and its data as they were")
         return data
@@ -93,14 +100,15 @@ class Results:
             raise SkipjaxError(f"the study has no finished run {name!r}; use a name from the run column")
         return found
 
-    def _cell(self, run: Run) -> Cell:
+    def _cell(self, run: Run, topology: str | None = None) -> Cell:
         """A cell of the user's study with the run's settings. A folder may come from anyone, so it names no code."""
         if self._study is None:
             raise SkipjaxError(f"run {run.name} uses code or arrays of yours; use Results(folder, study)")
         edition = self._stored.manifest.edition
         study = filled(self._study.model_copy(update={"edition": edition}), defaults_of(edition)["sweep"])
         for cell in cells_of(study, loader_for(study)):
-            if all(str(value) == str(run.cell.settings.get(key)) for key, value in cell.settings.items()):
+            is_alike = all(str(value) == str(run.cell.settings.get(key)) for key, value in cell.settings.items())
+            if is_alike and topology in (None, cell.topology):
                 return cell
         raise SkipjaxError(f"the study has no configuration like run {run.name}'s; give the study as it was then")
 

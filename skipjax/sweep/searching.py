@@ -15,14 +15,13 @@ from skipjax.errors import SkipjaxError
 from skipjax.stats import FEWEST_RUNS_FOR_FULL_TRIALS, MOST_RUNS, Ladder, two_stage_search
 from skipjax.store import WINNER, SearchRecord, Trial
 from skipjax.sweep.planning.grid import Grid
-from skipjax.sweep.planning.manifest import drawing_of
-from skipjax.sweep.planning.study import Cell, Study, cells_of
+from skipjax.sweep.planning.study import Cell, Study, cells_of, drawing_of
 from skipjax.sweep.planning.tasks import Tasks
 from skipjax.sweep.planning.tuning import MERGES, CellTuning, Tuning, mean_score, tuning_seeds
 from skipjax.sweep.session import Session
 from skipjax.sweep.sweeping import tune
 from skipjax.topology import GraphSpace, Mask, Topology
-from skipjax.training import OPTIMIZERS, Recipe, Timeline, refuse_untrainable
+from skipjax.training import LENGTH_KEYS, OPTIMIZERS, Recipe, Timeline, refuse_untrainable
 
 Candidates = list[Topology]
 MOST_TRIALS = 5000
@@ -87,7 +86,7 @@ class Plan:
 def shortened(timeline: Timeline, steps: int) -> Recipe:
     """The whole schedule in fewer steps. A constant rate with a tail becomes a cosine, which also ends small."""
     recipe = timeline.recipe
-    kept = recipe.model_dump(exclude_unset=True, exclude={"epochs", "tail_epochs", "log_every"})
+    kept = recipe.model_dump(exclude_unset=True, exclude={"epochs", "tail_epochs", "log_every", *LENGTH_KEYS})
     changes: dict[str, Any] = {"steps": steps}
     if isinstance(recipe.warmup_steps, int):
         changes["warmup_steps"] = recipe.warmup_steps * steps // timeline.total
@@ -103,6 +102,8 @@ class Search:
     def __init__(self, study: Study, out: str | Path, command: str) -> None:
         if study.vary or study.variants:
             raise SkipjaxError("a search compares graphs under one setup; remove [vary] and [[variants]]")
+        if study.compare:
+            raise SkipjaxError("a search compares its winner with the baseline; change `compare` to `baseline`")
         self.session = Session(study, out, command)
         study = self.session.study
         data = study.data.model_copy(update={"validation_size": study.data.validation_size or "auto"})

@@ -15,6 +15,7 @@ from skipjax._common.devices import machine
 from skipjax.data import Dataset
 from skipjax.errors import SkipjaxError
 from skipjax.training.checks import profile_of
+from skipjax.training.lengths import in_steps
 from skipjax.training.recipe import Recipe
 from skipjax.training.sizing import runs_per_device, splits_batch
 from skipjax.training.steps import State, Task
@@ -100,7 +101,7 @@ def outcomes(trainer: Trainer, progress: BatchState, runs: int) -> list[Outcome]
     A run has diverged if a weight or a final loss is not finite, or if its training loss ends more than ten times
     above both its first value and the loss of guessing.
     """
-    variables, task = trainer.stored(progress.state.variables), trainer.task
+    variables, task = trainer.variables(progress.state), trainer.task
     seeds, initial = np.asarray(progress.state.seed)[:runs].tolist(), functools.cache(task.drawing)
     guessing = task.objective.chance(task.data.train.y).get("loss", 1.0)
 
@@ -157,4 +158,4 @@ def train(model: nn.Module, data: Dataset, recipe: Recipe, seeds: Sequence[int])
     """
     if not all(0 <= seed <= MAX_SEED for seed in seeds):
         raise SkipjaxError(f"a seed is out of range; use whole numbers from 0 to {MAX_SEED}")
-    return train_task(Task(model, data, recipe), seeds)
+    return train_task(in_steps(Task(model, data, recipe)), seeds)

@@ -14,36 +14,26 @@ from jax import Array
 from skipjax._common.live import is_own, loaded
 from skipjax._common.user_code import Loader
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Inventory, Neighbourhood, flatten, position_of, read_layers, stored_layers
-from skipjax.models import Stacking
+from skipjax.layers import Inventory, position_of, read_layers, stored_layers
+from skipjax.models import CompleteP, Stacking
 from skipjax.regularizers import add_decorrelation
 from skipjax.training.recipe import Recipe
+from skipjax.training.roles import Roles
 
 # At this root mean square of its update, Muon takes Adam's rate (Liu et al. 2025).
 _MUON_RMS = 0.2
+_ADAM_EPSILON = 1e-8
 _RATE_ARGUMENTS = ("learning_rate", "lr", "rate")
 _OF_THE_RATE = ("rate", "tail_rate", "schedule", "warmup_steps")
 Factory = Callable[[Array, Array], optax.GradientTransformation]
 
 
-def decayed(params: Any, layers: Inventory | None = None) -> Any:
-    """True for kernels and embeddings, and False for biases, norm parameters and other vectors."""
-    leaves = sorted(flatten(params), key=lambda leaf: leaf.position or 0)
-    family, kernels = Neighbourhood(leaves), {layer.array for layer in layers.layers} if layers else set()
-    spared = {leaf.name for leaf in leaves if family.as_vector(leaf)} - kernels
-    return jax.tree.unflatten(
-        jax.tree.structure(params), [len(leaf.shape) > 1 and leaf.name not in spared for leaf in leaves]
-    )
-
-
-def _muon_axes(params: Any, layers: Inventory | None, stacking: Stacking | None) -> Any:
+def _muon_axes(params: Any, layers: Inventory | None, heads: Any, stacking: Stacking | None) -> Any:
     """How Muon reads each kernel as a matrix. None leaves an array to Adam, as is usual for the output layer too."""
     inventory = read_layers(params, layers) if layers else stored_layers(params)
-    arrays, structure = jax.tree.flatten(params)
-    letters = {
-        position_of(layer): layer.axes for layer in (inventory.layers[:-1] if inventory.ordered else inventory.layers)
-    }
-    axes = jax.tree.unflatten(structure, [letters.get(position, "") for position in range(len(arrays))])
+    is_head, structure = jax.tree.flatten(heads)
+    letters = {position_of(layer): layer.axes for layer in inventory.layers}
+    axes = jax.tree.unflatten(structure, ["" if head else letters.get(at, "") for at, head in enumerate(is_head)])
     if stacking:
         # Muon takes the matrices along any other axis one by one.
         axes = stacking.stack(axes, lambda rows: rows[0] and f"-{rows[0]}")
@@ -63,17 +53,25 @@ class Trained:
     """
 
     params: Any
+    roles: Roles
     layers: Inventory | None = None
     stacking: Stacking | None = None
+    scaling: CompleteP | None = None
 
-    @cached_property
-    def decayed(self) -> Any:
-        mask = decayed(self.params, self.layers)
-        return self.stacking.stack(mask, all) if self.stacking else mask
+    def mask(self, stored: Any) -> Any:
+        """One of the `roles`, for the arrays as the optimiser sees them."""
+        return self.stacking.stack(stored, all) if self.stacking else stored
 
     @cached_property
     def muon_axes(self) -> Any:
-        return _muon_axes(self.params, self.layers, self.stacking)
+        return _muon_axes(self.params, self.layers, self.roles.heads, self.stacking)
+
+    def moved(self, params: Any, moves: Any) -> Any:
+        """After a step. What is frozen stays as it is, whatever the decay."""
+        after = optax.apply_updates(params, moves)
+        if self.roles.frozen is None:
+            return after
+        return jax.tree.map(lambda stays, old, new: old if stays else new, self.mask(self.roles.frozen), params, after)
 
 
 def _muon(recipe: Recipe, axes: Any) -> optax.GradientTransformation:
@@ -135,13 +133,13 @@ def _with_raw_keys(inner: optax.GradientTransformation) -> optax.GradientTransfo
     def raw(state: Any) -> Any:
         return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, state)
 
-    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+    def update(updates: Any, state: Any, params: Any = None, **offered: Any) -> tuple[Any, Any]:
         kinds = jax.eval_shape(inner.init, params)
         state = jax.tree.map(lambda leaf, kind: jax.random.wrap_key_data(leaf) if is_key(kind) else leaf, state, kinds)
-        updates, state = inner.update(updates, state, params)
+        updates, state = optax.with_extra_args_support(inner).update(updates, state, params, **offered)
         return updates, raw(state)
 
-    return optax.GradientTransformation(lambda params: raw(inner.init(params)), update)
+    return optax.GradientTransformationExtraArgs(lambda params: raw(inner.init(params)), update)
 
 
 def _decorrelation(recipe: Recipe, layers: Inventory | None, is_due: bool | None) -> optax.GradientTransformation:
@@ -178,8 +176,31 @@ def chain(
         links["direction"] = _muon(recipe, trained.muon_axes)
     elif recipe.optimizer == "sgd":
         links["direction"] = optax.trace(recipe.momentum)
+    elif scaling := trained.scaling:
+        epsilon = _ADAM_EPSILON / (scaling.wider * scaling.deeper)
+        links["direction"] = optax.scale_by_adam(recipe.momentum, recipe.beta2, epsilon)
+        links["width"] = optax.masked(optax.scale(1 / scaling.wider), trained.mask(trained.roles.hidden))
     else:
-        links["direction"] = optax.scale_by_adam(recipe.momentum, recipe.beta2)
+        links["direction"] = optax.scale_by_adam(recipe.momentum, recipe.beta2, _ADAM_EPSILON)
     if not coupled:
-        links["decay"] = optax.add_decayed_weights(decay, trained.decayed)
+        links["decay"] = optax.add_decayed_weights(decay, trained.mask(trained.roles.decayed))
     return optax.named_chain(*links.items(), ("rate", optax.scale_by_learning_rate(rate)))
+
+
+def schedule_free_in(state: Any) -> optax.contrib.ScheduleFreeState | None:
+    """The part of an optimiser's state from which a schedule-free method's average weights follow, if it has one."""
+
+    def is_it(node: Any) -> bool:
+        return isinstance(node, optax.contrib.ScheduleFreeState)
+
+    return next(filter(is_it, jax.tree.leaves(state, is_leaf=is_it)), None)
+
+
+def to_evaluate(params: Any, state: Any) -> Any:
+    """The weights to score and to store. A schedule-free method takes its gradients at other ones."""
+    free = schedule_free_in(state)
+    if free is None:
+        return params
+    if len(jax.tree.leaves(free.z)) < len(jax.tree.leaves(params)):
+        raise SkipjaxError("a schedule-free optimiser trains only some of the arrays; let it train them all")
+    return optax.contrib.schedule_free_eval_params(free, params)

@@ -99,7 +99,7 @@ def loop_length(task: Task, scan: bool, vmap: bool) -> int | None:
     if on_cpu():
         return None if scan else 1
     most = _MOST_STEPS_IN_A_LOOP if scan and vmap and not knows_its_step(task) else 1
-    return max(length for length in range(1, most + 1) if task.steps_per_epoch % length == 0)
+    return max(length for length in range(1, most + 1) if task.steps_per_feed % length == 0)
 
 
 def step_options(task: Task) -> dict[str, Any] | None:

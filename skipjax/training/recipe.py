@@ -18,6 +18,7 @@ from skipjax._common.settings import Settings
 from skipjax.errors import SkipjaxError, suggest
 
 OPTIMIZERS = ("sgd", "adam", "adamw", "muon")
+LENGTH_KEYS = ("steps", "tokens_per_parameter", "operations")
 MAX_STEPS = 2**31 - 1
 _USUAL_RATE, _USUAL_RATE_OF_SGD = 0.003, 0.02
 
@@ -53,6 +54,8 @@ class Recipe(Settings):
     loss: Code | None = None
     class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = None
     remat: bool = False
+    tokens_per_parameter: PositiveFloat | None = None
+    operations: PositiveFloat | None = None
 
     _keep_whole = field_validator("optimizer", "loss", mode="before")(kept_whole)
 
@@ -69,6 +72,22 @@ class Recipe(Settings):
         """The rate. Where that is None and was not tuned, it is a usual one for the optimiser."""
         return self.rate or (_USUAL_RATE_OF_SGD if self.optimizer in ("sgd", "optax:sgd") else _USUAL_RATE)
 
+    @property
+    def length_key(self) -> str | None:
+        """The key that gives the whole length of training, unless that is in epochs."""
+        return next((key for key in LENGTH_KEYS if getattr(self, key)), None)
+
+    def lasting(self, steps: int) -> Self:
+        """The same recipe, with so many steps as its length.
+
+        Args:
+            steps: what `tokens_per_parameter` or `operations` come to for one network.
+
+        Returns:
+            A recipe that has `steps` in their place.
+        """
+        return self.model_copy(update=dict.fromkeys(LENGTH_KEYS) | {"steps": steps})
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not is_own(self.optimizer) and self.optimizer not in OPTIMIZERS:
@@ -82,7 +101,10 @@ class Recipe(Settings):
             raise SkipjaxError(f"the loss {self.loss!r} names no function; write module:function, or set data.task")
         if self.loss and self.label_smoothing:
             raise SkipjaxError("label_smoothing belongs to the built-in loss; remove it, and smooth inside your own")
-        for key in sorted({"epochs", "tail_epochs", "log_every"} & self.model_fields_set if self.steps else ()):
+        others = {"epochs", "tail_epochs", "log_every", *LENGTH_KEYS} - {self.length_key}
+        for key in sorted(others & self.model_fields_set if self.length_key else ()):
             if getattr(self, key):
-                raise SkipjaxError(f"`steps` is the whole length of training, so {key} cannot apply; remove one")
+                raise SkipjaxError(
+                    f"`{self.length_key}` is the whole length of training, so {key} cannot apply; remove one"
+                )
         return self

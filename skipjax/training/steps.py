@@ -21,15 +21,17 @@ from skipjax.layers import (
     has_formulas,
     listed_by_name,
 )
-from skipjax.models import GPT, PATCH, Inputs, SkipMLP, Stacking, mode_arguments
+from skipjax.models import GPT, PATCH, Inputs, SkipMLP, Stacking, apply_in_training, scaling_of
 from skipjax.objectives import Objective, Regression
+from skipjax.training.augmenting import augmented, crop_and_flip
 from skipjax.training.class_weights import class_weights
-from skipjax.training.optimizer import Factory, Trained, chain, own_factory
+from skipjax.training.optimizer import Factory, Trained, chain, own_factory, to_evaluate
 from skipjax.training.recipe import Recipe
+from skipjax.training.roles import Roles
 from skipjax.training.shaped_model import AUGMENT, DROPOUT, ShapedModel, key_for
 from skipjax.training.timeline import Rates, Timeline, rates_of
 
-_CROP_MARGIN = 4
+_STEPS_FED_AT_ONCE = 16
 _TOKENS_IN_A_PIECE = 512
 _SAMPLED_BATCHES = 16
 # On CPU a scan copies what each block keeps, which often slows a step by a tenth. Once a run has passed so many
@@ -53,16 +55,8 @@ class State(NamedTuple):
 
     @property
     def variables(self) -> dict[str, Any]:
-        return {"params": self.params, **self.stats}
-
-
-def crop_and_flip(key: Array, images: Array) -> Array:
-    """Shift each image by up to four pixels each way, filling with zeros, and mirror half of them."""
-    shift_key, flip_key = jax.random.split(key)
-    padded = jnp.pad(images, ((0, 0), (_CROP_MARGIN,) * 2, (_CROP_MARGIN,) * 2, (0, 0)))
-    corners = jax.random.randint(shift_key, (len(images), 2), 0, 2 * _CROP_MARGIN + 1)
-    crops = jax.vmap(lambda image, at: lax.dynamic_slice(image, (at[0], at[1], 0), images.shape[1:]))(padded, corners)
-    return jnp.where(jax.random.bernoulli(flip_key, shape=(len(images), 1, 1, 1)), crops[:, :, ::-1], crops)
+        """What one run is scored with."""
+        return {"params": to_evaluate(self.params, self.optimizer), **self.stats}
 
 
 def _halved(array: Array) -> Array:
@@ -87,13 +81,27 @@ class Task(ShapedModel):
         return Inputs(self.data.train.x.shape[1:], self.data.vocabulary)
 
     @property
+    def classes(self) -> int:
+        return self.data.classes
+
+    @property
     def batch_size(self) -> int:
-        return min(self.recipe.batch_size, len(self.data.train.y))
+        return min(self.recipe.batch_size, self.data.training_examples)
+
+    @property
+    def tokens_per_step(self) -> int:
+        """Padding included. An example that holds no tokens counts as one."""
+        return self.batch_size * (self.data.train.x.shape[1] if self.data.vocabulary else 1)
 
     @property
     def steps_per_epoch(self) -> int:
         """Each epoch is a new shuffle, less the examples that do not fill a last batch."""
-        return len(self.data.train.y) // self.batch_size
+        return self.data.training_examples // self.batch_size
+
+    @property
+    def steps_per_feed(self) -> int:
+        """For how many steps the device is told its examples at once."""
+        return _STEPS_FED_AT_ONCE if self.data.stream else self.steps_per_epoch
 
     @property
     def sample_size(self) -> int:
@@ -118,6 +126,11 @@ class Task(ShapedModel):
         named = self.recipe.optimizer
         return own_factory(self.recipe, loaded(named, self.load).value) if is_own(named) else None
 
+    @cached_property
+    def _augment(self) -> Callable[..., Any] | None:
+        given = self.data.augment
+        return None if given is False else crop_and_flip if given is True else loaded(given, self.load).value
+
     @property
     def remat(self) -> bool:
         return self.recipe.remat and not self.unrolled
@@ -139,7 +152,8 @@ class Task(ShapedModel):
         # The optimiser changes the stored arrays. Its program names a run, so it keeps the order of their names.
         layers = listed_by_name(self.layers) if self.is_own and not has_formulas(self.layers) else None
         is_blind = not (self.recipe.decorrelation or is_own(self.recipe.optimizer) or has_formulas(self.layers))
-        return Trained(self.shapes["params"], layers, self.step_stacking if is_blind else None)
+        stacking = self.step_stacking if is_blind else None
+        return Trained(self.shapes["params"], Roles(self), layers, stacking, scaling_of(self.model))
 
     def as_state(self, tree: Any, join: Callable[..., Any] = jnp.stack) -> Any:
         """From the stored form of variables or of a `State` to that which training uses."""
@@ -172,65 +186,68 @@ class Task(ShapedModel):
 
     def as_rows(self, outputs: Any) -> Array:
         """A model with one regression target may return a number for each example."""
-        outputs = jnp.asarray(outputs)
+        outputs = super().as_rows(outputs)
         return outputs[:, None] if outputs.ndim == 1 and isinstance(self.objective, Regression) else outputs
 
     def loss(self, params: Any, state: State, batch: Split, step: Array) -> tuple[Array, Any]:
-        """The mean loss in training mode, and the updated batch statistics."""
-        x = self.data.scale(batch.x)
-        if self.data.augment:
-            x = crop_and_flip(key_for(state.seed, AUGMENT, step), x)
+        """The mean loss in training mode with any that the model sows, and the updated batch statistics."""
+        x, targets = self.data.scale(batch.x), jnp.asarray(batch.y)
+        if self._augment:
+            x, targets = augmented(self._augment, key_for(state.seed, AUGMENT, step), x, targets)
         gates = state.gates
         if self.recipe.precision == "bfloat16":
             params, x, gates = jax.tree.map(_halved, (params, x, gates))
         model = self.model.clone(remat=True) if self.remat else self.model
         variables = {"params": params, **state.stats}
         with self._precision():
-            outputs, stats = model.apply(
-                self.step_stacking.stack(variables) if self.step_stacking else variables,
-                x,
-                mutable=list(state.stats),
-                rngs={"dropout": key_for(state.seed, DROPOUT, step)},
-                **mode_arguments(self.model, True, gates),
-            )
+            given = self.step_stacking.stack(variables) if self.step_stacking else variables
+            key, mutable = key_for(state.seed, DROPOUT, step), [*state.stats, *self.sown_losses]
+            outputs, stats = apply_in_training(model, given, x, key, mutable, gates)
+        sown = jax.tree.leaves([stats.pop(name) for name in self.sown_losses])
         if self.step_stacking and not self.trained.stacking:
-            stats = self.step_stacking.unstack(dict(stats))
-        outputs, targets = self.as_rows(outputs), jnp.asarray(batch.y)
+            stats = self.step_stacking.unstack(stats)
+        outputs = self.as_rows(outputs)
         if self.class_weights is None:
-            return self.objective.mean_loss(outputs, targets, self.recipe.label_smoothing), dict(stats)
-        losses = self.objective.losses(outputs, targets, self.recipe.label_smoothing)
-        return (losses * jnp.asarray(self.class_weights)[targets]).mean(), dict(stats)
+            loss = self.objective.mean_loss(outputs, targets, self.recipe.label_smoothing)
+        else:
+            losses = self.objective.losses(outputs, targets, self.recipe.label_smoothing)
+            loss = (losses * jnp.asarray(self.class_weights)[targets]).mean()
+        return sum((jnp.sum(term, dtype=loss.dtype) for term in sown), loss), stats
 
     @property
     def _pieces(self) -> int:
         """On CPU a batch of text goes in pieces that stay in cache, if it is certain that rows do not interact."""
         model, rows = self.model, self.batch_size
-        is_plain = isinstance(model, GPT) and not (model.block or model.dropout or self.recipe.loss)
-        if not is_plain or not on_cpu():
+        is_plain = isinstance(model, GPT) and not (self.is_own or self.has_own_wiring or model.dropout)
+        if not is_plain or self.recipe.loss or self._augment or not on_cpu():
             return 1
         most = max(1, rows * self.data.train.x.shape[1] // _TOKENS_IN_A_PIECE)
         return max(count for count in range(1, min(rows, most) + 1) if rows % count == 0)
 
-    def gradients(self, state: State, batch: Split, step: Array) -> tuple[Any, Any]:
-        """The gradient of `loss`, and the updated batch statistics."""
+    def gradients(self, state: State, batch: Split, step: Array) -> tuple[Array, Any, Any]:
+        """`loss`, its gradient, and the updated batch statistics."""
         if self._pieces == 1:
-            return jax.grad(self.loss, has_aux=True)(state.params, state, batch, step)
+            (loss, stats), gradients = jax.value_and_grad(self.loss, has_aux=True)(state.params, state, batch, step)
+            return loss, gradients, stats
 
         def add(total: Any, piece: Split) -> tuple[Any, None]:
             share = self.objective.counted(piece.y).sum() / jnp.maximum(1, self.objective.counted(batch.y).sum())
-            part = jax.grad(lambda params: share * self.loss(params, state, piece, step)[0])(state.params)
+            part = jax.value_and_grad(lambda params: share * self.loss(params, state, piece, step)[0])(state.params)
             return jax.tree.map(jnp.add, total, part), None
 
         pieces = jax.tree.map(lambda array: array.reshape(self._pieces, -1, *array.shape[1:]), batch)
-        return lax.scan(add, jax.tree.map(jnp.zeros_like, state.params), pieces)[0], state.stats
+        loss, gradients = lax.scan(add, jax.tree.map(jnp.zeros_like, (0.0, state.params)), pieces)[0]
+        return loss, gradients, state.stats
 
     def step(self, state: State, batch: Split, step: Array, decorrelates: bool | None = None) -> State:
         """`decorrelates` says whether `decorrelation_every` falls on this step, if the caller knows."""
-        gradients, stats = self.gradients(state, batch, step)
+        loss, gradients, stats = self.gradients(state, batch, step)
+        # Under these names, optax's line searches and schedules ask for the loss.
+        offered = {"value": loss, "grad": gradients, "value_fn": lambda at: self.loss(at, state, batch, step)[0]}
         with self._precision():
             optimizer = self.optimizer(state.rates, step, decorrelates)
-            moves, moments = optimizer.update(gradients, state.optimizer, state.params)
-        return state._replace(params=optax.apply_updates(state.params, moves), stats=stats, optimizer=moments)
+            moves, moments = optimizer.update(gradients, state.optimizer, state.params, **offered)
+        return state._replace(params=self.trained.moved(state.params, moves), stats=stats, optimizer=moments)
 
     def score(
         self, state: State, split: Split, spread: Callable[[Split], Any] = lambda batch: batch

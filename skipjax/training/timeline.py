@@ -29,10 +29,10 @@ def rates_of(recipe: Recipe) -> Rates:
     return Rates(*np.array([peak, recipe.tail_rate or peak / 100, recipe.weight_decay], np.float32))
 
 
-def rate_beside(rate: float, rungs: int) -> float:
-    """The rate so many rungs above this one, on the ladder 0.001, 0.003, 0.01, 0.03, ..."""
-    decade, is_odd = divmod(round(2 * math.log10(rate)) + rungs, 2)
-    return float(f"{3 if is_odd else 1}e{decade}")
+def rate_beside(rate: float, rungs: float) -> float:
+    """The rate so many rungs above this one, on the ladder 0.001, 0.003, 0.01, 0.03, ... A half lies between two."""
+    decade, quarter = divmod(2 * round(2 * math.log10(rate)) + round(2 * rungs), 4)
+    return float(f"{(1, 1.7, 3, 5.5)[quarter]}e{decade}")
 
 
 @dataclass(frozen=True)

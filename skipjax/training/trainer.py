@@ -16,8 +16,9 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from skipjax._common.devices import machine
-from skipjax.data import Dataset, Split
+from skipjax.data import Dataset, Split, Stream, permuted
 from skipjax.training.correlations import layer_correlations
+from skipjax.training.optimizer import schedule_free_in
 from skipjax.training.placement import knows_its_step, loop_length, step_options
 from skipjax.training.shaped_model import ORDER
 from skipjax.training.steps import State, Task
@@ -81,7 +82,7 @@ class Trainer:
         self._score = self.over_runs(lambda split, state: task.score(state, split, self._spread))
         # One run at a time, since all runs' cosines at once would take more memory than training does.
         self._correlations = self._over_devices(
-            lambda _, state: lax.map(functools.partial(layer_correlations, task), state.variables)
+            lambda _, state: lax.map(lambda run: layer_correlations(task, run.variables), state)
         )
         self._advancer = functools.cache(self._compile_advance)
         self._last = threading.local()
@@ -137,6 +138,11 @@ class Trainer:
         """A copy on the host of a `State` or a part of one, with each layer under its own name."""
         return self.task.as_stored(jax.tree.map(np.array, runs), lambda array: array.swapaxes(0, 1))
 
+    def variables(self, state: State) -> dict[str, Any]:
+        """`stored`, for the variables that each run is scored with."""
+        is_plain = schedule_free_in(state.optimizer) is None
+        return self.stored(state.variables if is_plain else jax.jit(jax.vmap(lambda run: run.variables))(state))
+
     def start(self, seeds: Sequence[int], gates: Any = None, rates: Sequence[Rates] | None = None) -> State:
         """A run for each seed, each with its own `gates` and `rates` if those are given."""
         first = {seed: self.initial(seed) for seed in set(seeds)}
@@ -172,24 +178,41 @@ class Trainer:
 
         Steps past the end of the recipe go on at the small rate. This uses up `state` and `carry`.
         """
-        seeds, end, per_epoch = tuple(np.array(state.seed).tolist()), step + count, self.task.steps_per_epoch
+        seeds, end, per_feed = tuple(np.array(state.seed).tolist()), step + count, self.task.steps_per_feed
         while step < end:
-            left = min(end - step, per_epoch - step % per_epoch)
+            left = min(end - step, per_feed - step % per_feed)
             length = 1 if left < (self.loop_length or 0) else self.loop_length
-            shared = (self._examples.splits["train"], np.int32(step), np.int32(left))
+            examples, order = self._feed(seeds, step // per_feed)
             decorrelates = step % self.task.recipe.decorrelation_every == 0 if knows_its_step(self.task) else None
             advance = self._advancer(observer, length, decorrelates)
-            state, carry = advance(shared, (state, carry), self._order(seeds, step // per_epoch))
+            state, carry = advance((examples, np.int32(step), np.int32(left)), (state, carry), order)
             step += length or left
-        # The next shuffle is drawn while the device is still busy.
-        self._order(seeds, step // per_epoch)
+        # The next examples are drawn while the device is still busy.
+        self._feed(seeds, step // per_feed)
         return state, carry
 
-    def _order(self, seeds: tuple[int, ...], epoch: int) -> Array:
-        """Each thread keeps the shuffle of the epoch that its batch is in."""
-        if getattr(self._last, "drawn_for", None) != (seeds, epoch):
-            self._last.drawn_for, self._last.order = (seeds, epoch), self.shuffle(seeds, epoch)
-        return self._last.order
+    def _feed(self, seeds: tuple[int, ...], number: int) -> tuple[Split, Array]:
+        """Examples on the device, and their order for `steps_per_feed` steps. Each thread keeps its last."""
+        if getattr(self._last, "drawn_for", None) != (seeds, number):
+            if stream := self.task.data.stream:
+                feed = self._read(stream, seeds, number)
+            else:
+                feed = self._examples.splits["train"], self.shuffle(seeds, number)
+            self._last.drawn_for, self._last.feed = (seeds, number), feed
+        return self._last.feed
+
+    def _read(self, stream: Stream, seeds: tuple[int, ...], number: int) -> tuple[Split, Array]:
+        """The batches of some steps, for each group. They follow from its seed and those steps alone."""
+        task, groups = self.task, seeds[:: self._group_size(seeds)]
+        steps = range(number * task.steps_per_feed, (number + 1) * task.steps_per_feed)
+
+        def rows(seed: int, step: int) -> np.ndarray:
+            epoch, batch = divmod(step, task.steps_per_epoch)
+            return permuted(batch * task.batch_size + np.arange(task.batch_size), len(stream), [seed, ORDER, epoch])
+
+        examples = stream.take(np.concatenate([rows(seed, step) for seed in groups for step in steps]))
+        order = np.arange(len(examples.y), dtype=np.min_scalar_type(len(examples.y)))
+        return jax.device_put(examples, self._whole), self._stacked(order.reshape(len(groups), len(steps), -1))
 
     def _group_size(self, seeds: Sequence[int]) -> int:
         """The most runs for which every group has one seed and lies on one device."""
@@ -247,14 +270,17 @@ class Trainer:
 
     def programs(self, runs: int, group_size: int = 1) -> dict[str, jax.stages.Lowered]:
         """What a batch of so many runs would execute. This needs shapes only, so the devices need not exist."""
-        task, examples = self.task, len(self.task.data.train.y)
+        task, train, examples = self.task, self.task.data.train, len(self.task.data.train.y)
+        if task.data.stream:
+            examples = runs // group_size * task.steps_per_feed * task.batch_size
+            train = jax.tree.map(lambda array: jax.ShapeDtypeStruct((examples, *array.shape[1:]), array.dtype), train)
 
         def shapes(tree: Any, sharding: NamedSharding, *rows: int) -> Any:
             return jax.tree.map(lambda a: jax.ShapeDtypeStruct((*rows, *a.shape), a.dtype, sharding=sharding), tree)
 
         state = shapes(task.state_shapes, self._by_run, runs)
-        order = jax.ShapeDtypeStruct((task.steps_per_epoch, task.batch_size), np.min_scalar_type(examples))
-        shared = shapes((task.data.train, np.int32(0), np.int32(0)), self._whole)
+        order = jax.ShapeDtypeStruct((task.steps_per_feed, task.batch_size), np.min_scalar_type(examples))
+        shared = shapes((train, np.int32(0), np.int32(0)), self._whole)
         advance = self._advancer(None, self.loop_length, knows_its_step(task) or None)
         return {
             "advance": advance.lower(shared, (state, None), shapes(order, self._by_run, runs // group_size)),

@@ -140,6 +140,7 @@ class Dataflow:
         looked_up: the arrays that the input indexes.
         touched: those that affect the input or the output at all.
         multiplied: those that reach some product, other than as its input.
+        factors: those that are multiplied with other weights, as an adapter's two matrices are.
         follows: for an array that only shifts or scales a layer's output, that layer's kernel.
     """
 
@@ -149,6 +150,7 @@ class Dataflow:
         self.looked_up: set[str] = set()
         self.touched: set[str] = set()
         self.multiplied: set[str] = set()
+        self.factors: set[str] = set()
         self.follows: dict[str, str] = {}
         self._trained = set(trained)
         self._constants: dict[Term, Any] = {}
@@ -233,6 +235,7 @@ class Dataflow:
                 self.multiplied |= kernel.arrays
                 return Value(self._numbered(Activation(uses)), after=uses)
         self.multiplied.update(*(value.arrays for value in operands))
+        self.factors.update(view.base.name for value in operands if value.activation is None for view in value.views)
         return None
 
     def _index(self, value: Value) -> int | None:

@@ -22,6 +22,7 @@ class AttentionResidual(Wiring):
     """
 
     group: int = 1
+    has_depth_rule = True
 
     def __post_init__(self) -> None:
         if self.group < 1:

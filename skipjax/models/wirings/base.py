@@ -1,7 +1,10 @@
 """The interface of every wiring."""
 
 import abc
+import functools
+import inspect
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,12 +22,18 @@ class Wiring(abc.ABC):
 
     A block maps a state to an update of the same shape, with the features last. It holds its own normalisation and no
     residual: in a transformer, attention is one block and the MLP the next.
+
+    Attributes:
+        has_depth_rule: true if it keeps the state's size in check by itself, so that CompleteP does not scale the
+            blocks' updates.
     """
+
+    has_depth_rule: bool = False
 
     def init(self, blocks: Sequence[Block], width: int) -> Initial:
         """Make the wiring's own trainable arrays.
 
-        Each is flat, so that no measure takes it for a layer and AdamW does not decay it.
+        A built-in wiring's are flat, so that no measure takes one for a layer.
 
         Args:
             blocks: the functions or modules to connect, each from a state to an update of the same shape.
@@ -75,3 +84,41 @@ def in_groups(blocks: Sequence[Block], span: int) -> list[Sequence[Block]]:
 def unit_rms(x: Array) -> Array:
     """x / sqrt(mean(x^2) + 1e-6) over the last axis."""
     return x * lax.rsqrt(jnp.square(x).mean(axis=-1, keepdims=True) + 1e-6)
+
+
+def takes(block: Block, keyword: str) -> bool:
+    try:
+        return keyword in inspect.signature(block).parameters
+    except ValueError:
+        # A function written in C may have no signature.
+        return False
+
+
+def require_keyword(blocks: Sequence[Block], keyword: str, design: str) -> None:
+    if not all(takes(block, keyword) for block in blocks):
+        raise SkipjaxError(f"{design} needs blocks that take the keyword {keyword}; use gpt or vit, or add it to yours")
+
+
+def unnormed(norm: Block, z: Array) -> Array:
+    """The `prepare` of a block that is to leave its norm out."""
+    return z
+
+
+def keeping_shape(block: Block) -> Block:
+    """The block, with an error if it changes the shape of a state."""
+
+    def call(z: Array, **options: Any) -> Array:
+        update = block(z, **options)
+        if (found := getattr(update, "shape", type(update).__name__)) != z.shape:
+            raise SkipjaxError(
+                f"a block maps shape {z.shape} to {found}; make it keep the shape, and change the width only before "
+                "or after the wired blocks"
+            )
+        return update
+
+    return with_keywords_of(block, call)
+
+
+def with_keywords_of(block: Block, wrapper: Block) -> Block:
+    """A wiring reads from a block's signature which keywords it takes."""
+    return functools.update_wrapper(wrapper, block, assigned=(), updated=())

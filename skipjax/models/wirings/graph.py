@@ -38,11 +38,14 @@ class SkipGraph(Folded):
     The merge "balanced" keeps the states at one size in any graph. If m states have a skip, each of those is the mean
     of its skips plus a f(z_(l-1)) / m, and any other is a f(z_(l-1)). Each block has its own trained factor a.
     `connect` starts it so that a f keeps the size of its input; `init` starts it at 1.
+
+    Under the merge "sum", f is multiplied by `branch` wherever a skip joins it.
     """
 
     topology: Topology
     merge: Merge = "sum"
     learnt: bool = False
+    branch: float = 1.0
 
     def __post_init__(self) -> None:
         if self.merge not in get_args(Merge):
@@ -97,26 +100,41 @@ class SkipGraph(Folded):
         arriving = defaultdict(list)
         for index, (source, target) in enumerate(self.topology.skips):
             arriving[target].append((index, source))
+        adjacency = self.topology.adjacency() if gates is None else gates
         if self.merge == "balanced":
-            of_update, of_skips = _balanced_shares(self.topology.adjacency() if gates is None else gates)
+            of_update, of_skips = _balanced_shares(adjacency)
         states = [x]
         for target, block in enumerate(blocks, 2):
             z = block(states[-1])
             skips = []
             for index, source in arriving[target]:
                 skipped = project(states[source - 1], z) if project else states[source - 1]
+                if skipped.shape != z.shape:
+                    raise SkipjaxError(
+                        f"the skip {source}>{target} would add shape {skipped.shape} to {z.shape}; make every block "
+                        "keep its input's shape, and change the width only before or after the wired blocks"
+                    )
                 skipped = params["gates"][index] * skipped if self.learnt else skipped
                 skips.append(skipped if gates is None else gates[source - 1, target - 1] * skipped)
             if self.merge == "balanced":
                 z *= (params[BALANCE][target - 2] * of_update[target - 1]).astype(z.dtype)
                 z += jnp.asarray(of_skips[target - 1], z.dtype) * sum(skips)
             else:
+                if self._scales_branches:
+                    z *= self._branches(adjacency)[target - 1].astype(z.dtype)
                 z = sum(skips, z)
             if self.merge in ("mean", "scaled"):
                 terms = 1 + (len(arriving[target]) if gates is None else gates[:, target - 1].sum())
                 z /= jnp.asarray(terms if self.merge == "mean" else terms**0.5, z.dtype)
             states.append(settled(after(z) if after else z, target - 2))
         return states[-1]
+
+    @property
+    def _scales_branches(self) -> bool:
+        return self.merge == "sum" and self.branch != 1
+
+    def _branches(self, adjacency: Array | np.ndarray) -> Array:
+        return jnp.where(adjacency.sum(axis=0) > 0, self.branch, 1.0)
 
     def _factors(self, params: Params, gates: Array | None) -> tuple[Array, Array]:
         """Each block's factor on its update, and those on its skips as (source state, block). No state is number 0."""
@@ -125,6 +143,8 @@ class SkipGraph(Folded):
         of_update = of_skips = terms ** -{"mean": 1.0, "scaled": 0.5}.get(self.merge, 0.0)
         if self.merge == "balanced":
             of_update, of_skips = _balanced_shares(adjacency)
+        if self._scales_branches:
+            of_update = self._branches(adjacency)
         if "gates" in params:
             sources, targets = np.transpose(self.topology.skips) - 1
             adjacency *= jnp.zeros_like(adjacency).at[sources, targets].set(params["gates"].astype(jnp.float32))

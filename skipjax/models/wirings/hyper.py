@@ -22,6 +22,17 @@ def read_mix_write(block: Block, streams: Array, read: Array, mix: Array, write:
     return mixed + write[..., None] * update[..., None, :]
 
 
+def first_shares(streams: int, averaged: bool) -> Initial:
+    return {"shares": np.full(streams, 1 / streams, np.float32)} if averaged else {}
+
+
+def joined(streams: Array, params: Params) -> Array:
+    """The streams' sum, weighted by any shares."""
+    if "shares" in params:
+        streams *= jnp.broadcast_to(params["shares"][:, None], streams.shape)
+    return streams.sum(axis=-2)
+
+
 @dataclass(frozen=True)
 class HyperConnections(Folded):
     """Dynamic hyper-connections (Zhu et al. 2025). x is copied into n `streams` H, which are summed at the end.
@@ -29,9 +40,13 @@ class HyperConnections(Folded):
     Block k gives H' = A_r^T H + B^T f(A_m^T H). Each of A_m (n x 1), A_r (n x n) and B (1 x n) is a static part plus
     s tanh(norm(H) W), with a layer norm that has no parameters. At the start W = 0, s = 0.01, B is ones, A_r is the
     identity and A_m picks stream k mod n, so every stream is the plain residual network's.
+
+    The sum is then n times as large, which suits only a head with a norm. If `averaged`, each stream has a share in it
+    that is trained from 1 / n.
     """
 
     streams: int = 4
+    averaged: bool = False
 
     def __post_init__(self) -> None:
         if self.streams < 1:
@@ -42,7 +57,7 @@ class HyperConnections(Folded):
         eye = np.eye(self.streams)
         # Row j of a block's table holds stream j's entries of A_m, A_r and B.
         static = [np.column_stack([eye[index % n], eye, np.ones(n)]) for index in range(len(blocks))]
-        return {
+        return first_shares(n, self.averaged) | {
             "static": np.array(static, np.float32).ravel(),
             "dynamic": np.zeros(len(blocks) * width * (n + 2), np.float32),
             "strengths": np.full(2 * len(blocks), _FIRST_SCALE, np.float32),
@@ -60,4 +75,4 @@ class HyperConnections(Folded):
             table = jnp.broadcast_to(static, moved.shape) + jnp.broadcast_to(strengths, moved.shape) * moved
             return read_mix_write(block, streams, table[..., 0], table[..., 1:-1].swapaxes(-1, -2), table[..., -1])
 
-        return fold(step, streams, blocks, (static, dynamic, strengths)).sum(axis=-2)
+        return joined(fold(step, streams, blocks, (static, dynamic, strengths)), params)

@@ -11,7 +11,7 @@ from jax import Array
 from skipjax.errors import SkipjaxError
 from skipjax.models.wirings.base import Block, Initial, Params, unit_rms
 from skipjax.models.wirings.folding import Folded, fold
-from skipjax.models.wirings.hyper import read_mix_write
+from skipjax.models.wirings.hyper import first_shares, joined, read_mix_write
 
 SINKHORN_STEPS = 20
 _FIRST_SCALE = 0.01
@@ -39,10 +39,11 @@ class ManifoldHyperConnections(Folded):
 
     The paper leaves the rest of the start open. Here phi = 0, b_post = 0 and b_res = 4 I, and block k reads half from
     stream k mod n and half from all alike. So every stream starts as the plain residual network's. The streams
-    and their mixing are float32 even where the blocks are in half precision.
+    and their mixing are float32 even where the blocks are in half precision. `averaged` is as in `HyperConnections`.
     """
 
     streams: int = 4
+    averaged: bool = False
 
     def __post_init__(self) -> None:
         if self.streams < 2:
@@ -53,7 +54,7 @@ class ManifoldHyperConnections(Folded):
         eye = np.eye(self.streams)
         shares = [(eye[index % n] + 1 / n) / 2 for index in range(len(blocks))]
         static = [np.hstack([np.log(read / (1 - read)), np.zeros(n), _FIRST_DIAGONAL * eye.ravel()]) for read in shares]
-        return {
+        return first_shares(n, self.averaged) | {
             "static": np.array(static, np.float32).ravel(),
             "dynamic": np.zeros(len(blocks) * n * width * n * (n + 2), np.float32),
             "strengths": np.full(3 * len(blocks), _FIRST_SCALE, np.float32),
@@ -76,4 +77,4 @@ class ManifoldHyperConnections(Folded):
             read, mix, write = jax.nn.sigmoid(pre), sinkhorn(res.reshape(*x.shape[:-1], n, n)), 2 * jax.nn.sigmoid(post)
             return read_mix_write(lambda z: block(z.astype(x.dtype)), streams, read, mix, write)
 
-        return fold(step, streams, blocks, (static, dynamic)).sum(axis=-2).astype(x.dtype)
+        return joined(fold(step, streams, blocks, (static, dynamic)), params).astype(x.dtype)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from skipjax.models.wirings.base import Block, Initial, Params, in_groups
+from skipjax.models.wirings.base import Block, Initial, Params, in_groups, takes, unnormed
 from skipjax.models.wirings.folding import Folded, fold
 
 
@@ -16,16 +16,28 @@ class ReZero(Folded):
     """x + a f(x), with one number a for each block, starting at 0 (Bachlechner et al. 2021).
 
     So the whole stack starts as the identity. Each run of `span` blocks shares one a, as a transformer layer's two do.
+    The a replaces the norm of any block that takes the keyword `prepare`, unless it `keeps_norms`.
     """
 
     span: int = 1
+    keeps_norms: bool = False
+
+    def _drops_norm(self, block: Block) -> bool:
+        return not self.keeps_norms and takes(block, "prepare")
+
+    def _array(self, blocks: Sequence[Block]) -> str:
+        """Flax would ignore the norms among weights that were trained with them, so another name refuses those."""
+        return "alphas" if any(map(self._drops_norm, blocks[: self.span])) else "gains"
 
     def init(self, blocks: Sequence[Block], width: int) -> Initial:
-        return {"gains": np.zeros(len(in_groups(blocks, self.span)), np.float32)}
+        return {self._array(blocks): np.zeros(len(in_groups(blocks, self.span)), np.float32)}
 
     def apply(self, params: Params, blocks: Sequence[Block], x: Array) -> Array:
-        gains = params["gains"] if self.span == 1 else jnp.repeat(params["gains"], self.span)[: len(blocks)]
-        return fold(lambda x, block, gain: x + gain * block(x), x, blocks, gains)
+        def step(x: Array, block: Block, gain: Array) -> Array:
+            return x + gain * (block(x, prepare=unnormed) if self._drops_norm(block) else block(x))
+
+        gains = params[self._array(blocks)]
+        return fold(step, x, blocks, gains if self.span == 1 else jnp.repeat(gains, self.span)[: len(blocks)])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A skip from the first attention block's values to those of the rest."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,12 +7,12 @@ import numpy as np
 from jax import Array
 
 from skipjax.errors import SkipjaxError
-from skipjax.models.wirings.base import Block, Initial, Params
+from skipjax.models.wirings.base import Block, Initial, Params, takes
 from skipjax.models.wirings.folding import Folded, fold
 
 
 def _attends(block: Block) -> bool:
-    return "mix_values" in inspect.signature(block).parameters
+    return takes(block, "mix_values")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import jax
 from skipjax._common.devices import machine
 from skipjax.store import Cost
 from skipjax.sweep.execution.jobs import Job
-from skipjax.training import Trainer
+from skipjax.training import Trainer, operations_of
 
 _SECONDS_PER_SAMPLE, _MOST_STEPS, _SAMPLES = 0.05, 200, 5
 
@@ -17,13 +17,10 @@ class Stopwatch:
     """Making one compiles, which several threads may do at once. `trainer` is for the job's static task."""
 
     def __init__(self, job: Job, trainer: Trainer) -> None:
-        task = job.static
         self._trainer, self._state = trainer, trainer.start([0], None, [job.rates])
         self._unit = trainer.loop_length or 1
         self._seconds_per_step(self._unit)
-        # XLA would count a scan's body only once.
-        predicting = jax.jit(task.unrolled_outputs).lower(task.shapes, task.data.scale(task.data.train.x[:1]))
-        self._operations = (predicting.cost_analysis() or {}).get("flops")
+        self._operations = operations_of(job.static)
 
     def _seconds_per_step(self, count: int) -> float:
         began = time.perf_counter()
@@ -31,7 +28,7 @@ class Stopwatch:
         return (time.perf_counter() - began) / count
 
     def cost(self) -> Cost:
-        """Call it while nothing else runs. Operations are as XLA counts them, before it optimises."""
+        """Call it while nothing else runs."""
         steps = min(_MOST_STEPS, int(_SECONDS_PER_SAMPLE / self._seconds_per_step(self._unit)))
         count = self._unit * max(1, steps // self._unit)
         return Cost(

@@ -8,6 +8,7 @@ import numpy as np
 from skipjax._common.defaults import FIRST, departures
 from skipjax.errors import SkipjaxError
 from skipjax.measures import resolve
+from skipjax.models import ResidualDesign
 from skipjax.store import run_name
 from skipjax.studies import data_identity, holds_live_code, recipe_identity
 from skipjax.sweep.execution.jobs import Job, Request
@@ -90,26 +91,32 @@ class Grid:
         joined = [(key, group, union(group)) for key, group in groups if len(group) > 1]
         return {(key, graph): whole for key, group, whole in joined for graph in group}
 
-    def _identity(self, cell: Cell, task: Task) -> dict[str, Any]:
+    def _identity(self, cell: Cell, task: Task, gated: Task) -> dict[str, Any]:
         setup = cell.setup
         identity: dict[str, Any] = {
             "data": data_identity(task.data),
             "model": cell.architecture.identity(cell.graph),
             "topology": "none" if cell.graph is None else cell.graph.name,
-            "training": recipe_identity(setup.training, self._load),
+            "training": recipe_identity(setup.training, task),
         }
         if cell.stop:
             identity["stop"] = cell.stop
         if setup.posterior is not None:
             identity["posterior"] = departures(setup.posterior.model_dump(), FIRST["sweep"]["posterior"])
-        return identity | ({"traced": self._tasks.traced(task)} if holds_live_code(setup.model, setup.training) else {})
+        if treated := self._tasks.treatment(gated):
+            identity["treatment"] = treated
+        is_live_wiring = isinstance(cell.graph, ResidualDesign) and cell.graph.instance is not None
+        if is_live_wiring or holds_live_code(setup.model, setup.training, setup.data):
+            identity["traced"] = self._tasks.traced(task)
+        return identity
 
     def _job(self, cell: Cell, shared: Topology | None) -> Job:
         static = self._tasks.task(cell, cell.graph)
         graph = cell.graph if isinstance(cell.graph, Topology) else None
         gated, gates = static, None
-        if shared is not None and graph is not None:
+        # Under a budget of operations, each graph has its own number of steps.
+        if shared is not None and graph is not None and not cell.setup.training.operations:
             gated, gates = self._tasks.task(cell, shared), graph.adjacency().astype(np.float32)
         analysis = posterior.analysis_for(cell.setup.posterior) if cell.setup.posterior else None
-        identity, rates = self._identity(cell, static), rates_of(cell.setup.training)
+        identity, rates = self._identity(cell, static, gated), rates_of(cell.setup.training)
         return Job(identity, static, gated, gates, rates, graph, analysis, cell.is_trial, cell.stop)

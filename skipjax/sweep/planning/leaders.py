@@ -11,7 +11,10 @@ from skipjax.sweep.planning.tasks import contest_key
 
 
 def leaders(grid: Grid, stored: StoredStudy) -> list[Job]:
-    """Wherever topologies compete on validation data, the best few and the baseline, each at its best rate."""
+    """Wherever topologies compete on validation data, the best few, the baseline and every design.
+
+    Each is at its best rate. In a study of sizes that is so at every size, even if only the baseline has it.
+    """
     manifest = stored.manifest
     if manifest.search:
         return grid.jobs
@@ -24,15 +27,16 @@ def leaders(grid: Grid, stored: StoredStudy) -> list[Job]:
         finite = [-score if manifest.prefers_highest else score for score in scores if math.isfinite(score)]
         return len(manifest.seeds) - len(finite), sum(finite) / max(1, len(finite))
 
+    named = {cell.id for cell in manifest.cells if cell.is_baseline or cell.is_compared}
+    is_scaled = bool(named and manifest.size_keys) and len({cell.topology for cell in manifest.cells}) > 1
     contests: dict[Hashable, dict[str, Job]] = defaultdict(dict)
     for cell, job in sorted(zip(grid.cells, grid.jobs, strict=True), key=lambda pair: faults_and_score(pair[1])):
-        if job.static.data.validation is not None:
+        if is_scaled or job.static.data.validation is not None:
             contests[contest_key(cell), cell.settings.get("model.merge")].setdefault(cell.topology, job)
-    baselines = {cell.id for cell in manifest.cells if cell.is_baseline}
     return [
         job
         for rivals in contests.values()
-        if len(rivals) > 1
+        if len(rivals) > 1 or is_scaled
         for place, job in enumerate(rivals.values())
-        if place < MOST_COSTED or job.id in baselines
+        if place < MOST_COSTED or job.id in named or job.graph is None
     ]

@@ -11,11 +11,11 @@ from skipjax._common.defaults import with_network_defaults
 from skipjax._common.live import Live
 from skipjax._common.settings import Settings
 from skipjax.data import describe_reading, describe_targets
-from skipjax.store import CellEntry, Configuration, Drawing, Manifest, digest
+from skipjax.store import CellEntry, Configuration, Drawing, Length, Manifest, digest
 from skipjax.studies import unused_keys
 from skipjax.sweep.execution.jobs import Job
 from skipjax.sweep.planning.grid import Grid
-from skipjax.sweep.planning.study import Cell, crossed_keys
+from skipjax.sweep.planning.study import Cell, crossed_keys, drawing_of, is_baseline
 from skipjax.topology import Topology
 from skipjax.training import takes_rate
 
@@ -27,10 +27,6 @@ def _short_name(cell: Cell, drawing: Drawing | None) -> str:
     if drawing is None or len(cell.topology) <= _LONGEST_NAME or cell.topology != str(cell.graph):
         return cell.topology
     return f"{len(drawing.skips)} skips #{digest(cell.topology)[:6]}"
-
-
-def drawing_of(graph: Topology) -> Drawing:
-    return Drawing(states=graph.depth - 1, skips=list(graph.skips))
 
 
 def _as_json(table: Settings, without: Collection[str] = ()) -> dict[str, Any]:
@@ -90,7 +86,14 @@ def manifest_of(grid: Grid, command: str) -> Manifest:
             edges=str(cell.graph) if cell.graph is not None and cell.topology != str(cell.graph) else None,
             chance=chance(job.static.objective, data),
             configuration=_configuration(cell, study.edition),
-            is_baseline=cell.is_named_baseline if study.baseline else drawing is not None and drawing.is_residual,
+            is_baseline=is_baseline(study, cell),
+            is_compared=cell.is_compared,
+            length=Length(
+                steps=job.timeline.total,
+                batch_size=job.static.batch_size,
+                tokens_per_step=job.static.tokens_per_step,
+                steps_per_epoch=job.static.steps_per_epoch,
+            ),
             reading=describe_reading(data),
             tuned=cell.tuned,
             input_shape=list(data.train.x.shape[1:]),

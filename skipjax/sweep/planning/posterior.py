@@ -14,7 +14,7 @@ from skipjax._common.strict_json import plain
 from skipjax.errors import SkipjaxError
 from skipjax.layers import stored_layers
 from skipjax.measures import chance_matrix, correlation_matrix
-from skipjax.models import FromNNX, mode_arguments
+from skipjax.models import FromNNX, in_mode, mode_arguments
 from skipjax.posterior import (
     FullCorrelation,
     Moments,
@@ -114,8 +114,8 @@ def _laplace(
     vectors = vectors[sampled.kept]
     dense = sampled._replace(matrix=to_correlation(vectors / stiffness @ vectors.T))
     precision = to_correlation(vectors * stiffness @ vectors.T)
-    mode = mode_arguments(task.model, False, state.gates)
-    factored = kronecker_laplace(task.model, state.variables, x, prior_std=spec.prior_std, examples=examples, **mode)
+    model, mode = in_mode(task.model, False), mode_arguments(task.model, False, state.gates)
+    factored = kronecker_laplace(model, state.variables, x, prior_std=spec.prior_std, examples=examples, **mode)
     upper = np.triu_indices(len(sampled.kept), 1)
     summary = _summary(
         dense,

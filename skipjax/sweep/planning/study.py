@@ -10,17 +10,18 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from skipjax._common.defaults import LATEST_EDITION, defaults_of, filled
-from skipjax._common.live import Live
+from skipjax._common.live import Code, Live, kept_whole
 from skipjax._common.settings import Settings
 from skipjax._common.user_code import Loader
 from skipjax.data import DataSpec, Names
-from skipjax.errors import SkipjaxError
+from skipjax.errors import SkipjaxError, suggest
 from skipjax.models import Architecture, Graph, LabelledGraph, ModelSpec, architecture_of
-from skipjax.store import Tuned
+from skipjax.store import Drawing, Tuned
 from skipjax.studies import Data, Model, StudyFile, Topologies
 from skipjax.sweep.execution.jobs import Execution
 from skipjax.sweep.execution.slurm import Slurm
 from skipjax.sweep.planning.posterior import PosteriorSpec
+from skipjax.topology import Topology
 from skipjax.training import MAX_SEED, Recipe, takes_rate
 
 MAX_RUNS = 100_000
@@ -57,6 +58,7 @@ class Cell:
     variant: str | None
     settings: dict[str, Any]
     is_named_baseline: bool
+    is_compared: bool = False
     open_keys: frozenset[str] = frozenset()
     tuned: Tuned | None = None
     is_trial: bool = False
@@ -122,11 +124,14 @@ class Study(Setup, StudyFile):
     variants: list[dict[str, Any]] = []
     execution: Execution = Execution()
     slurm: Slurm = Slurm()
-    baseline: str | None = None
+    baseline: Code | None = None
+    compare: str | None = None
     choose_by: str | None = None
     prefer: Literal["lowest", "highest"] | None = None
     tune: bool = True
     search: SearchSpec = SearchSpec()
+
+    _keep_whole = field_validator("baseline", mode="before")(kept_whole)
 
     @field_validator("seeds", mode="before")
     @classmethod
@@ -175,12 +180,31 @@ def _changes(study: Study) -> Iterator[dict[str, Any]]:
             yield _dotted(variant) | dict(zip(vary, values, strict=True))
 
 
-def _baseline(name: str, architecture: Architecture, listed: list[LabelledGraph]) -> LabelledGraph:
+def _named(name: str | Live, architecture: Architecture, listed: list[LabelledGraph]) -> LabelledGraph:
     """The topology with this label or name, under the study's own label if it lists it."""
-    named = [one for one in listed if one.label == name] or architecture.topologies(name)
+    named = [one for one in listed if one.label == name] or architecture.topologies([name])
     if len(named) > 1:
-        raise SkipjaxError(f"the baseline {name!r} names several topologies; name one")
+        raise SkipjaxError(f"{name!r} names several topologies; name one")
     return next((one for one in listed if one.graph == named[0].graph), named[0])
+
+
+def drawing_of(graph: Topology) -> Drawing:
+    return Drawing(states=graph.depth - 1, skips=list(graph.skips))
+
+
+def is_baseline(study: Study, cell: Cell) -> bool:
+    """Unless the study names one, the baseline is plain residual."""
+    drawing = drawing_of(cell.graph) if isinstance(cell.graph, Topology) else None
+    return cell.is_named_baseline if study.baseline else drawing is not None and drawing.is_residual
+
+
+def _check_comparison(study: Study, cells: list[Cell]) -> None:
+    if not any(cell.is_compared for cell in cells):
+        labels = dict.fromkeys(cell.topology for cell in cells)
+        fix = suggest(str(study.compare), labels)
+        raise SkipjaxError(f"compare names {study.compare!r}, which is none of the study's topologies; {fix}")
+    if not any(is_baseline(study, cell) and not cell.is_compared for cell in cells):
+        raise SkipjaxError('compare needs another topology as the baseline; list "residual", or set `baseline`')
 
 
 def _open_keys(study: Study, cell: Cell, load: Loader) -> frozenset[str]:
@@ -227,12 +251,16 @@ def cells_of(study: Study, load: Loader) -> list[Cell]:
         architecture = architecture_of(setup.model, load, study.edition)
         resolved = _dotted(setup.model_dump() | {"model": {"name": setup.model.name} | architecture.options})
         graphs = architecture.topologies(setup.topologies)
-        baseline = _baseline(study.baseline, architecture, graphs) if study.baseline else None
+        baseline = _named(study.baseline, architecture, graphs) if study.baseline else None
         if baseline and baseline not in graphs:
             graphs.append(baseline)
         _refuse_too_many(study, len(cells) + len(graphs))
         settings = {key: shown(resolved.get(key)) for key in varied}
         variant = None if name is None else str(name)
-        cells += [Cell(setup, architecture, one.label, one.graph, variant, settings, one == baseline) for one in graphs]
+        for one in graphs:
+            is_compared = study.compare in (one.label, str(one.graph))
+            cells.append(Cell(setup, architecture, *one, variant, settings, one == baseline, is_compared))
+    if study.compare:
+        _check_comparison(study, cells)
     cells = [replace(cell, open_keys=_open_keys(study, cell, load)) for cell in cells]
     return list(map(_with_validation, cells)) if len(cells) > 1 or cells[0].open_keys else cells

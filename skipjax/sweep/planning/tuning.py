@@ -16,7 +16,7 @@ from skipjax.stats import MOST_RUNS, SHORT_SHARE, Ladder, Probe, Score
 from skipjax.store import Tuned, TuningTrial, run_name
 from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.study import Cell, Study, cells_of
-from skipjax.sweep.planning.tasks import Tasks, contest_key
+from skipjax.sweep.planning.tasks import Tasks, contest_key, family_key
 from skipjax.training import rate_beside, refuse_untrainable
 
 logger = logging.getLogger("skipjax")
@@ -44,16 +44,35 @@ def mean_score(grid: Grid, job: str, metrics: Metrics, name: str) -> float:
     return float(np.nan_to_num(sign * values.mean(), nan=math.inf, posinf=math.inf))
 
 
+def _size(cell: Cell) -> float:
+    """Roughly its parameters, over those of its base network. It is 1 along an axis that has no base size."""
+    scaling = cell.architecture.scaling
+    return scaling.wider**2 * scaling.deeper if scaling else 1.0
+
+
 class CellTuning:
-    """One cell's trials so far. `steps` is the length of its full run."""
+    """One cell's trials so far. `steps` is the length of its full run.
+
+    Under CompleteP it waits for the tuning of a `smaller` network, and starts from what that found.
+    """
 
     def __init__(self, cell: Cell, ladder: Ladder, steps: int) -> None:
         self.cell, self.ladder, self.steps = cell, ladder, steps
         self.scores: dict[Probe, Score] = {}
+        self.smaller: CellTuning | None = None
+        self._start = cell.setup.training.peak_rate
 
-    def _rate(self, rung: int) -> float:
-        usual = self.cell.setup.training.peak_rate
-        return rate_beside(usual, rung) if self.ladder.has_rungs else usual
+    def _rate(self, rung: float) -> float:
+        return rate_beside(self._start, rung) if self.ladder.has_rungs else self._start
+
+    def next_probes(self) -> list[Probe]:
+        if self.smaller and not self.ladder.is_centred:
+            if self.smaller.next_probes():
+                return []
+            rate, merge = self.smaller.setting(self.smaller.ladder.pick(self.smaller.scores))
+            self._start = rate or self._start
+            self.ladder = dataclasses.replace(self.ladder, merges=[merge], is_centred=True)
+        return self.ladder.next_probes(self.scores)
 
     def setting(self, probe: Probe) -> tuple[float | None, str | None]:
         """The rate and the merge, each of which is None unless it is open."""
@@ -113,13 +132,23 @@ class Tuning:
         self._study, self._tasks = study.model_copy(update={"measures": []}), tasks
         self._sign = 1
         self._own_merges: dict[Hashable, Sequence[str]] = {}
-        self.cells = [
-            CellTuning(cell, Ladder(self._merges(cell), "rate" in cell.open_keys, allowance), self._steps(cell))
-            for cell in cells
-        ]
+        self.cells = [CellTuning(cell, self._ladder(cell, allowance), self._steps(cell)) for cell in cells]
+        self._chain_sizes()
         # Every round, and the comparison after them, shares the programs of all these.
         probes = [(one, Probe(merge, 0, False)) for one in self.cells for merge in one.ladder.merges]
         self.among = [cell for one, probe in probes for cell in (one.trial(probe), one.at(probe))]
+
+    def _ladder(self, cell: Cell, allowance: float) -> Ladder:
+        is_language = cell.setup.data.task == "language"
+        return Ladder(self._merges(cell), "rate" in cell.open_keys, allowance, is_fine=is_language)
+
+    def _chain_sizes(self) -> None:
+        smallest: dict[Hashable, CellTuning] = {}
+        scaled = [one for one in self.cells if one.cell.architecture.scaling and one.ladder.has_rungs]
+        for one in sorted(scaled, key=lambda one: _size(one.cell)):
+            first = smallest.setdefault((family_key(one.cell), one.cell.open_keys), one)
+            if _size(first.cell) < _size(one.cell):
+                one.smaller = first
 
     def _steps(self, cell: Cell) -> int:
         return self._tasks.task(cell, cell.graph).timeline.total
@@ -152,7 +181,7 @@ class Tuning:
         return sum(one.spent for one in self.cells)
 
     def _pending(self) -> list[tuple[CellTuning, Probe]]:
-        return [(one, probe) for one in self.cells for probe in one.ladder.next_probes(one.scores)]
+        return [(one, probe) for one in self.cells for probe in one.next_probes()]
 
     def proceed(self, scorer: Scorer) -> Grid | None:
         """Go through the rounds. Returns the first for which `scorer` has no scores, or None once all are done."""
