@@ -28,6 +28,7 @@ nav:
   - Home: README.md
   - Tutorials:
       - docs/tutorials/choose-skips.md
+      - docs/tutorials/test-a-design.md
       - docs/tutorials/measure-a-checkpoint.md
       - docs/tutorials/certify-a-network.md
   - Guides:
@@ -36,6 +37,7 @@ nav:
       - docs/guides/own-work.md
       - docs/guides/choosing.md
       - docs/guides/tuning.md
+      - docs/guides/scale.md
       - docs/guides/search.md
       - docs/guides/report.md
       - docs/guides/clusters.md
@@ -71,6 +73,7 @@ nav:
       - docs/results/verdicts.md
       - docs/results/leaderboard.md
       - docs/results/choosing-results.md
+      - docs/results/designs.md
       - docs/results/certificate-results.md
       - docs/results/posterior-results.md
       - docs/results/path-shares.md

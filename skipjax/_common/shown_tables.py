@@ -15,18 +15,22 @@ _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{char: f"{{{char}}}" for char in "[]*"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"},
 }
 
 
 @dataclass(frozen=True)
 class Table:
-    """`name` is the stem of its exported files. With a blank `header`, it is a list of facts and their names."""
+    """`name` is the stem of its exported files. With a blank `header`, it is a list of facts and their names.
+
+    One that `is_for_paper` becomes a whole LaTeX table, with its caption and the rules of the package booktabs.
+    """
 
     name: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     caption: str = ""
+    is_for_paper: bool = False
 
     @property
     def prose(self) -> list[int]:
@@ -73,12 +77,29 @@ def to_markdown(table: Table) -> str:
     return line(table.header) + "|---" + "|--:" * (len(table.header) - 1) + "|\n" + "".join(map(line, table.rows))
 
 
+def _in_latex(text: str) -> str:
+    return " ".join(text.split()).translate(str.maketrans(_LATEX))
+
+
 def to_latex(table: Table) -> str:
     def line(cells: Iterable[str]) -> str:
-        return " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in cells) + " \\\\\n"
+        return " & ".join(map(_in_latex, cells)) + r" \\"
 
-    opening = f"\\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}\n\\hline\n"
-    return f"{opening}{line(table.header)}\\hline\n{''.join(map(line, table.rows))}\\hline\n\\end{{tabular}}\n"
+    top, middle, bottom = (r"\toprule", r"\midrule", r"\bottomrule") if table.is_for_paper else [r"\hline"] * 3
+    opening = rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}"
+    lines = [opening, top, line(table.header), middle, *map(line, table.rows), bottom, r"\end{tabular}"]
+    if table.is_for_paper:
+        lines = [
+            r"% Needs \usepackage{booktabs,graphicx}. It shrinks only if it would be wider than the text.",
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{_in_latex(table.caption)}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\small\setlength{\tabcolsep}{4pt}%",
+            *lines,
+            "}",
+            r"\end{table}",
+        ]
+    return "\n".join(lines) + "\n"
 
 
 FORMATS = {"csv": to_csv, "md": to_markdown, "tex": to_latex}

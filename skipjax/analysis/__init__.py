@@ -4,9 +4,11 @@ from skipjax.analysis.calibration import PARTS, Calibration, Comparison
 from skipjax.analysis.cells import CellRuns
 from skipjax.analysis.choice import Standing, Verdict
 from skipjax.analysis.claims import AtEqualLoss, Claims
+from skipjax.analysis.curves import loss_curve
 from skipjax.analysis.descent import Change, Descent
 from skipjax.analysis.effects import Effects, Skip
 from skipjax.analysis.findings import Findings
+from skipjax.analysis.gains import Gain, gains_table
 from skipjax.analysis.posterior import CellPosterior, Posteriors
 from skipjax.analysis.ranking import (
     FEWEST_CELLS,
@@ -21,6 +23,7 @@ from skipjax.analysis.ranking import (
     refuse_as_predictor,
 )
 from skipjax.analysis.recovery import Recovery
+from skipjax.analysis.scale import SizeSeries
 from skipjax.analysis.scoring import Entry, Scoreboard, scoreboard
 from skipjax.analysis.trust import Trust
 
@@ -44,14 +47,18 @@ __all__ = [
     "Effects",
     "Entry",
     "Findings",
+    "Gain",
     "GapRanking",
     "Posteriors",
     "Recovery",
     "Scoreboard",
+    "SizeSeries",
     "Skip",
     "Standing",
     "Trust",
     "Verdict",
+    "gains_table",
+    "loss_curve",
     "normalised",
     "refuse_as_predictor",
     "scoreboard",

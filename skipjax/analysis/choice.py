@@ -5,17 +5,13 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from skipjax.analysis.cells import CellRuns
-from skipjax.analysis.examples import ScoreTables, within_limits
-from skipjax.analysis.failures import Failure, chance_of, failure_of, is_guessing
-from skipjax.stats import Contest, Estimate, choose_on_examples, mean_of_table
-from skipjax.store import Manifest, Run, StoredStudy
-from skipjax.training import RATE_KEYS, rate_beside
-
-_TUNED = {f"training.{key}" for key in RATE_KEYS}
-_HELD_OUT = ("validation", "test")
+from skipjax.analysis.examples import within_limits
+from skipjax.analysis.failures import Failure
+from skipjax.analysis.lineups import RATE_SETTINGS, Lineup
+from skipjax.stats import Estimate, choose_on_examples, mean_of_table
+from skipjax.store import StoredStudy
+from skipjax.training import rate_beside
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,9 @@ class Standing:
 
     @property
     def rates(self) -> dict[str, Any]:
-        return {key: value for key, value in self.cell.entry.settings.items() if key in _TUNED and value is not None}
+        return {
+            key: value for key, value in self.cell.entry.settings.items() if key in RATE_SETTINGS and value is not None
+        }
 
 
 @dataclass(frozen=True)
@@ -75,16 +73,6 @@ class Verdict:
         return f"{self.split}_{self.score}"
 
 
-def _by_setting(cells: list[CellRuns]) -> dict[str, list[CellRuns]]:
-    """Cells that differ only in topology and rates, under the settings that set them apart from the rest."""
-    keys = [key for key in cells[0].entry.settings if key not in (*_TUNED, "variant")]
-    keys = [key for key in keys if len({str(cell.entry.settings[key]) for cell in cells}) > 1]
-    groups: dict[str, list[CellRuns]] = {}
-    for cell in cells:
-        groups.setdefault(" ".join(f"{key}={cell.entry.settings[key]}" for key in keys), []).append(cell)
-    return groups
-
-
 def _untried_rates(cell: CellRuns, alike: list[CellRuns]) -> list[float]:
     """Those that its tuning left open, or the next beyond an end of the study's own grid if the cell lies there."""
     if tuned := [other.entry.tuned for other in alike if other.entry.tuned and other.entry.tuned_rate]:
@@ -95,126 +83,76 @@ def _untried_rates(cell: CellRuns, alike: list[CellRuns]) -> list[float]:
     return [rate_beside(own, side) for side, end in ((-1, min(rates)), (1, max(rates))) if own == end]
 
 
-class _Field:
-    """The cells of one setting, on the seeds that all have finished. In its tables, lower is better."""
-
-    def __init__(self, setting: str, cells: list[CellRuns], seeds: list[int], manifest: Manifest) -> None:
-        self.setting, self.cells, self.seeds, self.manifest = setting, cells, seeds, manifest
-        self.sign = -1 if manifest.prefers_highest else 1
-        chance = chance_of(cells[0].entry, manifest.score)
-        self.chance = None if chance is None else self.sign * chance
-        self.rivals: dict[Any, list[int]] = {}
-        for place, cell in enumerate(cells):
-            self.rivals.setdefault(cell.entry.topology, []).append(place)
-        by_seed = [{run.result.seed: run for run in cell.runs} for cell in cells]
-        self._runs = [[runs.get(seed) for seed in seeds] for runs in by_seed]
-        self._failures = [[failure_of(run) if run else "diverged" for run in runs] for runs in self._runs]
-        # Where nothing learnt, the runs keep their own scores, so that they can at least be shown.
-        self.has_learner = any(None in failures for failures in self._failures)
-        tables = {split: self._tables(split) for split in _HELD_OUT}
-        self.tables = {split: found for split, found in tables.items() if np.isfinite(found.values).any()}
-        self.contests = {split: Contest(found.values, self.chance, found.step) for split, found in self.tables.items()}
-
-    def _sound(self, place: int) -> list[Run | None]:
-        pairs = zip(self._runs[place], self._failures[place], strict=True)
-        return [None if failure and self.has_learner else run for run, failure in pairs]
-
-    def _tables(self, split: str) -> ScoreTables:
-        rows = [self._sound(place) for place in range(len(self.cells))]
-        values, step = self.cells[0].reader.tables(rows, f"{split}_{self.manifest.score}")
-        return ScoreTables(self.sign * values, step)
-
-    def standing(self, place: int) -> Standing:
-        cell = self.cells[place]
-        scores = {
-            split: within_limits(
-                mean_of_table(self.sign * contest.tables[place], contest.step), f"{split}_{self.manifest.score}"
-            )
-            for split, contest in self.contests.items()
-        }
-        alike = [self.cells[other] for other in self.rivals[cell.entry.topology]]
-        return Standing(cell, scores, Counter(filter(None, self._failures[place])), _untried_rates(cell, alike))
-
-    def has_learnt(self, place: int, split: str) -> bool:
-        """Whether some run of this cell beats guessing, on its training examples and on these."""
-        return self.has_learner and any(run and not is_guessing(run, split) for run in self._sound(place))
-
-    def gain(self, split: str, winner: int, baseline: int, comparisons: int = 1) -> Estimate | None:
-        if split not in self.contests:
-            return None
-        gain = self.contests[split].gain(winner, np.array([baseline]), comparisons)
-        return within_limits(gain, f"{split}_{self.manifest.score}", is_difference=True)
-
-    def verdict(self, split: str, standings: list[Standing], baseline: Standing | None, chosen: bool) -> Verdict:
-        manifest, seeds = self.manifest, len(self.seeds)
-        return Verdict(
-            self.setting, manifest.score, split, seeds, standings, baseline, chosen, manifest.prefers_highest
-        )
+def _standing(lineup: Lineup, place: int) -> Standing:
+    cell, score = lineup.cells[place], lineup.manifest.score
+    scores = {
+        split: within_limits(mean_of_table(lineup.sign * contest.tables[place], contest.step), f"{split}_{score}")
+        for split, contest in lineup.contests.items()
+    }
+    alike = [lineup.cells[other] for other in lineup.rivals[cell.entry.topology]]
+    return Standing(cell, scores, lineup.failures(place), _untried_rates(cell, alike))
 
 
-def _compared(field: _Field, operations: dict[str, float]) -> Verdict | None:
+def _verdict(lineup: Lineup, split: str, standings: list[Standing], baseline: Standing | None, chosen: bool) -> Verdict:
+    manifest, seeds = lineup.manifest, len(lineup.seeds)
+    return Verdict(lineup.setting, manifest.score, split, seeds, standings, baseline, chosen, manifest.prefers_highest)
+
+
+def _compared(lineup: Lineup, operations: dict[str, float]) -> Verdict | None:
     """`operations` says what each cell costs, if that is known."""
-    rivals, cells = field.rivals, field.cells
-    if len(rivals) < 2 or not field.tables:
+    rivals, cells = lineup.rivals, lineup.cells
+    if not lineup.tables:
         return None
-    split = next(iter(field.tables))
-    values, step = field.tables[split]
-    baseline = next((name for name, own in rivals.items() if cells[own[0]].entry.is_baseline), None)
+    split = next(iter(lineup.tables))
+    values, step = lineup.tables[split]
+    baseline = lineup.baseline
     costs = {name: min(operations.get(cells[at].entry.id, math.inf) for at in own) for name, own in rivals.items()}
     scores = {name: values[own] for name, own in rivals.items()}
-    choice = choose_on_examples(scores, baseline=baseline, chance=field.chance, costs=costs, step=step)
+    choice = choose_on_examples(scores, baseline=baseline, chance=lineup.chance, costs=costs, step=step)
     places = {name: rivals[name][row] for name, row in choice.rows.items()}
     chosen = split == "validation"
-    is_sound = chosen and field.has_learnt(places[choice.best], split)
+    is_sound = chosen and lineup.has_learnt(places[choice.best], split)
     standings = {
-        name: replace(field.standing(at), tied=is_sound and name in choice.tied, more_seeds=choice.more_seeds.get(name))
+        name: replace(
+            _standing(lineup, at), tied=is_sound and name in choice.tied, more_seeds=choice.more_seeds.get(name)
+        )
         for name, at in places.items()
     }
-    verdict = field.verdict(split, list(standings.values()), standings.get(baseline), chosen)
+    verdict = _verdict(lineup, split, list(standings.values()), standings.get(baseline), chosen)
     if not is_sound:
         return verdict
-    gain = test_gain = choice.gain and within_limits(choice.gain, verdict.metric, is_difference=True)
-    if gain and baseline != choice.best:
-        # A lucky seed is lucky on both splits, so this too allows for the choice.
-        comparisons = len(rivals[baseline]) * (len(cells) - len(rivals[baseline]))
-        test_gain = field.gain("test", places[choice.best], places[baseline], comparisons)
+    gain = choice.gain and within_limits(choice.gain, verdict.metric, is_difference=True)
+    best = str(choice.best)
     return replace(
         verdict,
-        gain=gain,
-        test_gain=test_gain,
+        gain=lineup.gain(split, best) if cells[places[best]].entry.is_compared else gain,
+        test_gain=lineup.gain("test", best),
         recommended=standings[choice.recommended],
         shortfall=choice.shortfall,
         helps=choice.helps,
     )
 
 
-def _confirmed(field: _Field) -> Verdict | None:
+def _confirmed(lineup: Lineup) -> Verdict | None:
     """A search's winner takes the baseline's place if its gain is clear, or if it both gains and fails less often."""
     base, winner = 0, 1
-    if len(field.cells) < 2 or not (gain := field.gain("test", winner, base)):
+    if not (gain := lineup.gain("test", lineup.cells[winner].entry.topology)):
         return None
-    contest = field.contests["test"]
+    contest = lineup.contests["test"]
     wins = gain.low > 0 or base not in contest.eligible
     loses = gain.high < 0 or winner not in contest.eligible
-    is_sound = field.has_learnt(winner if wins else base, "test")
-    baseline = replace(field.standing(base), tied=is_sound and not wins)
-    found = replace(field.standing(winner), tied=is_sound and not loses)
+    is_sound = lineup.has_learnt(winner if wins else base, "test")
+    baseline = replace(_standing(lineup, base), tied=is_sound and not wins)
+    found = replace(_standing(lineup, winner), tied=is_sound and not loses)
     standings = [found, baseline] if wins else [baseline, found]
     recommended = standings[0] if is_sound else None
-    verdict = field.verdict("test", standings, baseline, chosen=True)
+    verdict = _verdict(lineup, "test", standings, baseline, chosen=True)
     return replace(verdict, gain=gain, test_gain=gain, recommended=recommended, helps=contest.helps)
 
 
-def verdicts_in(study: StoredStudy, cells: list[CellRuns]) -> list[Verdict]:
-    """One for each setting with several topologies, from the seeds that all of them have finished."""
-    if not cells:
-        return []
-    finished = {(run.cell.id, run.result.seed) for run in study.runs}
+def verdicts_in(study: StoredStudy, lineups: list[Lineup]) -> list[Verdict]:
+    """One for each setting with several topologies."""
     operations = {cell: cost.operations or cost.parameters for cell, cost in study.store.costs().items()}
-    verdicts = []
-    for setting, group in _by_setting(cells).items():
-        seeds = [seed for seed in study.manifest.seeds if all((cell.entry.id, seed) in finished for cell in group)]
-        if seeds and len({cell.entry.topology for cell in group}) > 1:
-            field = _Field(setting, group, seeds, study.manifest)
-            verdicts.append(_confirmed(field) if study.manifest.search else _compared(field, operations))
+    contested = [lineup for lineup in lineups if len(lineup.rivals) > 1]
+    verdicts = [_confirmed(one) if study.manifest.search else _compared(one, operations) for one in contested]
     return [verdict for verdict in verdicts if verdict]

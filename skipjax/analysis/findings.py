@@ -16,9 +16,12 @@ from skipjax.analysis.effects import Effects, effects_in
 from skipjax.analysis.examples import ExampleReader
 from skipjax.analysis.failures import failure_of
 from skipjax.analysis.filters import filter_maps
+from skipjax.analysis.gains import Gain, gains_of
+from skipjax.analysis.lineups import Lineup, lineups_in
 from skipjax.analysis.posterior import Posteriors, posteriors_in
 from skipjax.analysis.ranking import FEWEST_CELLS, GapRanking, cell_means, gaps_in, ok_runs, predictors, without_twins
 from skipjax.analysis.recovery import Recovery, recovery_in
+from skipjax.analysis.scale import SizeSeries, series_in
 from skipjax.analysis.trust import Trust, trust_in
 from skipjax.store import Run, StoredStudy, revision_in
 
@@ -53,8 +56,23 @@ class Findings:
         self._names = list(self._sees)
 
     @cached_property
+    def _lineups(self) -> list[Lineup]:
+        return lineups_in(self.study, self.cells)
+
+    @cached_property
     def verdicts(self) -> list[Verdict]:
-        return verdicts_in(self.study, self.cells)
+        return verdicts_in(self.study, self._lineups)
+
+    @cached_property
+    def series(self) -> list[SizeSeries]:
+        return series_in(self._lineups, self.manifest, self.study.store.costs())
+
+    @cached_property
+    def gains(self) -> list[Gain]:
+        """Of every topology, under each setting in which the baseline has a rival."""
+        priced = {gain.cell.entry.id: gain for one in self.series for gains in one.gains.values() for gain in gains}
+        plain = [gain for lineup in self._lineups if len(lineup.rivals) > 1 for gain in gains_of(lineup)]
+        return [priced.get(gain.cell.entry.id, gain) for gain in plain]
 
     @cached_property
     def effects(self) -> list[Effects]:

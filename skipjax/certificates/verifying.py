@@ -35,10 +35,10 @@ class CertifiedNetwork:
 
 def _only(code: str | None) -> user_code.Loader:
     def load(name: str) -> user_code.Loaded:
-        if name != code:
+        if name not in (code or "").split(","):
             raise SkipjaxError(
                 f"this network uses the code {name!r}, and no code is run on a folder's word; if you trust it, work in "
-                "its folder and name it with --code"
+                "its folder and name it with --code, with commas between several"
             )
         return user_code.load(name, Path.cwd())
 

@@ -134,7 +134,8 @@ def conclude(report: "Report", out: Path, folder: Path | None = None) -> None:
     say()
     for sentence in report.recommendations:
         say(sentence)
-    say(f"Wrote {out / 'results.csv'} and {out / 'report.html'}")
+    gains = f", {out / 'gains.csv'}" if report.findings.gains else ""
+    say(f"Wrote {out / 'results.csv'}{gains} and {out / 'report.html'}")
     say("Next, open that page. It has the figures and defines every term.")
     if report.findings.trained and report.findings.manifest.task == "classification":
         say_next("To bound the best run's error (with --study FILE if it has code of yours)", "certify", folder or out)

@@ -151,7 +151,7 @@ def _streamed(sources: Mapping[str, Any], spec: AllKeys, origin: str, usual: int
         raise SkipjaxError(f"{origin} has only {len(left):,} examples left to train on; lower the sizes of its parts")
     regions[TRAIN] = dataclasses.replace(regions[TRAIN], numbers=left[: spec.train_size])
     splits = {
-        part: rows.take(np.unique(np.linspace(0, len(rows) - 1, sizes.get(part) or usual).astype(np.int64)))
+        part: rows.take(np.unique(np.linspace(0, len(rows) - 1, sizes.get(part) or sizes[TEST]).astype(np.int64)))
         for part, rows in regions.items()
     }
     x, y, sizes = pooled(splits)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from skipjax._common.shown_tables import Table, frame_to_csv
 from skipjax._common.wording import with_interval
-from skipjax.analysis import FEWEST_CELLS, GAP_NAMES, Findings
+from skipjax.analysis import FEWEST_CELLS, GAP_NAMES, Findings, gains_table
 from skipjax.errors import SkipjaxError
 from skipjax.report import (
     calibration,
@@ -14,6 +14,7 @@ from skipjax.report import (
     effects,
     explorer,
     figures,
+    gains,
     overview,
     papers,
     posterior,
@@ -100,6 +101,7 @@ class Report:
         """What the study found, in words."""
         penalty, split = self.findings.descent, self.findings.calibration
         found = {
+            **gains.answers(self.findings),
             "Which topology should I use?": self._topology_answer(),
             "Does the penalty help?": [descent.finding(penalty)] if penalty else [],
             "How well did it do?": self._score_answer(),
@@ -154,6 +156,7 @@ class Report:
         sections = [
             overview.section(findings),
             descent.section(findings.descent) if findings.descent else None,
+            gains.section(findings),
             self._topology_section() if findings.cells else None,
             self._prediction_section() if findings.ranking else None,
             calibration.section(findings.calibration, findings.labels) if findings.calibration else None,
@@ -165,10 +168,10 @@ class Report:
         return [section for section in sections if section]
 
     def write(self, export_to: Path | None = None, page: bool = True) -> list[Path]:
-        """Write results.csv, report.html and any choice.json in the study's folder, and return the folders written to.
+        """Write results.csv, report.html and any gains.csv and choice.json, and return the folders written to.
 
-        `export_to` gets them too, with each table and figure. The study's folder may then be read-only. Without
-        `page`, no figure is drawn and an earlier report.html, which would now be out of date, is removed.
+        They go in the study's folder. `export_to` gets them too, with each table and figure, and the study's folder may
+        then be read-only. Without `page`, no figure is drawn, and an earlier report.html is removed as out of date.
         """
         files = {"results.csv": frame_to_csv(self._study.table)}
         if page:
@@ -177,10 +180,13 @@ class Report:
         if self._chosen:
             files["choice.json"] = choice.as_json(self._chosen, self._study.store.costs())
 
+        if self.findings.gains:
+            files["gains.csv"] = frame_to_csv(gains_table(self.findings.gains, self._manifest))
+
         def write_to(folder: Path) -> Path:
             for name, text in files.items():
                 write_bytes(folder / name, text.encode())
-            for name in {"report.html", "choice.json"} - files.keys():
+            for name in {"report.html", "choice.json", "gains.csv"} - files.keys():
                 (folder / name).unlink(missing_ok=True)
             return folder
 

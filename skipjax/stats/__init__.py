@@ -16,6 +16,7 @@ from skipjax.stats.effects import FEWEST_GRAPHS, marginal_effects
 from skipjax.stats.luck import by_unit, mean_of_table
 from skipjax.stats.partial import partial_spearman
 from skipjax.stats.ranking import Ranking, rank_table
+from skipjax.stats.scaling import FEWEST_FOR_A_LAW, BaselineLaw, Course, course_of, line_weights
 from skipjax.stats.search import two_stage_search
 from skipjax.stats.selection import GROUP_SPLITS, SEED_SPLITS, Selection, held_out_selection
 from skipjax.stats.spread import spread_ratio
@@ -40,6 +41,7 @@ __all__ = [
 # For skipjax's other packages only.
 __all__ += [
     "FEWEST",
+    "FEWEST_FOR_A_LAW",
     "FEWEST_GRAPHS",
     "FEWEST_RUNS_FOR_FULL_TRIALS",
     "GROUP_SPLITS",
@@ -47,16 +49,20 @@ __all__ += [
     "MOST_SEEDS",
     "SEED_SPLITS",
     "SHORT_SHARE",
+    "BaselineLaw",
     "Contest",
+    "Course",
     "Ladder",
     "Probe",
     "Score",
     "Selection",
     "Units",
     "by_unit",
+    "course_of",
     "held_out_selection",
     "is_clear",
     "kendall_tau",
+    "line_weights",
     "marginal_effects",
     "mean_of_table",
     "partial_spearman",

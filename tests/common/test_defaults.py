@@ -22,7 +22,7 @@ def test_a_default_changes_only_with_a_new_edition():
 
 def test_the_first_editions_values_are_those_of_its_release():
     """A new key may be added to the table, and then to this digest. No value may change."""
-    assert digest(defaults.FIRST)[:16] == "773b438f0d2b9151"
+    assert digest(defaults.FIRST)[:16] == "90a26932bf5d70ac"
 
 
 def test_keys_that_were_filled_in_do_not_count_as_typed():

@@ -7,22 +7,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import erf, expit, softmax
 
 from skipjax.errors import SkipjaxError
 from skipjax.models import (
+    MUDD,
     AttentionResidual,
+    DeepNorm,
     DenseFormer,
     HyperConnections,
+    LayerNormScaling,
     LayerScale,
     ManifoldHyperConnections,
     ModelSpec,
     ReZero,
+    SandwichNorm,
     SkipGraph,
     UNetSkips,
     ValueResidual,
     connect,
 )
+from skipjax.models.wirings.base import unit_rms
 from skipjax.models.wirings.designs import DESIGNS
 from skipjax.models.wirings.manifold import sinkhorn
 from skipjax.topology import Topology
@@ -206,6 +211,69 @@ def test_mhc_keeps_the_streams_sum_in_half_precision():
     np.testing.assert_array_equal(found, 4)
 
 
+def with_norm(index):
+    def block(z, prepare=lambda norm, z: norm(z), init_gain=1.0):
+        return init_gain * BLOCKS[index](prepare(unit_rms, z))
+
+    return block
+
+
+def layer_norm(z, params, index):
+    return rms(z - z.mean()) * params["scales"].reshape(COUNT, -1)[index] + params["shifts"].reshape(COUNT, -1)[index]
+
+
+@pytest.mark.parametrize(
+    ("wiring", "step"),
+    [
+        (ReZero(), lambda x, k, params: x + params["alphas"][k] * f(k, x)),
+        (ReZero(keeps_norms=True), lambda x, k, params: x + params["gains"][k] * f(k, rms(x))),
+        (LayerNormScaling(span=2), lambda x, k, params: x + f(k, rms(x) / np.sqrt(k // 2 + 1))),
+        (SandwichNorm(), lambda x, k, params: x + layer_norm(f(k, rms(x)), params, k)),
+        (DeepNorm(span=2), lambda x, k, params: layer_norm(6**0.25 * x + 24**-0.25 * f(k, x), params, k)),
+    ],
+)
+def test_designs_that_move_the_norms(wiring, step):
+    blocks = [with_norm(index) for index in range(COUNT)]
+    params = trained(wiring, blocks)
+    assert_computes(
+        wiring, params, lambda x: functools.reduce(lambda x, k: step(x, k, params), range(COUNT), x), blocks
+    )
+
+
+def test_deepnorm_starts_all_but_queries_and_keys_smaller():
+    def kernels(topology):
+        model = ModelSpec(name="gpt", width=4, heads=1, depth=1).build(3, topology)
+        params = quick_jit(model.init)(jax.random.key(0), np.zeros((1, 2), int))["params"]
+        return np.array([params[f"layer_{index}"]["kernel"][0, 0] for index in range(7)])
+
+    np.testing.assert_allclose(kernels("deepnorm") / kernels("residual"), [1, 1, *[8**-0.25] * 4, 1], rtol=1e-5)
+    with pytest.raises(SkipjaxError, match="use gpt or vit"):
+        DeepNorm().init(BLOCKS, WIDTH)
+
+
+def test_mudd():
+    def attention(z, mix_values=None, prepare=lambda norm, z: [norm(z)] * 3):
+        query, key, value = prepare(unit_rms, z)
+        return query * jnp.sin(key) + value @ MATRICES[0]
+
+    blocks = [attention, BLOCKS[1], attention, BLOCKS[3]]
+    params = trained(MUDD(span=2), blocks)
+
+    def equations(x):
+        outputs, ways = [x], [x] * 4
+        for i in (1, 2):
+            query, key, value, x = ways
+            x = x + rms(query) * np.sin(rms(key)) + rms(value) @ MATRICES[0]
+            outputs.append(x + f(2 * i - 1, x))
+            hidden = rms(outputs[-1]) @ params[f"first_{i}"].reshape(WIDTH, 64)
+            A = hidden * (1 + erf(hidden / 2**0.5)) / 2 @ params[f"second_{i}"].reshape(64, -1) + params[f"static_{i}"]
+            ways = A.reshape(-1, i + 1) @ outputs
+        (x,) = ways
+        return x
+
+    assert_computes(MUDD(span=2), params, equations, blocks)
+
+
 def test_sinkhorn_is_doubly_stochastic_and_cannot_overflow():
     logits = np.random.default_rng(0).normal(size=(50, 4, 4)).astype("f")
     matrices = np.asarray(quick_jit(sinkhorn)(logits))
@@ -237,6 +305,9 @@ def test_attention_residuals(group):
         (DenseFormer(span=2), residual),
         (HyperConnections(), lambda x: 4 * residual(x)),
         (ManifoldHyperConnections(), lambda x: 4 * residual(x)),
+        (DESIGNS["hyper-connections"].make(1), residual),
+        (DESIGNS["mhc"].make(1), residual),
+        (MUDD(), residual),
     ],
 )
 def test_starts(wiring, start):

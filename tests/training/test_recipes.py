@@ -10,7 +10,6 @@ from skipjax.data import DataSpec
 from skipjax.errors import SkipjaxError
 from skipjax.models import ModelSpec
 from skipjax.training import Recipe, train
-from skipjax.training.optimizer import decayed
 from skipjax.training.steps import Task
 from skipjax.training.timeline import Timeline, rates_of
 from skipjax.training.trainer import Trainer
@@ -78,11 +77,14 @@ def test_the_rate_warms_up_then_follows_its_schedule_then_stays_at_the_tails(sch
     np.testing.assert_allclose(found, [0.5, 1, *falling, 0.2, 0.2], atol=1e-5)
 
 
-def test_decay_spares_biases_norms_and_the_wiring():
-    model = ModelSpec(name="gpt", width=8, depth=1).build(5, "mhc")
-    mask = decayed(jax.eval_shape(model.init, jax.random.key(0), np.zeros((1, 4), int))["params"])
+@pytest.mark.parametrize(
+    ("design", "own"), [("mhc", ["dynamic"]), ("hyper-connections", ["dynamic"]), ("denseformer", ["average_1"])]
+)
+def test_decay_spares_biases_norms_and_a_designs_gains(design, own):
+    data = DataSpec(arrays=np.random.default_rng(0).integers(5, size=(20, 4)), task="language").load()
+    mask = Task(ModelSpec(name="gpt", width=8, depth=1).build(5, design), data, Recipe()).trained.roles.decayed
     names = [path[-1].key for path, is_decayed in jax.tree.leaves_with_path(mask) if is_decayed]
-    assert names == ["kernel"] * 7 + ["token_embedding"]
+    assert names == ["kernel"] * 7 + ["token_embedding", *own]
 
 
 def test_runs_at_different_rates_in_one_batch_are_those_trained_apart(data):

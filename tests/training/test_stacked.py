@@ -110,6 +110,8 @@ GPT = {"name": "gpt", "depth": 5, "heads": 2}
         pytest.param({"topology": "hyper-connections:2"}, marks=slow),
         pytest.param({"topology": "mhc:2", "depth": 10}, marks=slow),
         pytest.param({"topology": "rezero", "name": "vit", "depth": 4}, marks=slow),
+        pytest.param({"topology": "deepnorm", "style": "llama"} | GPT, marks=slow),
+        pytest.param({"topology": "layernorm-scaling", "base_depth": 2} | GPT, marks=slow),
         pytest.param({"topology": "value-residual", "recipe": {"remat": True}} | GPT, marks=slow),
         pytest.param(
             {"topology": "denseformer", "depth": 4, "batch_norm": True, "recipe": {"remat": True}}, marks=slow

@@ -12,9 +12,10 @@ from skipjax.models.catalogue import FAMILIES
 from skipjax.regularizers import decorrelation_penalty
 from skipjax.topology import Topology
 from skipjax.training import Recipe, train
+from skipjax.training.augmenting import crop_and_flip
 from skipjax.training.loop import BatchState, outcomes, proceed
 from skipjax.training.placement import profile
-from skipjax.training.steps import Task, crop_and_flip
+from skipjax.training.steps import Task
 from skipjax.training.trainer import Trainer
 
 MODEL = ModelSpec(width=8).build(10, "1,1,1(5)")

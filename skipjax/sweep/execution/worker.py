@@ -20,6 +20,8 @@ from skipjax.sweep.execution.jobs import Job, Requests
 from skipjax.training import BatchState, State, Trainer, outcomes, proceed, profile_of, splits_batch
 
 logger = logging.getLogger("skipjax")
+# Enough for every design at a few sizes, since each round of tuning comes back to all of them.
+_TRAINERS_KEPT = 64
 
 
 @functools.cache
@@ -40,11 +42,11 @@ def _changing(state: State) -> State:
 
 
 class Trainers:
-    """The last few compiled trainers, shared between threads."""
+    """The latest compiled trainers, shared between threads."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._made = functools.lru_cache(maxsize=8)(functools.partial(Trainer, devices=machine().devices))
+        self._made = functools.lru_cache(maxsize=_TRAINERS_KEPT)(functools.partial(Trainer, devices=machine().devices))
 
     def get(self, job: Job, gated: bool, scan: bool) -> Trainer:
         with self._lock:
