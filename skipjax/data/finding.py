@@ -185,6 +185,8 @@ def _from_python(given: Any, spec: AllKeys) -> Source:
         named = given if isinstance(given, Mapping) else {"train": given}
         sources = {part: named[name] for name, part in PART_NAMES.items() if name in named}
         return read_indexed(_with_roles(sources, spec), spec, origin)
+    if not hasattr(given, "__len__"):
+        raise SkipjaxError(f"{origin} is a {type(given).__name__}, which has no length; give one that can be indexed")
     if not hasattr(given, "columns"):
         return _from_arrays(given_arrays(given, spec, origin), spec, origin)
     if not spec.target:

@@ -1,6 +1,7 @@
 """Any source with a length and an index, such as a data set of Hugging Face or of PyTorch."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from skipjax.data.token_files import HELD_OUT_TOKENS, MOST_TOKENS_IN_MEMORY, rea
 from skipjax.data.tokenising import Encoder, Text, tokenised
 from skipjax.errors import SkipjaxError, blaming
 
+logger = logging.getLogger("skipjax")
 MOST_BYTES_IN_MEMORY = 2**28
 _HELD_OUT_EXAMPLES, _ITEMS_TRIED, _SPLIT_STREAM = 2048, 64, 5
 _TARGETS, _TEXTS = ("label", "labels", "target", "y"), ("input_ids", "tokens", "text", "content")
@@ -59,7 +61,7 @@ def _columns(item: Mapping[str, Any], spec: AllKeys, origin: str) -> tuple[str, 
     """The target's name, and those of the other columns that hold arrays."""
     target = spec.target[0] if spec.target else next((name for name in _TARGETS if name in item), None)
     if target not in item:
-        raise SkipjaxError(f"the items of {origin} have {list(item)}; name the one to predict in data.target")
+        raise SkipjaxError(f"{origin} has the columns {list(item)}; name one in data.target, or change data.task")
     return str(target), [name for name in item if name not in (target, *(spec.ignore or ())) and np.ndim(item[name])]
 
 
@@ -72,6 +74,8 @@ def _pair(item: Any, spec: AllKeys, origin: str) -> tuple[np.ndarray, np.ndarray
     if not isinstance(item, tuple | list) or len(item) != 2:
         raise SkipjaxError(f"an item of {origin} is a {type(item).__name__}; give a pair (x, y), or a dict")
     x = np.asarray(item[0])
+    # PyTorch has the channels first.
+    x = np.moveaxis(x, 0, -1) if x.ndim == 3 and x.shape[0] in (1, 3) and x.shape[2] > 4 else x
     x = x if spec.tokens else checked_inputs(x[None], f"an input of {origin}")[0]
     return resize(x[None], spec.resize)[0] if spec.resize and x.ndim == 3 else x, np.asarray(item[1])
 
@@ -186,6 +190,14 @@ def _language(sources: Mapping[str, Any], tried: list[Any], spec: AllKeys, origi
     return read_shards(shards, spec, origin, vocabulary)
 
 
+def _table(sources: Mapping[str, Any], spec: AllKeys, origin: str) -> Source:
+    refuse_other_keys(spec, TableKeys, origin)
+    if (count := sum(map(len, sources.values()))) > MAX_ROWS:
+        raise SkipjaxError(f"{origin} is a table of {count:,} rows, past the limit of {MAX_ROWS:,}; give fewer")
+    frames = {part: pd.DataFrame(_items(own, range(len(own)), origin)) for part, own in sources.items()}
+    return read_tabular({part: (origin, from_frame(frame)) for part, frame in frames.items()}, spec, origin)
+
+
 def read_indexed(sources: Mapping[str, Any], spec: AllKeys, origin: str) -> Source:
     """A source for each part. A small one is read whole, and is then checked and divided as arrays or a table are."""
     if not all(map(len, sources.values())):
@@ -193,13 +205,12 @@ def read_indexed(sources: Mapping[str, Any], spec: AllKeys, origin: str) -> Sour
     count = sum(map(len, sources.values()))
     places = np.unique(np.linspace(0, len(sources[TRAIN]) - 1, _ITEMS_TRIED).astype(np.int64))
     tried = list(_items(sources[TRAIN], places, origin))
-    if spec.task != "language" and isinstance(tried[0], Mapping) and not (found := _columns(tried[0], spec, origin))[1]:
-        refuse_other_keys(spec, TableKeys, origin)
-        if count > MAX_ROWS:
-            raise SkipjaxError(f"{origin} is a table of {count:,} rows, past the limit of {MAX_ROWS:,}; give fewer")
-        frames = {part: pd.DataFrame(_items(own, range(len(own)), origin)) for part, own in sources.items()}
-        named = spec.model_copy(update={"target": spec.target or [found[0]]})
-        return read_tabular({part: (origin, from_frame(frame)) for part, frame in frames.items()}, named, origin)
+    if spec.task != "language" and isinstance(tried[0], Mapping):
+        target, inputs = _columns(tried[0], spec, origin)
+        if not inputs:
+            return _table(sources, spec.model_copy(update={"target": spec.target or [target]}), origin)
+        if unused := [name for name in tried[0] if name not in (target, *inputs, *(spec.ignore or ()))]:
+            logger.warning(f"the columns {unused} of {origin} are not used; to confirm that, list them in data.ignore")
     refuse_other_keys(spec, IndexedKeys, origin)
     if spec.task == "language":
         return _language(sources, tried, spec, origin)

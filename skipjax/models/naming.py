@@ -105,7 +105,8 @@ def read_entry(
         graphs = [LabelledGraph("none", None)]
     elif design := _design(name, usual.depth, span, load):
         if not family.designs:
-            raise SkipjaxError(f"{name} is a wiring and no graph; to use it, let {model} take the argument `wiring`")
+            fix = "take mlp, cnn, vit or gpt" if family.source is None else f"let {model} take the argument `wiring`"
+            raise SkipjaxError(f"{name} is a wiring and no graph or mask; to use it, {fix}")
         if usual.depth < 3:
             raise SkipjaxError(f"at depth {usual.depth} there is no block for {name} to wire; raise model.depth")
         graphs = [LabelledGraph(design.name.strip("<>"), design)]

@@ -14,6 +14,12 @@ from skipjax.stats import Estimate
 # What fits on a page of a paper, and can be told apart in a figure.
 _MOST_TOPOLOGIES, _MOST_SIZES, _MOST_SERIES = 24, 4, 6
 _NO_VALUE = "n/a"
+_COURSES = {
+    "grows": "the gain grows",
+    "holds": "the gain holds",
+    "shrinks": "the gain shrinks",
+    "cannot be told": "whether the gain grows, holds or shrinks cannot be told",
+}
 
 
 def _times(speedup: Estimate) -> str:
@@ -52,10 +58,10 @@ def finding(series: SizeSeries) -> str:
         courses.setdefault(trend.course, []).append(topology)
     every = [gain for gains in series.compared.values() for gain in gains]
     baseline, span = every[0].baseline.entry.topology, f"{series.axis} {sizes[0]:,g} to {sizes[-1]:,g}"
-    said = [f"{course} for {some(names, _MOST_TOPOLOGIES)}" for course, names in courses.items()]
+    said = [f"{_COURSES[course]} for {some(names, _MOST_TOPOLOGIES)}" for course, names in courses.items()]
     ahead = [gain.topology for gain in series.compared[sizes[-1]] if gain.on_test.low > 0]
     sentences = [
-        f"From {span}, the gain over {baseline} {'; '.join(said)}." if said else "",
+        f"From {span}, against {baseline}: {'; '.join(said)}." if said else "",
         f"Clearly ahead of it at {series.axis} {sizes[-1]:,g}: {some(ahead, _MOST_TOPOLOGIES) or 'nothing'}.",
         _passes(every),
     ]

@@ -204,15 +204,16 @@ class Trainer:
     def _read(self, stream: Stream, seeds: tuple[int, ...], number: int) -> tuple[Split, Array]:
         """The batches of some steps, for each group. They follow from its seed and those steps alone."""
         task, groups = self.task, seeds[:: self._group_size(seeds)]
-        steps = range(number * task.steps_per_feed, (number + 1) * task.steps_per_feed)
-
-        def rows(seed: int, step: int) -> np.ndarray:
-            epoch, batch = divmod(step, task.steps_per_epoch)
-            return permuted(batch * task.batch_size + np.arange(task.batch_size), len(stream), [seed, ORDER, epoch])
-
-        examples = stream.take(np.concatenate([rows(seed, step) for seed in groups for step in steps]))
+        epochs, batches = divmod(number * task.steps_per_feed + np.arange(task.steps_per_feed), task.steps_per_epoch)
+        places = batches[:, None] * task.batch_size + np.arange(task.batch_size)
+        rows = [
+            permuted(places[epochs == epoch], len(stream), [seed, ORDER, epoch])
+            for seed in groups
+            for epoch in np.unique(epochs).tolist()
+        ]
+        examples = stream.take(np.concatenate(rows).ravel())
         order = np.arange(len(examples.y), dtype=np.min_scalar_type(len(examples.y)))
-        return jax.device_put(examples, self._whole), self._stacked(order.reshape(len(groups), len(steps), -1))
+        return jax.device_put(examples, self._whole), self._stacked(order.reshape(len(groups), *places.shape))
 
     def _group_size(self, seeds: Sequence[int]) -> int:
         """The most runs for which every group has one seed and lies on one device."""

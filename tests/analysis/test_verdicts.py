@@ -8,6 +8,7 @@ from skipjax.analysis.cells import by_cell
 from skipjax.analysis.choice import verdicts_in
 from skipjax.analysis.examples import ExampleReader
 from skipjax.analysis.failures import failure_of
+from skipjax.analysis.lineups import lineups_in
 from skipjax.report.verdict import finding
 from skipjax.store.records import CellEntry, Configuration, Measured, RunResult
 from skipjax.store.results import Run
@@ -45,8 +46,9 @@ def runs_of(topology, scores, rate=None, loss=None):
 
 def judged(runs, search=None, prefers_highest=False):
     manifest = SimpleNamespace(seeds=[0, 1, 2, 3], search=search, score="error", prefers_highest=prefers_highest)
+    manifest.varied = list(runs[0].cell.settings)
     study = SimpleNamespace(runs=runs, manifest=manifest, store=STORE)
-    (verdict,) = verdicts_in(study, by_cell(runs, ExampleReader(STORE)))
+    (verdict,) = verdicts_in(study, lineups_in(study, by_cell(runs, ExampleReader(STORE))))
     return verdict, finding(verdict, search)
 
 

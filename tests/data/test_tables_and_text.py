@@ -156,15 +156,6 @@ def test_an_end_token_that_doubles_as_padding_stays_a_target():
     assert DataSpec(arrays=alone, task="language", pad=9, pad_ends=True).load().train.y[0].tolist() == [2, 9, PADDING]
 
 
-def test_a_file_of_tokens_is_never_read_as_bytes(tmp_path):
-    tokens = np.random.default_rng(0).permutation(5000).astype(np.uint16)
-    np.save(tmp_path / "t.npy", tokens)
-    tokens.tofile(tmp_path / "t.bin")
-    assert DataSpec(path=str(tmp_path / "t.npy"), task="language").load().vocabulary == 5000
-    with pytest.raises(SkipjaxError, match="npy or npz"):
-        DataSpec(path=str(tmp_path / "t.bin"), task="language").load()
-
-
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [

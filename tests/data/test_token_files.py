@@ -160,6 +160,11 @@ def test_a_small_source_is_read_as_its_arrays_or_its_table():
     assert table.feature_names == ("a", "b")
 
 
+def test_an_image_with_its_channels_first_is_turned_round():
+    data = DataSpec(source=Items(20, lambda at: (np.random.default_rng(at).random((3, 5, 6)), at % 2))).load()
+    assert data.train.x.shape[1:] == (5, 6, 3)
+
+
 def test_a_huge_source_is_not_read_ahead():
     source = Items(10**9, example)
     data = DataSpec(source=source, test_size=50, validation_size=50).load()

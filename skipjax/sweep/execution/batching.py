@@ -85,12 +85,13 @@ def divide(requests: Requests, execution: Execution, processes: int) -> list[Bat
     for runs in programs.values():
         job = requests[runs[0]].job
         cost = profile_of(job.gated)
+        has_trials_program = job.is_trial or (job.was_tuned and job.gates is None)
         if execution.runs_per_batch:
             parts = _chunks(sorted(runs, key=lambda run: requests[run].seed), execution.runs_per_batch)
         elif splits_batch(job.gated):
             parts = _chunks(runs, 1)
-        elif job.is_trial and on_cpu() and len(runs) * job.timeline.total < _STEPS_WORTH_A_COMPILATION:
-            # Each round of trials has another number of them, and this way one program serves all rounds.
+        elif has_trials_program and on_cpu() and len(runs) * job.timeline.total < _STEPS_WORTH_A_COMPILATION:
+            # Each round of trials has another number of them, and this way one program serves all, and the runs after.
             parts = _chunks(runs, 1)
         else:
             most = devices * runs_per_device(job.gated, math.ceil(len(runs) / devices), job.extra_bytes, resident)

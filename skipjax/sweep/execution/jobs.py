@@ -52,7 +52,7 @@ class Job:
 
     `static` has the job's own graph, and `gated` a larger one that computes the same when given `gates`. Jobs that hold
     the same task can be trained in one batch, each at its own `rates`. A trial is one of tuning, and may `stop` after
-    so many steps.
+    so many steps. A job that `was_tuned` comes after its trials.
     """
 
     identity: dict[str, Any]
@@ -64,6 +64,7 @@ class Job:
     posterior: PosteriorAnalysis | None = None
     is_trial: bool = False
     stop: int | None = None
+    was_tuned: bool = False
 
     @property
     def timeline(self) -> Timeline:

@@ -119,4 +119,4 @@ class Grid:
             gated, gates = self._tasks.task(cell, shared), graph.adjacency().astype(np.float32)
         analysis = posterior.analysis_for(cell.setup.posterior) if cell.setup.posterior else None
         identity, rates = self._identity(cell, static, gated), rates_of(cell.setup.training)
-        return Job(identity, static, gated, gates, rates, graph, analysis, cell.is_trial, cell.stop)
+        return Job(identity, static, gated, gates, rates, graph, analysis, cell.is_trial, cell.stop, bool(cell.tuned))
