@@ -13,6 +13,8 @@ from skipjax.stats import Estimate, choose_on_examples, mean_of_table
 from skipjax.store import StoredStudy
 from skipjax.training import rate_beside
 
+_ABOUT_AS_CHEAP = 1.05
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -107,6 +109,9 @@ def _compared(lineup: Lineup, operations: dict[str, float]) -> Verdict | None:
     values, step = lineup.tables[split]
     baseline = lineup.baseline
     costs = {name: min(operations.get(cells[at].entry.id, math.inf) for at in own) for name, own in rivals.items()}
+    if any(cell.entry.graph is None for cell in cells):
+        # A design that saves a few operations is no simpler for that, as a graph with fewer skips is.
+        costs = {name: max(cost, _ABOUT_AS_CHEAP * min(costs.values())) for name, cost in costs.items()}
     scores = {name: values[own] for name, own in rivals.items()}
     choice = choose_on_examples(scores, baseline=baseline, chance=lineup.chance, costs=costs, step=step)
     places = {name: rivals[name][row] for name, row in choice.rows.items()}

@@ -53,7 +53,8 @@ def _text_of(item: Any, origin: str) -> Text:
             raise SkipjaxError(
                 f'the items of {origin} have {list(item)}; call the text "text", or its tokens "input_ids"'
             )
-        item = item[names[0]]
+        is_padded = names[0] == "input_ids" and "attention_mask" in item
+        item = np.compress(item["attention_mask"], item["input_ids"]) if is_padded else item[names[0]]
     return item if isinstance(item, str) else np.asarray([] if item is None else item)
 
 
@@ -80,17 +81,18 @@ def _pair(item: Any, spec: AllKeys, origin: str) -> tuple[np.ndarray, np.ndarray
     return resize(x[None], spec.resize)[0] if spec.resize and x.ndim == 3 else x, np.asarray(item[1])
 
 
-def _stacked(arrays: Iterable[np.ndarray], origin: str) -> np.ndarray:
+def _stacked(arrays: Iterable[np.ndarray], origin: str, key: str = "resize") -> np.ndarray:
     arrays = list(arrays)
     if len(shapes := {array.shape for array in arrays}) > 1:
-        raise SkipjaxError(f"{origin} has the shapes {sorted(shapes)[:3]}; make them alike, or set data.resize")
+        raise SkipjaxError(f"{origin} has the shapes {sorted(shapes)[:3]}; make them alike, or set data.{key}")
     return np.stack(arrays)
 
 
 def _examples(source: Any, rows: Iterable[int], spec: AllKeys, origin: str) -> Split:
     """As the source gives them. Rows of tokens are their own targets."""
     if spec.task == "language":
-        tokens = _stacked((np.asarray(_text_of(item, origin)) for item in _items(source, rows, origin)), origin)
+        texts = (np.asarray(_text_of(item, origin)) for item in _items(source, rows, origin))
+        tokens = _stacked(texts, origin, "context")
         return Split(tokens, tokens)
     x, y = zip(*(_pair(item, spec, origin) for item in _items(source, rows, origin)), strict=True)
     return Split(_stacked(x, origin), _stacked(y, origin))
@@ -122,8 +124,10 @@ class _IndexedRows:
             self._refuse_beyond(tokens, "token", "set data.vocabulary")
             return Split(tokens[:, :-1], tokens[:, 1:])
         x = x if x.dtype == np.uint8 else x.astype(np.float32)
-        if self.spec.task != "classification":
-            return Split(x, (y.reshape(len(y), -1) if self.spec.task == "regression" else y).astype(np.float32))
+        if self.spec.task == "regression":
+            return Split(x, y.reshape(len(y), -1).astype(np.float32))
+        if self.spec.task == "custom":
+            return Split(x, y.astype(np.float32 if y.dtype.kind == "f" else np.int32))
         if y.dtype.kind not in "biu" or y.ndim > 1 or y.min() < 0:
             raise SkipjaxError(f"{self.origin} is too large to read whole, so number its classes from 0")
         self._refuse_beyond(y, "label", "merge so rare a class into another, or raise data.test_size")

@@ -122,6 +122,7 @@ class Pairs:
         x, y = _Margin(self.x, self.x_ranks, counts), _Margin(self.y, self.y_ranks, counts)
         return self._tau(counts, x, y, self._discordant(counts, with_areas=False)[0])
 
+    @np.errstate(invalid="ignore", divide="ignore")
     def statistics(self, counts: np.ndarray) -> np.ndarray:
         """Tau-b, Spearman's rho and distance correlation, of shape (3, resamples)."""
         x, y = _Margin(self.x, self.x_ranks, counts), _Margin(self.y, self.y_ranks, counts)
@@ -139,8 +140,7 @@ class Pairs:
         covariance = products - 2 * both(far_x, far_y) / n + mean_x * mean_y
         variance_x = 2 * (n * square_x - sum_x**2) - 2 * _dot(x.mass * far_x, far_x) / n + mean_x**2
         variance_y = 2 * (n * square_y - sum_y**2) - 2 * _dot(y.mass * far_y, far_y) / n + mean_y**2
-        with np.errstate(invalid="ignore", divide="ignore"):
-            rho = both(rank_x, rank_y) / np.sqrt(_dot(x.mass * rank_x, rank_x) * _dot(y.mass * rank_y, rank_y))
-            dcor = np.sqrt(np.maximum(covariance, 0) / np.sqrt(variance_x) / np.sqrt(variance_y))
+        rho = both(rank_x, rank_y) / np.sqrt(_dot(x.mass * rank_x, rank_x) * _dot(y.mass * rank_y, rank_y))
+        dcor = np.sqrt(np.maximum(covariance, 0) / np.sqrt(variance_x) / np.sqrt(variance_y))
         values = np.stack([tau, rho, dcor])
         return np.where(np.isfinite(tau) & np.isfinite(values), np.clip(values, -1, 1), np.nan)

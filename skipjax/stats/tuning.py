@@ -54,14 +54,15 @@ class Ladder:
     """The trials of one network. Without `has_rungs` its rate is fixed. They cost at most `allowance` full runs.
 
     If it `is_centred`, rung 0 is a smaller network's best, which is a better guide than short trials are. If it
-    `is_fine`, the scores are smooth enough for a last trial between two rungs.
+    `is_language`, short trials favour too high a rate, so full ones start a rung lower and look down first. The loss
+    is then also smooth enough for a last trial between two rungs.
     """
 
     merges: Sequence[str | None]
     has_rungs: bool
     allowance: float = MOST_RUNS
     is_centred: bool = False
-    is_fine: bool = False
+    is_language: bool = False
 
     @property
     def _is_short_only(self) -> bool:
@@ -94,14 +95,16 @@ class Ladder:
         else:
             leads.sort(key=scores.__getitem__)
             least = scores[leads[0]][0]
-            close = [lead._replace(is_short=False) for lead in leads if scores[lead][0] <= least + _CLOSE * abs(least)]
+            leads = [lead for lead in leads if scores[lead][0] <= least + _CLOSE * abs(least)]
+            close = [Probe(lead.merge, lead.rung - self.is_language, False) for lead in leads]
         if untried := [probe for probe in close if probe not in scores]:
             return untried
         if not self.has_rungs:
             return []
         best = self.pick(scores)
-        # One side at a time, the higher first: if that is better, the lower needs no trial.
-        return _untried_sides(scores, best)[-1:] or (_between(scores, best) if self.is_fine else [])
+        # One side at a time: if that is better, the other needs no trial.
+        sides = _untried_sides(scores, best)
+        return sides[:1] or _between(scores, best) if self.is_language else sides[-1:]
 
     def next_probes(self, scores: Scores) -> list[Probe]:
         """The trials to make now, given those so far. None is left once the rate is settled, or the runs spent."""

@@ -14,6 +14,14 @@ from skipjax.layers import Layer, kernel_in, listed_by_name, position_of, read_l
 from skipjax.measures import weight_correlation
 from skipjax.training.steps import Task
 
+_MOST_UNITS, _SAMPLED_UNITS = 16_384, 4096
+
+
+def _thinned(kernels: Array) -> Array:
+    """Comparing all pairs of units in a head for a large vocabulary would take longer than many steps do."""
+    units = kernels.shape[-1]
+    return kernels[..., :: units // _SAMPLED_UNITS] if units > _MOST_UNITS else kernels
+
 
 def _kernels(task: Task, variables: Any, layers: Sequence[Layer]) -> Iterator[tuple[Sequence[int], Array]]:
     """Some layers' numbers, and a row for each one's kernel. Stacked arrays are not taken apart."""
@@ -40,5 +48,5 @@ def layer_correlations(task: Task, variables: Any) -> Array:
         kernels[rows.shape[1:]].append(rows)
     found = jnp.zeros(len(layers))
     for shape, alike in numbers.items():
-        found = found.at[np.array(alike)].set(lax.map(weight_correlation, jnp.concatenate(kernels[shape])))
+        found = found.at[np.array(alike)].set(lax.map(weight_correlation, _thinned(jnp.concatenate(kernels[shape]))))
     return found

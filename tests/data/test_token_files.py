@@ -147,6 +147,12 @@ def test_documents_are_joined_by_the_end_of_text(tokenizer):
     assert load(source=source, tokenizer=tokenizer).digest == load(arrays=joined).digest
 
 
+def test_padding_that_a_mask_marks_is_left_out():
+    documents = np.array_split(TOKENS, 50)
+    padded = [{"input_ids": np.resize(own, 130), "attention_mask": np.arange(130) < len(own)} for own in documents]
+    assert load(source=padded).digest == load(arrays=TOKENS).digest
+
+
 def example(index):
     return np.random.default_rng(index).normal(size=3) + index, index % 3
 

@@ -4,12 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 from skipjax._common import defaults
-from skipjax.data import DataSpec
+from skipjax.data import DataSpec, objective_of
 from skipjax.sweep import Results, Study, certify_run, certify_study, load_certified, search, sweep, verify
 from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.session import Session
@@ -119,3 +120,19 @@ def test_runs_that_no_longer_count_are_trained_again_and_stay_readable(release, 
     assert not set(after.table.run) & set(before.run) and "trained again" in caplog.text
     (kept,) = (release / "table").glob("results-*.csv")
     assert all(after.weights(run) for run in pd.read_csv(kept).run)
+
+
+@pytest.mark.parametrize("name", ["mlp", "gpt"])
+def test_a_design_that_was_corrected_since_computes_what_it_did_and_is_trained_again(name):
+    study, folder = RELEASE / f"designs/{name}.toml", RELEASE / "designs" / name
+    results = Results(folder, study)
+    for run in results.table.itertuples():
+        data = results.data(run.run)
+        logits = jax.jit(results.model(run.run).apply)(results.weights(run.run), data.scale(data.test.x))
+        assert float(objective_of(data).mean_loss(logits, data.test.y)) == pytest.approx(run.test_loss, rel=1e-5)
+    assert len(missing_runs(study, folder)) == len(results.table)
+
+
+def test_a_certificate_of_such_a_design_still_holds():
+    written = json.loads((RELEASE / "designs/certificate/certificate.json").read_text())
+    assert verify(RELEASE / "designs/certificate").certificate.bound == written["bound"]

@@ -65,17 +65,17 @@ def test_the_course_of_a_gain(change, gain, course):
     assert course_of(*(Estimate(3, np.mean(ends), *ends) for ends in (change, gain))) == course
 
 
-def trials(ladder, best):
+def trials(ladder, best, short_too_high=0):
     scores = {}
     while probes := ladder.next_probes(scores):
-        scores |= {probe: ((probe.rung - best) ** 2,) for probe in probes}
+        scores |= {probe: ((probe.rung - best - short_too_high * probe.is_short) ** 2,) for probe in probes}
     return scores
 
 
 @pytest.mark.parametrize(("best", "picked"), [(1.1, 1), (1.4, 1.5), (0.7, 0.5)])
-def test_a_fine_ladder_ends_at_the_nearest_half_rung(best, picked):
-    ladder = Ladder([None], True, is_fine=True)
-    scores = trials(ladder, best)
+def test_a_language_model_ends_at_the_nearest_half_rung_though_short_trials_overshoot(best, picked):
+    ladder = Ladder([None], True, is_language=True)
+    scores = trials(ladder, best, short_too_high=1.3)
     assert ladder.pick(scores).rung == picked and ladder.open_sides(scores) == []
 
 

@@ -140,7 +140,7 @@ class Tuning:
 
     def _ladder(self, cell: Cell, allowance: float) -> Ladder:
         is_language = cell.setup.data.task == "language"
-        return Ladder(self._merges(cell), "rate" in cell.open_keys, allowance, is_fine=is_language)
+        return Ladder(self._merges(cell), "rate" in cell.open_keys, allowance, is_language=is_language)
 
     def _chain_sizes(self) -> None:
         smallest: dict[Hashable, CellTuning] = {}
