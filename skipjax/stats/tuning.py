@@ -54,8 +54,8 @@ class Ladder:
     """The trials of one network. Without `has_rungs` its rate is fixed. They cost at most `allowance` full runs.
 
     If it `is_centred`, rung 0 is a smaller network's best, which is a better guide than short trials are. If it
-    `is_language`, short trials favour too high a rate, so full ones start a rung lower and look down first. The loss
-    is then also smooth enough for a last trial between two rungs.
+    `is_language`, short trials favour too high a rate, so full ones start a rung lower. The loss is
+    then also smooth enough for a last trial between two rungs.
     """
 
     merges: Sequence[str | None]
@@ -102,9 +102,8 @@ class Ladder:
         if not self.has_rungs:
             return []
         best = self.pick(scores)
-        # One side at a time: if that is better, the other needs no trial.
-        sides = _untried_sides(scores, best)
-        return sides[:1] or _between(scores, best) if self.is_language else sides[-1:]
+        # One side at a time, the higher first: if that is better, the lower needs no trial.
+        return _untried_sides(scores, best)[-1:] or (_between(scores, best) if self.is_language else [])
 
     def next_probes(self, scores: Scores) -> list[Probe]:
         """The trials to make now, given those so far. None is left once the rate is settled, or the runs spent."""
