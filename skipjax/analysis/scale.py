@@ -91,11 +91,11 @@ def _with_speedups(lineups: Mapping[float, Lineup], costs: Mapping[str, Cost]) -
 
     def operations(cell: CellRuns) -> float | None:
         cost, length = costs.get(cell.entry.id), cell.entry.length
-        return cost and length and TRAINING_FACTOR * (cost.operations or 0) * length.batch_size * length.steps
+        return TRAINING_FACTOR * (cost.operations or 0) * length.batch_size * length.steps if cost and length else None
 
     def seconds(cell: CellRuns) -> float | None:
         cost, length = costs.get(cell.entry.id), cell.entry.length
-        return cost and length and cost.step_seconds * length.steps
+        return cost.step_seconds * length.steps if cost and length else None
 
     def add(field: str, spent: Callable[[CellRuns], float | None]) -> None:
         known = {size: cost for size, own in gains.items() if (cost := spent(own[0].baseline))}

@@ -64,7 +64,7 @@ def size_figure(series: SizeSeries, topologies: Sequence[str], score: str) -> Fi
 
 def _band(axes: Axes, tokens: np.ndarray, estimates: Sequence[Estimate], style: dict[str, Any]) -> None:
     value, low, high = _ends(estimates)
-    axes.plot(tokens, value, linewidth=1, **style | {"marker": ""})
+    axes.plot(tokens, value, linewidth=1, color=style["color"], linestyle=style["linestyle"])
     axes.fill_between(tokens, low, high, color=style["color"], alpha=0.12, linewidth=0)
 
 

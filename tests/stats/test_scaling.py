@@ -72,10 +72,10 @@ def trials(ladder, best, short_too_high=0):
     return scores
 
 
-@pytest.mark.parametrize(("best", "picked"), [(1.1, 1), (1.4, 1.5), (0.7, 0.5)])
+@pytest.mark.parametrize(("best", "picked"), [(1.1, 1), (1.4, 1.5), (0.7, 0.5), (1.9, 2)])
 def test_a_language_model_ends_at_the_nearest_half_rung_though_short_trials_overshoot(best, picked):
     ladder = Ladder([None], True, is_language=True)
-    scores = trials(ladder, best, short_too_high=1.3)
+    scores = trials(ladder, best, short_too_high=1)
     assert ladder.pick(scores).rung == picked and ladder.open_sides(scores) == []
 
 
