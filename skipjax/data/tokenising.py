@@ -46,9 +46,10 @@ def _tokenizer(name: str) -> Any:
         raise SkipjaxError("data.tokenizer needs the library tokenizers; install skipjax with its hub extra") from None
     with blaming(f"cannot load the tokenizer {name!r}", "name a model on the Hugging Face Hub, or a tokenizer.json"):
         tokenizer = Tokenizer.from_file(name) if name.endswith(".json") else Tokenizer.from_pretrained(name)
-    # Its file may ask for every text to be cut or filled up to one length.
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
+    with blaming("the library tokenizers is too new", "install skipjax with its hub extra"):
+        # Its file may ask for every text to be cut or filled up to one length.
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
     return tokenizer
 
 

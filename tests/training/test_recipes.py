@@ -135,5 +135,5 @@ def test_a_batch_of_text_taken_in_pieces_has_the_whole_batchs_gradient():
     task = Task(ModelSpec(name="gpt", width=8, depth=1).build(5), data, Recipe())
     state = Trainer(task).initial(0)
     found = jax.jit(task.gradients)(state, data.train, 0)
-    whole = jax.jit(jax.grad(task.loss, has_aux=True))(state.params, state, data.train, 0)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), found, whole)
+    (loss, stats), gradients = jax.jit(jax.value_and_grad(task.loss, has_aux=True))(state.params, state, data.train, 0)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), found, (loss, gradients, stats))

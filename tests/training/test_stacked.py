@@ -85,7 +85,7 @@ def stirred(task):
 def gradients(task, variables, gates):
     def of(variables):
         state = task.start(np.uint32(0), task.as_state(variables))._replace(gates=gates)
-        return task.as_stored(task.gradients(state, task.data.train.take(np.arange(20)), 0))
+        return task.as_stored(task.gradients(state, task.data.train.take(np.arange(20)), 0)[1:])
 
     return jax.jit(of)(variables)
 
