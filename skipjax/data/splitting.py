@@ -270,11 +270,12 @@ def divide(source: Source, spec: SplitKeys) -> tuple[Rows, Sampling]:
         if all(crosses.mean() <= _SLIGHT_LEAK for crosses in _crossing(as_before.divided(), sets).values()):
             divider, notes = as_before, []
     parts = divider.divided()
+    is_short = len(parts[TRAIN]) < (spec.train_size or 0)
     if source.is_stream and spec.repeats != "independent":
         parts, notes = _without_repeated_passages(source, spec, parts)
     if not spec.is_public:
         _report_crossing(source, parts, sets)
-    if len(parts[TRAIN]) < (spec.train_size or 0):
+    if is_short:
         notes.append("The validation examples come out of data.train_size, which leaves too few others.")
     times = apart if source.is_stream else divider.times
     crossing = _crossing(parts, sets)

@@ -42,8 +42,8 @@ def named_comparison(gain: Gain, score: str) -> str:
     said += f"{with_interval(found, f'+{format_of(score)}')}."
     if math.isnan(gain.speedup.value):
         return said
-    in_time = "" if math.isnan(gain.time_speedup.value) else f", or {_times(gain.time_speedup)} times its time"
-    return f"{said} To match it, {baseline} needs {_times(gain.speedup)} times its compute{in_time}."
+    in_time = "" if math.isnan(gain.time_speedup.value) else f", or {_times(gain.time_speedup)} times the time"
+    return f"{said} To match it, {baseline} needs {_times(gain.speedup)} times the compute{in_time}."
 
 
 def _passes(gains: Sequence[Gain]) -> str:
