@@ -93,7 +93,7 @@ def to_latex(table: Table) -> str:
             r"% Needs \usepackage{booktabs,graphicx}. It shrinks only if it would be wider than the text.",
             r"\begin{table}",
             r"\centering",
-            rf"\caption{{{_in_latex(table.caption)}}}",
+            rf"\caption{{{_in_latex(table.caption)}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\small\setlength{\tabcolsep}{4pt}%",
             *lines,
             "}",

@@ -131,7 +131,7 @@ def _trends(series: SizeSeries, score: str, name: str) -> Table:
     ]
     caption = (
         "From a straight line through the gains against the logarithm of the size. A prediction's interval holds only "
-        "if the gains stay on that line."
+        "if the gains stay on that line. Where they level off, the last gain is the better guess."
     )
     return Table(name, ["topology", "the gain", "change", f"next {series.axis}", "predicted gain"], rows, caption)
 

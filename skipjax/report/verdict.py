@@ -155,9 +155,8 @@ def recommendation(verdict: Verdict) -> str:
         )
     else:
         others = counted(sum(standing.tied for standing in verdict.standings), "topology", "topologies")
-        advice = (
-            f"Use {_in_full(choice)}: it is the {'best' if choice is best else 'cheapest'} of the {others} that tie"
-        )
+        place = "the best" if choice is best else "among the cheapest"
+        advice = f"Use {_in_full(choice)}: it is {place} of the {others} that tie"
     if verdict.shortfall > 0:
         return (
             f"{advice}, and with probability 0.95 it is within {_amount(verdict.shortfall, verdict.score)} of the best."
