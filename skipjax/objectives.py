@@ -18,6 +18,8 @@ from skipjax.errors import SkipjaxError, suggest
 __all__: list[str] = []
 
 PADDING = -1
+# A score within this share of guessing's is no better than that.
+NEAR_CHANCE = 0.02
 OwnLoss = Callable[[Array, Array], Any]
 
 

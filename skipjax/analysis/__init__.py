@@ -7,6 +7,7 @@ from skipjax.analysis.claims import AtEqualLoss, Claims
 from skipjax.analysis.curves import loss_curve
 from skipjax.analysis.descent import Change, Descent
 from skipjax.analysis.effects import Effects, Skip
+from skipjax.analysis.failures import failure_of
 from skipjax.analysis.findings import Findings
 from skipjax.analysis.gains import Gain, gains_table
 from skipjax.analysis.posterior import CellPosterior, Posteriors
@@ -25,6 +26,7 @@ from skipjax.analysis.ranking import (
 from skipjax.analysis.recovery import Recovery
 from skipjax.analysis.scale import SizeSeries
 from skipjax.analysis.scoring import Entry, Scoreboard, scoreboard
+from skipjax.analysis.signals import SignalHistory, cause_of, in_study_terms
 from skipjax.analysis.trust import Trust
 
 __all__ = [
@@ -52,12 +54,16 @@ __all__ = [
     "Posteriors",
     "Recovery",
     "Scoreboard",
+    "SignalHistory",
     "SizeSeries",
     "Skip",
     "Standing",
     "Trust",
     "Verdict",
+    "cause_of",
+    "failure_of",
     "gains_table",
+    "in_study_terms",
     "loss_curve",
     "normalised",
     "refuse_as_predictor",

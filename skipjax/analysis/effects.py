@@ -66,7 +66,7 @@ def _gates(study: StoredStudy, cells: list[CellRuns]) -> dict[Skip, Estimate]:
 def effects_in(study: StoredStudy, cells: list[CellRuns], verdict: Verdict | None) -> Effects | None:
     """From a search's short trials, or else from the graphs among `cells`. A run that diverged gets the worst score."""
     manifest, drawn = study.manifest, [(cell, cell.entry.graph) for cell in cells if cell.entry.graph]
-    setting, metric = (verdict.setting, verdict.metric) if verdict else ("", "test_loss")
+    setting, metric = (verdict.setting, verdict.metric) if verdict else (cells[0].entry.setup, "test_loss")
     prefers_highest = verdict is not None and verdict.prefers_highest
     if manifest.search and verdict:
         metric, graphs = f"validation_{verdict.score}", [trial.graph for trial in manifest.search.trials]

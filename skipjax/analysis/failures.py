@@ -3,10 +3,10 @@
 import math
 from typing import Literal
 
+from skipjax.objectives import NEAR_CHANCE
 from skipjax.store import CellEntry, Run
 
 Failure = Literal["diverged", "blew up", "at chance"]
-_NEAR_CHANCE = 0.02
 # Training losses, as multiples of guessing's: one that no sound run has, and one that idle guessing does not.
 _WILD, _WORSE_THAN_GUESSING = 10, 1.5
 
@@ -27,10 +27,10 @@ def is_guessing(run: Run, split: str) -> bool:
         # Such a network is meant to make more plain mistakes than one that always names the commonest class.
         error = run.metric("validation_balanced_error")
         error = run.metric("test_balanced_error") if math.isnan(error) else error
-        return error > (1 - _NEAR_CHANCE) * (1 - 1 / run.cell.classes)
+        return error > (1 - NEAR_CHANCE) * (1 - 1 / run.cell.classes)
     levels = _known_chances(run.cell)
     return bool(levels) and all(
-        run.metric(f"{split}_{name}") > (1 - _NEAR_CHANCE) * level for name, level in levels.items()
+        run.metric(f"{split}_{name}") > (1 - NEAR_CHANCE) * level for name, level in levels.items()
     )
 
 

@@ -1,6 +1,6 @@
 """All that a study's finished runs show. Each finding is computed when it is first asked for."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,6 +22,7 @@ from skipjax.analysis.posterior import Posteriors, posteriors_in
 from skipjax.analysis.ranking import FEWEST_CELLS, GapRanking, cell_means, gaps_in, ok_runs, predictors, without_twins
 from skipjax.analysis.recovery import Recovery, recovery_in
 from skipjax.analysis.scale import SizeSeries, series_in
+from skipjax.analysis.signals import SignalHistory, Trouble, troubles_in, typical_history
 from skipjax.analysis.trust import Trust, trust_in
 from skipjax.store import Run, StoredStudy, revision_in
 
@@ -76,11 +77,11 @@ class Findings:
 
     @cached_property
     def effects(self) -> list[Effects]:
-        """For each setting, if there are only a few. One network by itself may still have gates to show."""
+        """For each setting, if there are only a few. A network without a rival may still have gates to show."""
         few = self.verdicts if len(self.verdicts) <= _MOST_SETUPS_RANKED_APART else []
         found = [effects_in(self.study, [one.cell for one in verdict.standings], verdict) for verdict in few]
-        if len(self.cells) == 1:
-            found.append(effects_in(self.study, self.cells, None))
+        if not self.verdicts:
+            found += [effects_in(self.study, [cell], None) for cell in self.cells[:_MOST_SETUPS_RANKED_APART]]
         return [effects for effects in found if effects]
 
     @cached_property
@@ -144,6 +145,18 @@ class Findings:
         """By their label, for the first few cells that have convolutions."""
         maps = {cell.label: filter_maps(self.study, cell) for cell in self.trained[:_MOST_FILTER_MAPS]}
         return {label: layers for label, layers in maps.items() if layers}
+
+    @cached_property
+    def signals(self) -> dict[str, SignalHistory]:
+        """By their label, for the cells whose runs recorded one, diverged or not."""
+        runs = defaultdict(list)
+        for run in self.study.runs:
+            runs[run.cell.label].append(run)
+        return {label: history for label, own in runs.items() if (history := typical_history(own))}
+
+    @cached_property
+    def troubles(self) -> list[Trouble]:
+        return troubles_in(self.study.runs)
 
     @cached_property
     def cautions(self) -> Cautions:

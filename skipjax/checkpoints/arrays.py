@@ -1,7 +1,6 @@
 """An array in a file, and the errors of reading one."""
 
 import contextlib
-import importlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,11 +39,3 @@ class FileArray(Stored):
 
 
 Arrays = dict[str, FileArray]
-
-
-def library(name: str, extra: str, why: str) -> Any:
-    """Import an optional dependency. If it is missing, say `why` it is needed and which extra installs it."""
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise SkipjaxError(f"{why}, pip install 'skipjax[{extra}]'") from error

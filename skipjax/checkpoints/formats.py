@@ -17,7 +17,8 @@ import numpy as np
 from safetensors import safe_open
 
 from skipjax._common import npz
-from skipjax.checkpoints.arrays import Arrays, FileArray, library, reading
+from skipjax._common.extras import library
+from skipjax.checkpoints.arrays import Arrays, FileArray, reading
 from skipjax.checkpoints.keras import ARCHIVED_WEIGHTS, read_keras
 from skipjax.checkpoints.onnx import read_onnx
 from skipjax.errors import SkipjaxError

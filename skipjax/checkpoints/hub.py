@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from skipjax._common.extras import library
 from skipjax.checkpoints import configs
-from skipjax.checkpoints.arrays import library
 from skipjax.errors import SkipjaxError
 
 # In the order of preference. One format is enough: many models are stored in three or four.

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from skipjax.checkpoints.arrays import Arrays, FileArray, library
+from skipjax._common.extras import library
+from skipjax.checkpoints.arrays import Arrays, FileArray
 from skipjax.errors import SkipjaxError
 from skipjax.layers import Statement
 

@@ -5,7 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from skipjax.checkpoints.arrays import Arrays, FileArray, library
+from skipjax._common.extras import library
+from skipjax.checkpoints.arrays import Arrays, FileArray
 from skipjax.layers import Statement
 
 BASIS = "graph"

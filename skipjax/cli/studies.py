@@ -137,6 +137,8 @@ def conclude(report: "Report", out: Path, folder: Path | None = None) -> None:
     gains = f", {out / 'gains.csv'}" if report.findings.gains else ""
     say(f"Wrote {out / 'results.csv'}{gains} and {out / 'report.html'}")
     say("Next, open that page. It has the figures and defines every term.")
+    if report.findings.trained:
+        say_next("To see which skips and blocks the trained networks need", "diagnose", folder or out)
     if report.findings.trained and report.findings.manifest.task == "classification":
         say_next("To bound the best run's error (with --study FILE if it has code of yours)", "certify", folder or out)
 

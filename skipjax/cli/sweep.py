@@ -10,13 +10,15 @@ import typer
 from rich import filesize
 
 from skipjax._common.progress import unwatched
-from skipjax._common.wording import counted
+from skipjax._common.wording import counted, some
 from skipjax.cli import studies
-from skipjax.cli.output import say
+from skipjax.cli.output import print_table, say
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
     from skipjax.sweep import Requests, Study, Sweep
+
+_MOST_FAULTS = 4
 
 
 def _on_a_node(study: "Study", out: Path, command: str) -> None:
@@ -66,11 +68,30 @@ def _say_forecast(sweeping: "Sweep", missing: "Requests", out: Path) -> None:
     say(f"Time: about {humanize.naturaldelta(max(1, found.seconds))} to {work}. Measures and the report come on top.")
 
 
+def _say_signals(sweeping: "Sweep", missing: "Requests") -> None:
+    from skipjax.analysis import in_study_terms
+    from skipjax.diagnosis import fault_in
+    from skipjax.report.diagnosis import start_table
+    from skipjax.sweep import first_signals
+
+    signals = first_signals(missing, sweeping.plan.study.execution)
+    cells = [cell for cell in sweeping.session.manifest.cells if cell.id in signals]
+    print_table(start_table({cell.label: signals[cell.id] for cell in cells}))
+    if merges := dict.fromkeys(cell.merge for cell in cells if cell.merge and sweeping.trials):
+        say(f"This is with the merge {' or '.join(merges)}, before any tuning.")
+    faults = [(cell, in_study_terms(fault, cell)) for cell in cells if (fault := fault_in(*signals[cell.id]))]
+    for cell, fault in faults[:_MOST_FAULTS]:
+        say(f"{cell.label} may train badly: {fault}.")
+    if faults[_MOST_FAULTS:]:
+        say(f"So may {some(cell.label for cell, _ in faults[_MOST_FAULTS:])}.")
+
+
 def _dry_run(sweeping: "Sweep", out: Path) -> None:
     missing = sweeping.inspect()
     _say_plan(sweeping, len(missing))
     if missing:
         _say_forecast(sweeping, missing, out)
+        _say_signals(sweeping, missing)
 
 
 def sweep(
@@ -79,7 +100,8 @@ def sweep(
     data: studies.DataPath = None,
     slurm: studies.OnSlurm = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List the runs to train, with memory, disk and time, and write nothing.")
+        bool,
+        typer.Option("--dry-run", help="List the runs to train, with memory, disk, time and the signal at the start."),
     ] = False,
 ) -> None:
     """Tune and train every topology over several seeds. Say which to use, and which measure predicts the gap."""

@@ -13,6 +13,7 @@ from skipjax._common.shown_tables import rows_to_csv
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
+    from skipjax.checkpoints import OwnModel
     from skipjax.layers import Layout
 
 _PANEL = "Layout (each may be repeated)"
@@ -35,6 +36,10 @@ Untied = Annotated[bool, typer.Option("--untied", help="Count arrays with equal 
 QKV = Annotated[bool, typer.Option("--qkv", help="Cut a transformer's fused attention into query, key and value.")]
 FoldNorms = Annotated[bool, typer.Option("--fold-norms", help="Count each norm's gain as part of its layer.")]
 Base = Annotated[str | None, typer.Option(metavar="CHECKPOINT", help="The model that a LoRA adapter adapts.")]
+Model = Annotated[
+    str | None,
+    typer.Option(metavar="MODULE:NAME", help="Your model's class, or a function that makes it. This code is run."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with tables and figures.")]
 
@@ -76,6 +81,16 @@ def without_log() -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
+
+
+def model_named(name: str) -> "OwnModel":
+    """The model that --model names. Its module may lie in the current folder."""
+    from skipjax._common.user_code import loader
+    from skipjax.checkpoints import OwnModel
+
+    if ":" not in name:
+        raise SkipjaxError(f"--model {name} names no code; write module:Class, with module.py in this folder")
+    return OwnModel(name, loader(Path.cwd())(name).value)
 
 
 def check_target(flag: str, path: Path | None) -> None:

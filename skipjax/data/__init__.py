@@ -16,6 +16,7 @@ from skipjax.data.repeats import (
     related_sets,
 )
 from skipjax.data.spec import DataSpec
+from skipjax.data.tokenising import pieces_of
 
 __all__ = ["DataSpec", "Dataset"]
 # For skipjax's other packages only.
@@ -35,6 +36,7 @@ __all__ += [
     "one_of_each",
     "outsized_share",
     "permuted",
+    "pieces_of",
     "refuse_outsized",
     "related_sets",
 ]

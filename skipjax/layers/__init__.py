@@ -16,6 +16,8 @@ from skipjax.layers.core.records import (
     kernel_factors,
     kernel_in,
     position_of,
+    stack_index,
+    stored_factors,
     terms_of,
     trained_in_store,
 )
@@ -24,14 +26,23 @@ from skipjax.layers.core.values import Statement, Stored, is_a, load, widen
 from skipjax.layers.derived.adapters import FACTOR, is_adapter
 from skipjax.layers.derived.folding import BATCH_NORM_EPSILON
 from skipjax.layers.derived.weights import effective
-from skipjax.layers.evidence.dataflow import CONVOLUTION_SCOPE
+from skipjax.layers.evidence.dataflow import (
+    CONVOLUTION_SCOPE,
+    STATE_MARK,
+    UPDATE_MARK,
+    ScanParts,
+    Value,
+    called_program,
+    constant,
+)
 from skipjax.layers.evidence.flattening import flatten
 from skipjax.layers.evidence.roles import Neighbourhood
+from skipjax.layers.evidence.traces import Tracing
 from skipjax.layers.evidence.transformers import OUTPUT, PRE_NORMS, WRITERS, family_of
 from skipjax.layers.inventory import find_layers, logged, read_layers, stored_layers
 from skipjax.layers.matching import counterparts, initial_store
 from skipjax.layers.order import listed_by_name
-from skipjax.layers.tracing import trace, traced
+from skipjax.layers.tracing import inventory_of, layers_used, trace, traced
 from skipjax.layers.uses import ArrayUses, array_uses
 
 __all__ = ["Inventory", "Layer", "Layout", "Skipped", "find_layers", "trace"]
@@ -43,15 +54,22 @@ __all__ += [
     "NOT_A_LAYER",
     "OUTPUT",
     "PRE_NORMS",
+    "STATE_MARK",
+    "UPDATE_MARK",
     "WRITERS",
     "ArrayRef",
     "ArrayUses",
     "Neighbourhood",
+    "ScanParts",
     "Statement",
     "Stored",
+    "Tracing",
+    "Value",
     "array_uses",
     "arrays_in",
     "by_name",
+    "called_program",
+    "constant",
     "counterparts",
     "effective",
     "evaluating",
@@ -59,10 +77,12 @@ __all__ += [
     "flatten",
     "has_formulas",
     "initial_store",
+    "inventory_of",
     "is_a",
     "is_adapter",
     "kernel_factors",
     "kernel_in",
+    "layers_used",
     "listed_by_name",
     "load",
     "logged",
@@ -70,6 +90,8 @@ __all__ += [
     "narrowed",
     "position_of",
     "read_layers",
+    "stack_index",
+    "stored_factors",
     "stored_layers",
     "terms_of",
     "traced",

@@ -11,16 +11,13 @@ from skipjax.layers.core.layout import Layout
 from skipjax.layers.core.records import FACTOR_OF, Inventory, Layer, stack_index
 from skipjax.layers.derived import adapters
 from skipjax.layers.evidence.dataflow import Activation, Dataflow, Use
-from skipjax.layers.evidence.flattening import flatten
-from skipjax.layers.evidence.modules import with_module_types
-from skipjax.layers.evidence.roles import Neighbourhood
-from skipjax.layers.evidence.traces import dataflow_of, with_trace
+from skipjax.layers.evidence.traces import Tracing, with_trace
 from skipjax.layers.inventory import logged, read_leaves
 
 Pairs = tuple[tuple[str, str], ...]
 
 
-def _layers_used(inventory: Inventory, uses: Sequence[Use]) -> list[list[Layer]]:
+def layers_used(inventory: Inventory, uses: Sequence[Use]) -> list[list[Layer]]:
     """For each use, the layers that it applies. A tied array or an adapter's factor stands for its layer."""
     aliases = {
         entry.name: entry.tied_to or entry.reason.removeprefix(FACTOR_OF)
@@ -77,7 +74,7 @@ def _skips(flow: Dataflow, used: list[list[Layer]]) -> set[tuple[str, str]]:
 
 def _with_graph(inventory: Inventory, flow: Dataflow, layout: Layout) -> Inventory:
     """The inventory with its layers in the order of their calls, and with its edges and skips."""
-    used = _layers_used(inventory, flow.uses)
+    used = layers_used(inventory, flow.uses)
     called = dict.fromkeys(itertools.chain.from_iterable(used))
     uncalled = [layer for layer in inventory.layers if layer not in called]
     layers = inventory.layers if layout.order else (*called, *uncalled)
@@ -107,12 +104,17 @@ def _with_graph(inventory: Inventory, flow: Dataflow, layout: Layout) -> Invento
     )
 
 
+def inventory_of(tracing: Tracing, layout: Layout) -> Inventory:
+    """The layers of a program that has been followed."""
+    leaves, factors = with_trace(tracing.family, tracing.flow)
+    return _with_graph(read_leaves(leaves, layout, trained=factors), tracing.flow, layout)
+
+
 def traced(apply: Callable[[Any, Any], Any] | None, variables: Any, x: Any, layout: Layout) -> Inventory:
     """`trace`, without logging its warnings."""
-    family = Neighbourhood([with_module_types(leaf) for leaf in flatten(variables)])
-    flow = dataflow_of(apply or (lambda model, x: model(x)), variables, x, family)
-    leaves, factors = with_trace(family, flow)
-    return _with_graph(read_leaves(leaves, layout, trained=factors), flow, layout)
+    tracing = Tracing(apply or (lambda model, x: model(x)), variables, x)
+    tracing.follow()
+    return inventory_of(tracing, layout)
 
 
 def trace(

@@ -6,10 +6,7 @@ from typing import Any, NamedTuple
 import jax
 
 from skipjax.layers.evidence.dataflow import Dataflow
-from skipjax.layers.evidence.flattening import flatten
-from skipjax.layers.evidence.modules import with_module_types
-from skipjax.layers.evidence.roles import Neighbourhood
-from skipjax.layers.evidence.traces import dataflow_of
+from skipjax.layers.evidence.traces import Tracing
 
 
 class ArrayUses(NamedTuple):
@@ -35,12 +32,12 @@ def _feeding(flow: Dataflow) -> set[int]:
 
 def array_uses(apply: Callable[[Any, Any], Any], variables: Any, x: Any) -> ArrayUses:
     """From a trace of `apply(variables, x)`. Neither names nor shapes decide."""
-    family = Neighbourhood([with_module_types(leaf) for leaf in flatten(variables)])
-    flow = dataflow_of(apply, variables, x, family)
+    tracing = Tracing(apply, variables, x)
+    flow = tracing.follow()
     feeding, (arrays, structure) = _feeding(flow), jax.tree.flatten(variables)
 
     def marked(names: set[str]) -> Any:
-        places = {leaf.position for leaf in family.leaves if leaf.name in names}
+        places = {leaf.position for leaf in tracing.family.leaves if leaf.name in names}
         return jax.tree.unflatten(structure, [place in places for place in range(len(arrays))])
 
     return ArrayUses(

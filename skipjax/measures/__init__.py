@@ -1,7 +1,7 @@
 """Measures of a network's weights. Importing this loads JAX and NumPy only."""
 
 from skipjax.layers import Layout, find_layers
-from skipjax.measures.calling import in_evaluation_mode
+from skipjax.measures.calling import ForeignCaller, call_module, in_evaluation_mode, is_module
 from skipjax.measures.catalogue import CALIBRATION, CATALOGUE, PAPERS, available
 from skipjax.measures.changes import Diff, diff, have_same_layers
 from skipjax.measures.computing import compute, resolve, values_of
@@ -12,7 +12,7 @@ from skipjax.measures.correlation import (
     mean_cosines,
     weight_correlation,
 )
-from skipjax.measures.data import LabelledSplits, MeasureData
+from skipjax.measures.data import LabelledSplits, MeasureData, as_pairs, checked_targets
 from skipjax.measures.declaration import Measure
 from skipjax.measures.function import Model
 from skipjax.measures.needs import HELD_OUT, PREDICTING, TRAINING, lacking, met_by_inputs, met_by_task
@@ -68,6 +68,7 @@ __all__ += [
     "PREDICTING",
     "TRAINING",
     "Cohort",
+    "ForeignCaller",
     "LabelledSplits",
     "MeasureData",
     "MeasureOptions",
@@ -75,11 +76,15 @@ __all__ += [
     "Network",
     "Weights",
     "area_under_curve",
+    "as_pairs",
+    "call_module",
     "check_weights",
+    "checked_targets",
     "comparisons",
     "evidence_in",
     "have_same_layers",
     "in_evaluation_mode",
+    "is_module",
     "lacking",
     "mean_cosines",
     "met_by_inputs",

@@ -51,7 +51,8 @@ def _checked_labels(y: np.ndarray, shape: tuple[int, ...], may_pad: bool) -> jax
     return jnp.maximum(jnp.asarray(y, jnp.int32), PADDING)
 
 
-def _checked_targets(y: np.ndarray, shape: tuple[int, ...], objective: Objective) -> jax.Array:
+def checked_targets(y: np.ndarray, shape: tuple[int, ...], objective: Objective) -> jax.Array:
+    """The targets as the objective takes them, if they fit outputs of this shape."""
     if objective.has_logits:
         return _checked_labels(y, shape, may_pad=isinstance(objective, Language))
     if isinstance(objective, Regression):
@@ -66,17 +67,21 @@ def on_device(x: Any) -> Any:
     return jax.tree.map(lambda array: jnp.asarray(load(array)), x)
 
 
-def checked_batches(model: Model, batches: Iterable[Any]) -> Iterator[Batch]:
-    """The batches on the device, with their targets checked against the model's outputs."""
+def as_pairs(batches: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray]]:
+    """Each batch's inputs, on the device, and its targets."""
     is_empty = True
     for batch in batches:
         is_empty = False
         if not isinstance(batch, tuple | list) or len(batch) != 2:
             raise SkipjaxError("a batch is not a pair (inputs, labels); pass a list of pairs, such as [(x, y)]")
-        x = on_device(batch[0])
-        yield x, _checked_targets(np.asarray(load(batch[1])), model.output_shape(x), model.objective)
+        yield on_device(batch[0]), np.asarray(load(batch[1]))
     if is_empty:
         raise SkipjaxError("there are no batches; pass a list of (inputs, labels)")
+
+
+def checked_batches(model: Model, batches: Iterable[Any]) -> Iterator[Batch]:
+    """The batches on the device, with their targets checked against the model's outputs."""
+    return ((x, checked_targets(y, model.output_shape(x), model.objective)) for x, y in as_pairs(batches))
 
 
 def counted_positions(objective: Objective, batches: list[Batch]) -> np.ndarray:

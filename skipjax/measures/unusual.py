@@ -66,7 +66,7 @@ def faulty_units(kernel: Any) -> FaultyUnits:
 def findings(layer: Layer, row: Mapping[str, Any]) -> Iterator[str]:
     """What is unusual in a row of the layers' table."""
     if row["dead"]:
-        yield f"{row['dead']} of {layer.units} units are dead: their weights are next to zero"
+        yield f"{row['dead']} of {layer.units} units are empty: their weights are next to zero"
     if row["duplicates"] and layer.groups == 1:
         yield f"{row['duplicates']} of {layer.units} units repeat another"
     ratio = row["rho"] / row["chance"]

@@ -7,11 +7,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 
+from skipjax.layers import STATE_MARK
 from skipjax.models.gain_meter import GainMeter
 from skipjax.models.scaling import CompleteP
-from skipjax.models.wirings.base import Block, Wiring, keeping_shape, refuse_other_arrays
+from skipjax.models.wirings.base import Block, Wiring, keeping_shape, marked, refuse_other_arrays
 from skipjax.models.wirings.designs import ResidualDesign
+from skipjax.models.wirings.folding import Repeated
 from skipjax.models.wirings.graph import BALANCE, Merge, SkipGraph
 from skipjax.topology import Topology
 
@@ -71,4 +74,5 @@ def connect(module: nn.Module, wiring: Wiring, blocks: Sequence[Block], x: Array
         # A graph may change the width wherever it has no skip, and says so itself where it has.
         blocks = [keeping_shape(block) for block in blocks]
     params = module.param("wiring", lambda _: initial) if initial else {}
-    return wiring.apply(params, blocks, x, **options)
+    blocks = blocks if isinstance(blocks, Repeated) else [marked(block) for block in blocks]
+    return checkpoint_name(wiring.apply(params, blocks, x, **options), STATE_MARK)

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from skipjax.models.calling import streams_of
 from skipjax.models.stacking import STACK
-from skipjax.models.wirings.base import Block, in_groups, with_keywords_of
+from skipjax.models.wirings.base import Block, in_groups, marked, with_keywords_of
 from skipjax.models.wirings.folding import KEPT, Carry, LayerStep, Repeated
 
 Variables = dict[str, Any]
@@ -29,7 +29,7 @@ class _Alone(nn.Module):
 
     @nn.compact
     def __call__(self, z: Array, **options: Any) -> Array:
-        return self.make()(z, **options)
+        return marked(self.make())(z, **options)
 
 
 @dataclass(frozen=True)

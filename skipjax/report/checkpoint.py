@@ -126,7 +126,10 @@ def finding(source: str, summary: Summary) -> str:
     count = len({name for name, _ in summary.unusual})
     unusual = f"{counted(count, 'layer stands', 'layers stand')} out" if count else "No layer stands out"
     size = f"{counted(len(summary.layers), 'layer')} and {summary.inventory.parameters:,} parameters"
-    return f"{source} has {size}. {unusual} for dead, duplicate or strongly correlated units, or a collapsed rank."
+    return (
+        f"{source} has {size}. {unusual} for empty, duplicate or strongly correlated units, or a collapsed rank. "
+        "Weights do not show which units never fire; skipjax diagnose does."
+    )
 
 
 def remarks(summary: Summary) -> list[str]:

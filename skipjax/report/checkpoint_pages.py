@@ -1,7 +1,8 @@
-"""The pages of `skipjax measure` and `skipjax diff`."""
+"""The pages of `skipjax measure`, `skipjax diff` and `skipjax diagnose`."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from skipjax import plots
 from skipjax._common.shown_tables import Table
@@ -9,6 +10,9 @@ from skipjax._common.wording import some
 from skipjax.measures import Diff, PathShares, Summary
 from skipjax.report import checkpoint
 from skipjax.report.page import Answer, Block, Plot, Section, render
+
+if TYPE_CHECKING:
+    from skipjax.diagnosis import Diagnosis
 
 _MOST_IN_THE_TITLE = 3
 
@@ -52,3 +56,17 @@ def write_diff(path: Path, before: str, after: str, diff: Diff) -> None:
     ]
     answers = [Answer("What changed?", [checkpoint.diff_finding(diff)])]
     path.write_text(render(f"From {before} to {after}", answers, sections, diff.warnings), encoding="utf-8")
+
+
+def write_diagnosis(path: Path, subject: str, found: "Diagnosis") -> None:
+    from skipjax.report import diagnosis
+
+    caption = "Blue: blocks. Orange: skips. Green: those that can go together."
+    cuts: list[Block] = [Plot("cuts", plots.cuts(found), caption), diagnosis.cut_table(found)]
+    signal: list[Block] = [Plot("signal", plots.signal(found), "Zeros are left out.")]
+    sections = [
+        *([Section("Without each part", cuts)] if found.cuts else []),
+        Section("The signal, by depth", [*signal, diagnosis.state_table(found), diagnosis.layer_table(found)]),
+    ]
+    answers = [Answer(*answer) for answer in diagnosis.answers(found)]
+    path.write_text(render(f"A diagnosis of {subject}", answers, sections), encoding="utf-8")

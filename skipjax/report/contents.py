@@ -20,6 +20,7 @@ from skipjax.report import (
     posterior,
     ranking,
     scores,
+    signals,
     training,
     tuning,
 )
@@ -103,6 +104,7 @@ class Report:
         found = {
             **gains.answers(self.findings),
             "Which topology should I use?": self._topology_answer(),
+            "Why did runs fail?": signals.answer(self.findings),
             "Does the penalty help?": [descent.finding(penalty)] if penalty else [],
             "How well did it do?": self._score_answer(),
             "What predicts the gap?": self._gap_answer(),
@@ -161,6 +163,7 @@ class Report:
             self._prediction_section() if findings.ranking else None,
             calibration.section(findings.calibration, findings.labels) if findings.calibration else None,
             training.section(findings) if findings.trained else None,
+            signals.section(findings),
             *papers.sections(findings),
             *posterior.sections(findings.posteriors, self._study.store),
             _EXPORTING,
@@ -194,7 +197,7 @@ class Report:
         written = []
         if export_to:
             export(self.sections, export_to)
-            for name, text in explorer.data_files(self.findings).items():
+            for name, text in (explorer.data_files(self.findings) | signals.data_file(self.findings)).items():
                 write_bytes(export_to / name, text.encode())
             written.append(write_to(export_to))
         try:

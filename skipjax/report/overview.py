@@ -88,15 +88,9 @@ def warnings(findings: Findings) -> Iterator[str]:
     for name, why in findings.study.damaged.items():
         yield f"Run {name} is damaged ({why}) and is left out."
     if diverged := cautions.diverged:
-        yield (
-            f"{len(diverged)} of {finished} runs diverged and have no scores: {_named(diverged)}. "
-            "A lower training.rate usually cures that."
-        )
+        yield f"{len(diverged)} of {finished} runs diverged and have no scores: {_named(diverged)}."
     if blown := cautions.blown_up:
-        yield (
-            f"{len(blown)} runs blew up: their training loss ended far above that of guessing: {_named(blown)}. "
-            'A lower training.rate, or model.merge = "balanced", usually cures that.'
-        )
+        yield f"{len(blown)} runs blew up: their training loss ended far above that of guessing: {_named(blown)}."
     if guessing := cautions.guessing:
         yield (
             f"{len(guessing)} runs stayed at chance: they learnt nothing, so their small gaps mean little: "

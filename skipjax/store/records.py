@@ -253,6 +253,13 @@ class PosteriorResult(StoredRecord):
         return {source: summary for source, summary in both.items() if summary}
 
 
+class SignalRecord(StoredRecord):
+    """A run's signal, as in `skipjax.diagnosis`. Each of the `figures` has a row for each entry of its history."""
+
+    outline: dict[str, list[Any]]
+    figures: dict[str, Matrix]
+
+
 class RunResult(StoredRecord):
     """result.json. `history` has a value, or for "rho" a row, for each logged epoch. `files` has their checksums.
 
@@ -269,6 +276,7 @@ class RunResult(StoredRecord):
     execution: list[Segment]
     posterior: PosteriorResult | None = None
     posterior_fault: str | None = None
+    signal: SignalRecord | None = None
     files: dict[str, str] = {}
 
 

@@ -1,7 +1,7 @@
 """Studies: every topology and setting, over several seeds, stored so that nothing is trained twice."""
 
 from skipjax.certificates import CertificateStudy, CertifiedNetwork, certify_run, certify_study, load_certified, verify
-from skipjax.sweep.execution.forecast import forecast
+from skipjax.sweep.execution.forecast import first_signals, forecast
 from skipjax.sweep.execution.jobs import Requests
 from skipjax.sweep.execution.slurm import require_slurm, submit
 from skipjax.sweep.planning.measuring import ALL
@@ -33,6 +33,7 @@ __all__ += [
     "SearchSpec",
     "Sweep",
     "Zoo",
+    "first_signals",
     "forecast",
     "require_slurm",
     "submit",

@@ -1,5 +1,6 @@
 """A folder's finished runs, as a user reads them from Python."""
 
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,27 +9,35 @@ import flax.linen as nn
 import pandas as pd
 
 from skipjax._common.defaults import defaults_of, filled
+from skipjax._common.progress import OnProgress, unwatched
 from skipjax.data import Dataset, DataSpec
+from skipjax.diagnosis import KINDS, Diagnosis
 from skipjax.errors import SkipjaxError
 from skipjax.models import Inputs, ModelSpec, architecture_of
 from skipjax.store import Run, StoredStudy, digest
 from skipjax.studies import load_data, loader_for, refuse_code
+from skipjax.sweep.diagnosing import diagnose_runs, runs_named
 from skipjax.sweep.planning.study import Cell, Study, cells_of
+from skipjax.training import Recipe, Task
 
 
 class Results:
     """The finished runs of the study last run in a folder."""
 
-    def __init__(self, folder: str | Path, study: Study | str | Path | None = None) -> None:
+    def __init__(
+        self, folder: str | Path, study: Study | str | Path | None = None, *, data: str | Path | None = None
+    ) -> None:
         """Read a sweep's results.
 
         Args:
             folder: its output folder.
             study: the `Study` or its file. `model` needs it for code of your own, and `data` for arrays or to find a
                 path that is relative to the file.
+            data: where the study's data lies now, if it has moved.
         """
         self._stored = StoredStudy(folder)
         self._study = study if study is None or isinstance(study, Study) else Study.from_toml(study)
+        self._moved = {"path": str(Path(data).absolute())} if data else {}
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -89,10 +98,42 @@ class Results:
         # Only the user's own study says which code to run.
         keys = [key for key in ("arrays", "source", "augment") if isinstance(table.get(key), str)]
         own = {key: getattr(self._cell(found).setup.data, key) for key in keys}
-        data = load_data(self._study or Study(), DataSpec.from_dict(table | own))
+        data = load_data(self._study or Study(), DataSpec.from_dict(table | own | self._moved))
         if data.digest != found.result.identity["data"]["examples"]:
             raise SkipjaxError(f"run {run} was trained on other examples; give the study and its data as they were")
         return data
+
+    def diagnose(
+        self,
+        name: str | None = None,
+        *,
+        examples: int | None = None,
+        kinds: Collection[str] = KINDS,
+        tolerance: float | None = None,
+        on_progress: OnProgress = unwatched,
+    ) -> Diagnosis:
+        """Take the signal of one configuration's networks, and cut each of their skips and blocks.
+
+        Validation examples choose the spare parts, and test examples check them. Intervals count the seeds too.
+
+        Args:
+            name: a topology, a configuration's label or one run. By default, the recommended or else the best one.
+                Seeds that failed are left out, unless all did. Of those that diverged, the initial weights are taken.
+            examples: the most held-out examples to use. By default 2,048, or 32,768 tokens.
+            kinds: which parts to cut: `"block"`, `"skip"` or both.
+            tolerance: how far the loss may rise without the spare parts. By default, by 2% of it.
+            on_progress: called with the share of the work that is done.
+
+        Returns:
+            What `skipjax.diagnosis.diagnose` does.
+        """
+        runs = runs_named(self._stored, name)
+        first, table = runs[0], runs[0].cell.configuration.training
+        recipe = self._cell(first).setup.training if table.get("loss") else Recipe(batch_size=table["batch_size"])
+        load = loader_for(self._study) if self._study else refuse_code
+        task = Task(self.model(first.name), self.data(first.name), recipe, load)
+        weights = [self.weights(run.name, initial=not run.ok) for run in runs]
+        return diagnose_runs(task, runs, weights, examples, kinds, tolerance, on_progress)
 
     def _run(self, name: str) -> Run:
         found = next((run for run in self._stored.runs if run.name == name), None)

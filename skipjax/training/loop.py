@@ -1,6 +1,7 @@
 """The training loop: a plain Python loop round a compiled call, which can stop and resume at any step."""
 
 import functools
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,8 @@ import numpy as np
 
 from skipjax._common.devices import machine
 from skipjax.data import Dataset
-from skipjax.errors import SkipjaxError
+from skipjax.diagnosis import Outline, Signal
+from skipjax.errors import SkipjaxError, first_line
 from skipjax.training.checks import profile_of
 from skipjax.training.lengths import in_steps
 from skipjax.training.recipe import Recipe
@@ -22,23 +24,28 @@ from skipjax.training.steps import State, Task
 from skipjax.training.timeline import Timeline
 from skipjax.training.trainer import Trainer
 
+logger = logging.getLogger("skipjax")
 MAX_SEED = 2**32 - 1
 # Each call allocates its scratch memory anew, which on CPU costs a convolutional network as much as a step.
 SECONDS_PER_CALL = 1.0
 _BLOWN_UP = 10
+_SIGNAL_KEYS = tuple(f"signal {name}" for name in Signal._fields)
 
 
 @dataclass
 class BatchState:
     """A batch of runs part of the way through. Each entry of `history` is (logged epochs, runs, ...).
 
-    With a `stop`, the runs end after so many steps.
+    With a `stop`, the runs end after so many steps. If it `records_signal`, the history has that too, and `outline`
+    says what its entries stand for.
     """
 
     state: State
     step: int = 0
     history: dict[str, np.ndarray] = field(default_factory=dict)
     stop: int | None = None
+    records_signal: bool = False
+    outline: Outline | None = None
 
     def timeline(self, task: Task) -> Timeline:
         return Timeline(task.recipe, task.steps_per_epoch, self.stop)
@@ -46,7 +53,10 @@ class BatchState:
 
 @dataclass(frozen=True)
 class Outcome:
-    """One finished run. `metrics` are means over the tail, and absent if the run diverged."""
+    """One finished run. `metrics` are means over the tail, and absent if the run diverged.
+
+    In a sweep it has a `signal`, with a row for each entry of the history.
+    """
 
     seed: int
     status: Literal["ok", "diverged"]
@@ -54,6 +64,18 @@ class Outcome:
     history: dict[str, np.ndarray]
     init: dict[str, Any]
     final: dict[str, Any]
+    signal: Signal | None = None
+
+
+def _signal(trainer: Trainer, progress: BatchState) -> dict[str, np.ndarray]:
+    """Entries for the history. Training matters more than its signal, and so goes on without one that fails."""
+    try:
+        progress.outline, signal = trainer.signal(progress.state)
+    except Exception as error:
+        logger.warning(f"this network's signal cannot be recorded ({first_line(error)}); it trains without that")
+        progress.records_signal = False
+        return {}
+    return dict(zip(_SIGNAL_KEYS, signal, strict=True))
 
 
 def _log(trainer: Trainer, progress: BatchState) -> None:
@@ -61,7 +83,11 @@ def _log(trainer: Trainer, progress: BatchState) -> None:
     scores = trainer.score(progress.state, timeline.samples(progress.step))
     epoch = np.full(len(progress.state.seed), timeline.epoch(progress.step))
     row = {"epoch": epoch, **scores, "rho": trainer.correlations(progress.state)}
-    progress.history = {name: np.array([*progress.history.get(name, ()), values]) for name, values in row.items()}
+    row |= _signal(trainer, progress) if progress.records_signal else {}
+    # A batch that an earlier release began has no signal in its first logs.
+    logged = len(progress.history.get("epoch", ()))
+    earlier = {name: np.full((logged, *values.shape), np.nan) for name, values in row.items()} | progress.history
+    progress.history = {name: np.array([*earlier[name], values]) for name, values in row.items()}
 
 
 def proceed(trainer: Trainer, progress: BatchState) -> Iterator[None]:
@@ -72,6 +98,9 @@ def proceed(trainer: Trainer, progress: BatchState) -> Iterator[None]:
     timeline, per_epoch = progress.timeline(trainer.task), trainer.task.steps_per_epoch
     if not progress.history:
         _log(trainer, progress)
+    elif progress.records_signal:
+        # A checkpoint keeps no outline, and may have no log left to take.
+        _signal(trainer, progress)
     # Whole loops, so that the program that takes a step does not depend on the clock.
     stride = unit = trainer.loop_length or 1
     while progress.step < timeline.total and np.isfinite(progress.history["train_loss"][-1]).any():
@@ -107,14 +136,15 @@ def outcomes(trainer: Trainer, progress: BatchState, runs: int) -> list[Outcome]
 
     def outcome(row: int) -> Outcome:
         history = {name: values[:, row] for name, values in progress.history.items()}
+        signal = Signal(*map(history.pop, _SIGNAL_KEYS)) if _SIGNAL_KEYS[0] in history else None
         first, final = initial(seeds[row]), jax.tree.map(lambda array: array[row], variables)
         has_loss = np.isfinite(history["train_loss"][-1])
         metrics = _metrics(history, progress.timeline(task).tail_epochs, task.objective.metric) if has_loss else {}
         ceiling = _BLOWN_UP * max(abs(history["train_loss"][0]), guessing)
         finite = all(np.isfinite(array).all() for array in jax.tree.leaves(final))
         if finite and metrics and math.isfinite(metrics["gap"]) and metrics["train_loss"] <= ceiling:
-            return Outcome(seeds[row], "ok", metrics, history, first, final)
-        return Outcome(seeds[row], "diverged", {}, history, first, final)
+            return Outcome(seeds[row], "ok", metrics, history, first, final, signal)
+        return Outcome(seeds[row], "diverged", {}, history, first, final, signal)
 
     return [outcome(row) for row in range(runs)]
 

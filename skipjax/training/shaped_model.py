@@ -139,13 +139,17 @@ class ShapedModel(ABC):
 
     @cached_property
     def layers(self) -> Inventory:
-        """The user's model is traced, since its names may mean anything. A wiring's own weights are no layers."""
+        """The user's model is traced, since its names may mean anything."""
         variables = self.shapes
         if not self.is_own:
             return read_layers(variables)
-        is_wired = any(match(_WIRING, name) for name in by_name(variables))
-        layout = Layout(axes={_WIRING: NOT_A_LAYER} if is_wired else {})
-        return logged(traced(self.unrolled_outputs, variables, self.example_shapes(), layout))
+        return logged(traced(self.unrolled_outputs, variables, self.example_shapes(), self.layout))
+
+    @property
+    def layout(self) -> Layout:
+        """For a trace. A wiring's own weights are no layers."""
+        is_wired = any(match(_WIRING, name) for name in by_name(self.shapes))
+        return Layout(axes={_WIRING: NOT_A_LAYER} if is_wired else {})
 
     def example_shapes(self, rows: int = 1) -> jax.ShapeDtypeStruct:
         """Of a batch of scaled inputs."""

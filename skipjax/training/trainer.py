@@ -17,10 +17,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from skipjax._common.devices import machine
 from skipjax.data import Dataset, Split, Stream, permuted
+from skipjax.diagnosis import Outline, Signal
 from skipjax.training.correlations import layer_correlations
 from skipjax.training.optimizer import schedule_free_in
 from skipjax.training.placement import knows_its_step, loop_length, step_options
 from skipjax.training.shaped_model import ORDER
+from skipjax.training.signals import SignalMeter, watched_examples
 from skipjax.training.steps import State, Task
 from skipjax.training.timeline import Rates
 
@@ -85,7 +87,8 @@ class Trainer:
             lambda _, state: lax.map(lambda run: layer_correlations(task, run.variables), state)
         )
         self._advancer = functools.cache(self._compile_advance)
-        self._last = threading.local()
+        self._last, self._lock = threading.local(), threading.Lock()
+        self._meters: dict[bool, tuple[SignalMeter, Callable[[State], Any]]] = {}
 
     def _spread(self, batch: Split) -> Split:
         """XLA then divides all that follows from the examples, and sums the gradients over the devices."""
@@ -168,6 +171,22 @@ class Trainer:
     def correlations(self, state: State) -> np.ndarray:
         """rho of every layer, as (runs, layers)."""
         return np.asarray(self._correlations(None, state), np.float64)
+
+    def signal(self, state: State) -> tuple[Outline, Signal]:
+        """The signal on some training examples, with a row for each run."""
+        with self._lock:
+            is_gated = state.gates is not None
+            if is_gated not in self._meters:
+                examples = _sample(self.task.data.train, watched_examples(self.task))
+                one = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape[1:], array.dtype), state)
+                meter = SignalMeter(self.task, one, examples)
+                # One run at a time is traced and compiled sooner, and this program seldom runs.
+                readings = self._over_devices(
+                    lambda shared, runs: lax.map(functools.partial(meter.readings, shared), runs)
+                )
+                self._meters[is_gated] = meter, functools.partial(readings, jax.device_put(examples, self._whole))
+        meter, read = self._meters[is_gated]
+        return meter.outline, meter.signals(jax.device_get(read(state)))
 
     def advance(self, state: State, step: int, count: int) -> State:
         """Take `count` steps, the first being number `step`. This uses up `state`."""

@@ -206,9 +206,13 @@ def trained_in_store(inventory: Inventory) -> set[str]:
     return stored & {*terms, *inventory._factors}
 
 
+def stored_factors(inventory: Inventory) -> dict[str, list[ArrayRef]]:
+    """For each layer's array, in the layers' order, those of `trained_in_store` that it is made of."""
+    terms, trained = terms_of(inventory), trained_in_store(inventory)
+    arrays = dict.fromkeys(layer.array for layer in inventory.layers)
+    return {array: [source for source in sources_of(terms[array]) if source.name in trained] for array in arrays}
+
+
 def kernel_factors(inventory: Inventory) -> list[str]:
-    """Those of `trained_in_store` that the layers' kernels are made of, in the layers' order."""
-    terms = terms_of(inventory)
-    trained = trained_in_store(inventory)
-    sources = (source for layer in inventory.layers for source in sources_of(terms[layer.array]))
-    return list(dict.fromkeys(source.name for source in sources if source.name in trained))
+    """The names of all `stored_factors`."""
+    return list(dict.fromkeys(source.name for sources in stored_factors(inventory).values() for source in sources))

@@ -15,6 +15,8 @@ from skipjax.layers.evidence.views import View, ViewedArray
 
 # skipjax's own convolutions are matrix products on CPU. They mark themselves with this `jax.named_scope`.
 CONVOLUTION_SCOPE = "skipjax_convolution"
+# `connect` gives its states and its blocks' updates these names in a trace. They change nothing that is computed.
+STATE_MARK, UPDATE_MARK = "skipjax state", "skipjax update"
 _PRODUCTS = ("dot_general", "conv_general_dilated", "ragged_dot_general")
 _LOOPS = ("scan", "while", "cond")
 _UNCHANGED = (
@@ -71,7 +73,7 @@ class Activation(NamedTuple):
     parents: tuple[int, ...] = ()
 
 
-def _constant(value: Any) -> Value:
+def constant(value: Any) -> Value:
     return Value(term=Formula(lambda: value, (), jnp.shape(value)))
 
 
@@ -118,7 +120,7 @@ def _pinned(value: Value) -> Value:
     return value
 
 
-def _called_program(equation: Any) -> Any:
+def called_program(equation: Any) -> Any:
     """The program that an equation of jit, remat, shard_map or a custom derivative calls. None for any other."""
     if equation.primitive.name in (*_LOOPS, "reduce"):
         return None
@@ -129,6 +131,21 @@ def _called_program(equation: Any) -> Any:
             if len(jaxpr.invars) == len(equation.invars) and len(jaxpr.outvars) == len(equation.outvars):
                 return program
     return None
+
+
+class ScanParts(NamedTuple):
+    """A scan's operands are so many `fixed` ones, then so many `carried` ones, and then those that it goes along."""
+
+    fixed: int
+    carried: int
+
+    @classmethod
+    def of(cls, equation: Any) -> "ScanParts":
+        inner = getattr(equation.params["jaxpr"], "jaxpr", equation.params["jaxpr"])
+        # An operand that is scanned over has one axis more outside the body than inside.
+        whole = sum(a.aval.ndim == b.aval.ndim for a, b in zip(equation.invars, inner.invars, strict=True))
+        carried = sum(a.aval.ndim == b.aval.ndim for a, b in zip(equation.outvars, inner.outvars, strict=True))
+        return cls(whole - carried, carried)
 
 
 class Dataflow:
@@ -169,18 +186,19 @@ class Dataflow:
 
     def run(self, program: Any, arguments: Sequence[Value]) -> list[Value]:
         jaxpr = getattr(program, "jaxpr", program)
-        values = dict(zip(jaxpr.constvars, map(_constant, getattr(program, "consts", ())), strict=True))
+        values = dict(zip(jaxpr.constvars, map(constant, getattr(program, "consts", ())), strict=True))
         values |= zip(jaxpr.invars, arguments, strict=True)
 
         def read(variable: Any) -> Value:
-            return _constant(variable.val) if hasattr(variable, "val") else values[variable]
+            return constant(variable.val) if hasattr(variable, "val") else values[variable]
 
         for equation in jaxpr.eqns:
-            results = self._equation(equation, [read(variable) for variable in equation.invars])
+            results = self.results(equation, [read(variable) for variable in equation.invars])
             values |= zip(equation.outvars, results, strict=True)
         return [read(variable) for variable in jaxpr.outvars]
 
-    def _equation(self, equation: Any, operands: list[Value]) -> list[Value]:
+    def results(self, equation: Any, operands: list[Value]) -> list[Value]:
+        """Follow one equation."""
         name = equation.primitive.name
         params = equation.params
         if CONVOLUTION_SCOPE in str(equation.source_info.name_stack):
@@ -190,20 +208,20 @@ class Dataflow:
             return self._scan(equation, operands)
         if has_input and name == "cond":
             branches = [self.run(branch, operands[1:]) for branch in params["branches"]]
-            return [self._joined(results) for results in zip(*branches, strict=True)]
+            return [self.joined(results) for results in zip(*branches, strict=True)]
         if has_input and name == "while":
             fixed = operands[params["cond_nconsts"] :][: params["body_nconsts"]]
             carried = operands[-len(equation.outvars) :]
             for _ in range(_ROUNDS):
                 carried = self.run(params["body_jaxpr"], fixed + carried)
             return carried
-        if (program := _called_program(equation)) is not None:
+        if (program := called_program(equation)) is not None:
             return self.run(program, operands)
         if name in _PRODUCTS and (output := self._product(equation, operands)):
             return [output]
         return [self._result(equation, operands, position) for position in range(len(equation.outvars))]
 
-    def _joined(self, operands: Sequence[Value]) -> Value:
+    def joined(self, operands: Sequence[Value]) -> Value:
         """The value that comes of combining these, outside any layer."""
         activations = tuple(dict.fromkeys(value.activation for value in operands if value.activation is not None))
         self.touched.update(*(value.arrays for value in operands))
@@ -323,9 +341,10 @@ class Dataflow:
         after = inputs[0].after if name in _AFFINE and len(inputs) == 1 else ()
         if len(after) == 1:
             self.follows |= {array: self.uses[after[0]].name for array in arrays if array not in self.follows}
-        return dataclasses.replace(self._joined(operands), views=views, after=after)
+        return dataclasses.replace(self.joined(operands), views=views, after=after)
 
-    def _slice_of(self, value: Value, shape: tuple[int, ...], index: int) -> Value:
+    def slice_of(self, value: Value, shape: tuple[int, ...], index: int) -> Value:
+        """What one turn of a scan gets of a value of this shape."""
         if value.term is None:
             return Value(value.activation)
         views = (view.sliced(shape, (1, *shape[1:]), [index] * len(shape)) for view in value.views)
@@ -335,23 +354,19 @@ class Dataflow:
     def _scan(self, equation: Any, operands: list[Value]) -> list[Value]:
         """Run a scan's body once for each layer of the longest stack of kernels, and at least `_ROUNDS` times."""
         body = equation.params["jaxpr"]
-        inner = getattr(body, "jaxpr", body)
         shapes = [variable.aval.shape for variable in equation.invars]
-        # An operand that is scanned over has one axis more outside the body than inside.
-        sliced = sum(len(shape) > variable.aval.ndim for shape, variable in zip(shapes, inner.invars, strict=True))
-        kept = sum(a.aval.ndim == b.aval.ndim for a, b in zip(equation.outvars, inner.outvars, strict=True))
-        first_sliced = len(operands) - sliced
-        fixed = operands[: first_sliced - kept]
-        carried = operands[first_sliced - kept : first_sliced]
+        parts = ScanParts.of(equation)
+        kept, first_sliced = parts.carried, sum(parts)
+        fixed, carried = operands[: parts.fixed], operands[parts.fixed : first_sliced]
         stacks = [shape[0] for value, shape in zip(operands, shapes, strict=True) if value.views and len(shape) > 2]
         indices = range(equation.params["length"])
         if equation.params["reverse"]:
             indices = indices[::-1]
         outputs = []
         for index in indices[: max([_ROUNDS, *stacks])]:
-            slices = [self._slice_of(operands[k], shapes[k], index) for k in range(first_sliced, len(operands))]
+            slices = [self.slice_of(operands[k], shapes[k], index) for k in range(first_sliced, len(operands))]
             results = self.run(body, [*fixed, *carried, *slices])
             carried = results[:kept]
             outputs.append(results[kept:])
-        stacked = [self._joined([row[k] for row in outputs]) for k in range(len(equation.outvars) - kept)]
+        stacked = [self.joined([row[k] for row in outputs]) for k in range(len(equation.outvars) - kept)]
         return carried + stacked

@@ -9,12 +9,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from skipjax.errors import SkipjaxError, first_line
+from skipjax.errors import SkipjaxError, blaming
 from skipjax.layers.core.formulas import ArrayRef, Formula, sources_of
 from skipjax.layers.core.leaves import Leaf, Parts
 from skipjax.layers.core.records import FACTOR_OF
 from skipjax.layers.core.values import TRACE, Statement, is_a
-from skipjax.layers.evidence.dataflow import Dataflow, Use
+from skipjax.layers.evidence.dataflow import Dataflow, Use, Value
+from skipjax.layers.evidence.flattening import flatten
+from skipjax.layers.evidence.modules import with_module_types
 from skipjax.layers.evidence.roles import UNUSED, Neighbourhood
 
 
@@ -23,30 +25,35 @@ def _abstract(array: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(array.shape, jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True))
 
 
-def dataflow_of(apply: Callable[[Any, Any], Any], variables: Any, x: Any, family: Neighbourhood) -> Dataflow:
-    """Trace `apply(variables, x)`, and follow the arrays of `family` through the program."""
-    values, structure = jax.tree.flatten(variables)
-    if any(is_a(value, "torch") for value in values):
-        raise SkipjaxError("trace reads JAX models; a PyTorch module needs none, so pass it to a measure as it is")
+class Tracing:
+    """The `program` of `apply(variables, x)`, whose `arguments` are the arrays of `family` and then those of `x`.
 
-    def call(arrays: list[Any], x: Any) -> Any:
-        given = dict(zip((leaf.position for leaf in family.leaves), arrays, strict=True))
-        leaves = [given.get(position, value) for position, value in enumerate(values)]
-        return apply(jax.tree.unflatten(structure, leaves), x)
+    `flow` knows what the program does with them once it has been followed.
+    """
 
-    try:
-        shapes = [_abstract(leaf.value) for leaf in family.leaves]
-        program = jax.make_jaxpr(call)(shapes, x)
-    except Exception as error:
-        # The user's code can raise anything.
-        raise SkipjaxError(
-            f"apply(variables, x) cannot be traced ({first_line(error)}); make it run under jax.jit, in evaluation mode"
-        ) from error
-    flow = Dataflow(leaf.name for leaf in family.leaves if not family.untrained(leaf))
-    weights = [flow.weight(ArrayRef(a.name, a.shape), s.dtype) for a, s in zip(family.leaves, shapes, strict=True)]
-    outputs = flow.run(program, weights + [flow.input() for _ in jax.tree.leaves(x)])
-    flow.touched.update(*(value.arrays for value in outputs))
-    return flow
+    def __init__(self, apply: Callable[[Any, Any], Any], variables: Any, x: Any) -> None:
+        values, structure = jax.tree.flatten(variables)
+        if any(is_a(value, "torch") for value in values):
+            raise SkipjaxError("trace reads JAX models; a PyTorch module needs none, so pass it to a measure as it is")
+        self.family = Neighbourhood([with_module_types(leaf) for leaf in flatten(variables)])
+        leaves = self.family.leaves
+
+        def call(arrays: list[Any], x: Any) -> Any:
+            given = dict(zip((leaf.position for leaf in leaves), arrays, strict=True))
+            return apply(jax.tree.unflatten(structure, [given.get(at, value) for at, value in enumerate(values)]), x)
+
+        with blaming("apply(variables, x) cannot be traced", "make it run under jax.jit, in evaluation mode"):
+            shapes = [_abstract(leaf.value) for leaf in leaves]
+            self.program = jax.make_jaxpr(call)(shapes, x)
+        self.flow = Dataflow(leaf.name for leaf in leaves if not self.family.untrained(leaf))
+        weights = [self.flow.weight(ArrayRef(a.name, a.shape), s.dtype) for a, s in zip(leaves, shapes, strict=True)]
+        self.arguments = weights + [self.flow.input() for _ in jax.tree.leaves(x)]
+
+    def follow(self, run: Callable[[Any, Sequence[Value]], list[Value]] | None = None) -> Dataflow:
+        """Step through the program, once. `run` stands in for `flow.run`."""
+        outputs = (run or self.flow.run)(self.program, self.arguments)
+        self.flow.touched.update(*(value.arrays for value in outputs))
+        return self.flow
 
 
 def _as_kernel(leaf: Leaf, uses: Sequence[Use]) -> tuple[str, Formula | None] | None:

@@ -9,8 +9,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
 
 from skipjax.errors import SkipjaxError
+from skipjax.layers import STATE_MARK, UPDATE_MARK
 
 Block = Callable[..., Array]
 Params = dict[str, Array]
@@ -115,6 +117,15 @@ def keeping_shape(block: Block) -> Block:
                 "or after the wired blocks"
             )
         return update
+
+    return with_keywords_of(block, call)
+
+
+def marked(block: Block) -> Block:
+    """The block, with its input and its output marked for a diagnosis."""
+
+    def call(z: Array, **options: Any) -> Array:
+        return checkpoint_name(block(checkpoint_name(z, STATE_MARK), **options), UPDATE_MARK)
 
     return with_keywords_of(block, call)
 

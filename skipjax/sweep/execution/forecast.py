@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 
 from skipjax._common.devices import machine, on_cpu
+from skipjax.diagnosis import Outline, Signal
 from skipjax.store import Batch
 from skipjax.sweep.execution.batching import batches_at_once, data_bytes, divide
 from skipjax.sweep.execution.jobs import Execution, Job, Requests
@@ -19,10 +20,13 @@ from skipjax.sweep.execution.worker import Trainers, started
 from skipjax.training import State, batch_bytes, profile_of, splits_batch
 
 _MOST_TIMED, _SECONDS_TIMED = 4, 1.5
+_MOST_SIGNALS = 6
 # Scoring an example is a forward pass, and training on it is that and a backward pass of twice the work.
 _SCORING_SHARE = 1 / 3
 # A run's records: its history, measures and row of the report.
 _RECORD_BYTES = 2**14
+# A layer's signal at one log.
+_SIGNAL_BYTES = 36
 # A held-out example's scores.
 _EXAMPLE_BYTES = 18
 # Most trials are short, but each stores its weights. This is about how many make one run's worth of training.
@@ -104,12 +108,27 @@ def _seconds(batches: list[Batch], requests: Requests, at_once: int, trials: Mor
     return seconds
 
 
+def first_signals(requests: Requests, execution: Execution) -> dict[str, tuple[Outline, Signal]]:
+    """Each job's signal before training, by its id. Of many programs, only the first few are compiled for this."""
+    one_each = {request.job.id: run for run, request in reversed(requests.items())}
+    batches = divide({run: requests[run] for run in requests if run in one_each.values()}, execution, processes=1)
+    tasks = list(dict.fromkeys(requests[batch.runs[0]].job.gated for batch in batches))[:_MOST_SIGNALS]
+    trainers, found = Trainers(), {}
+    for batch in batches:
+        if requests[batch.runs[0]].job.gated in tasks:
+            trainer, state = started(batch, requests, trainers)
+            outline, signal = trainer.signal(state)
+            found |= {requests[run].job.id: (outline, signal.at(row)) for row, run in enumerate(batch.runs)}
+    return found
+
+
 def _stored_bytes(job: Job) -> int:
     weights = profile_of(job.gated).weight_bytes
     held_out = sum(len(split.y) for name, split in job.static.data.splits.items() if name != "train")
     return (
         2 * weights
         + _RECORD_BYTES
+        + _SIGNAL_BYTES * len(job.gated.layers.layers) * sum(job.timeline.scorings())
         + _EXAMPLE_BYTES * held_out
         + (4 * job.posterior.stored(weights // 4) if job.posterior else 0)
     )

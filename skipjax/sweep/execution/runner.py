@@ -85,8 +85,14 @@ class _Call:
         self._cohorts = {run: tuple(cohort) for cohort in cohorts(requests) for run in cohort}
         self._fractions: dict[str, float] = {}
         self._failures: list[Exception] = []
+        # A trial needs only its score, and so has neither measures nor a signal.
         self._worker = Worker(
-            runner.store, requests, runner.trainers, runner.execution.checkpoint_seconds, self._advanced
+            runner.store,
+            requests,
+            runner.trainers,
+            runner.execution.checkpoint_seconds,
+            self._advanced,
+            bool(measuring.wanted),
         )
 
     def _unfinished(self) -> list[str]:

@@ -15,7 +15,9 @@ import numpy as np
 
 from skipjax import __version__
 from skipjax._common.devices import machine
-from skipjax.store import Batch, BatchCheckpoint, DamagedError, RunResult, Segment, Store, named_leaves
+from skipjax._common.strict_json import plain
+from skipjax.diagnosis import Outline, Signal
+from skipjax.store import Batch, BatchCheckpoint, DamagedError, RunResult, Segment, SignalRecord, Store, named_leaves
 from skipjax.sweep.execution.jobs import Job, Requests
 from skipjax.training import BatchState, State, Trainer, outcomes, proceed, profile_of, splits_batch
 
@@ -39,6 +41,14 @@ def _changing(state: State) -> State:
     """The seed, gates and rates come from the study, so a checkpoint leaves them out."""
     none: Any = None
     return state._replace(seed=none, gates=None, rates=none)
+
+
+def _signal_record(outline: Outline | None, signal: Signal | None) -> SignalRecord | None:
+    """To four digits, since a deep network's signal would otherwise be most of its record."""
+    if outline is None or signal is None:
+        return None
+    figures = {name: np.char.mod("%.4g", values).astype(float) for name, values in signal._asdict().items()}
+    return SignalRecord(outline=outline._asdict(), figures=plain(figures))
 
 
 class Trainers:
@@ -71,6 +81,7 @@ class Worker:
     trainers: Trainers
     checkpoint_seconds: float
     advanced: Callable[[list[str], float], None]
+    records_signal: bool
     stop: threading.Event = dataclasses.field(default_factory=threading.Event)
 
     def _resumed(self, batch: Batch, trainer: Trainer, fresh: State) -> tuple[BatchState, list[Segment]]:
@@ -90,6 +101,7 @@ class Worker:
         trainer, fresh = started(batch, self.requests, self.trainers)
         progress, earlier = self._resumed(batch, trainer, fresh)
         progress.stop = self.requests[batch.runs[0]].job.stop
+        progress.records_signal = self.records_signal
         here = Segment(
             device=machine().devices[0].device_kind,
             devices=len(machine().devices),
@@ -143,6 +155,7 @@ class Worker:
                 execution=execution,
                 posterior=analysis.result if analysis else None,
                 posterior_fault=analysis.fault if analysis else None,
+                signal=_signal_record(progress.outline, outcome.signal),
             )
             self.store.write_run(run, result, arrays)
         batch.tidy(self.store)

@@ -1,0 +1,117 @@
+"""The sentences and tables of `skipjax diagnose`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from skipjax._common.shown_tables import Table
+from skipjax._common.wording import counted, interval, number, some
+from skipjax.diagnosis import Cut, Diagnosis, Outline, Signal, Spare
+
+SIGNAL_LEGEND = (
+    "A state is the values that pass from one block or layer to the next, and its size is their root mean square. "
+    "Its spread is the part that differs between examples, which is all that the network can use. An update is what "
+    "a block adds. A dead unit fires on none of the examples. Sizes that rise or fall steadily with depth make a "
+    "network hard to train."
+)
+CUT_LEGEND = (
+    "A block is the layers that a skip goes round. To cut a part is to put zeros in its place, with no training "
+    "afterwards. Brackets hold 95% intervals."
+)
+_QUARTERS = np.linspace(0, 1, 5)
+
+
+def _rise(found: Cut | Spare) -> str:
+    return "no finite loss" if np.isinf(found.loss_rise) else interval(found.loss_rise, found.low, found.high, "+.3g")
+
+
+def _health(found: Diagnosis) -> list[str]:
+    seeds = f", as a mean of {found.seeds} seeds" if found.seeds > 1 else ""
+    said = f"Its loss is {number(found.loss, '.4g')} on {counted(found.examples, 'example')}{seeds}."
+    if found.cause:
+        said += f" It has not learnt: {found.cause.finding}. To cure that, {found.cause.remedy}."
+    elif found.states:
+        said += f" Its states go from the size {found.states[0].size:.2g} to {found.states[-1].size:.2g}."
+    if watched := [layer for layer in found.layers if layer.watched]:
+        worst = max(watched, key=lambda layer: layer.dead / layer.watched)
+        most = f"Dead units are commonest in {worst.name}: {worst.dead} of {worst.watched} never fire."
+        said += f" {most}" if worst.dead else " No unit is dead."
+    return [said]
+
+
+def _needs(found: Diagnosis) -> list[str]:
+    said = []
+    for kind in ("block", "skip"):
+        if cuts := sorted((cut for cut in found.cuts if cut.kind == kind), key=lambda cut: cut.loss_rise):
+            most = f"Of {counted(len(cuts), kind)}, the loss rises most without {cuts[-1].name}: {_rise(cuts[-1])}."
+            said.append(f"{most} It rises least without {cuts[0].name}: {_rise(cuts[0])}." if cuts[1:] else most)
+    return said or ["There is no skip in it, and so no part that could be cut."]
+
+
+def _spare(spare: Spare) -> str:
+    allowed = f"a rise in loss of {spare.tolerance:.2g}"
+    if not spare.cuts:
+        return f"Nothing: no part can be cut within {allowed}. A larger --tolerance allows more."
+    names = some((f"{cut.kind} {cut.name}" for cut in spare.cuts), 12, "; ")
+    if spare.high <= spare.tolerance:
+        verdict = "which is within that"
+    else:
+        verdict = "which may be more than that" if spare.loss_rise <= spare.tolerance else "so the choice did not hold"
+    return (
+        f"{counted(len(spare.cuts), 'part')} can go within {allowed}: {names}. On examples that did not choose, the "
+        f"loss then changes by {_rise(spare)}, {verdict}. It saves {spare.parameters:,} parameters "
+        f"({spare.parameter_share:.0%}) and {spare.operation_share:.0%} of the arithmetic."
+    )
+
+
+def answers(found: Diagnosis) -> list[tuple[str, list[str]]]:
+    said = {
+        "Is it sound?": _health(found),
+        "Which parts does it need?": [] if found.cause else _needs(found),
+        "What can it spare?": [_spare(found.spare)] if found.spare else [],
+    }
+    return [(question, paragraphs) for question, paragraphs in said.items() if paragraphs]
+
+
+def cut_table(found: Diagnosis) -> Table:
+    spared = found.spare.cuts if found.spare else ()
+    rows = [[cut.name, cut.kind, _rise(cut), "yes" if cut in spared else ""] for cut in found.cuts]
+    return Table("cuts", ["part", "kind", "rise in loss", "spare"], rows, CUT_LEGEND)
+
+
+def state_table(found: Diagnosis) -> Table:
+    rows = [
+        [state.after, number(state.size), number(state.spread), ", ".join(map(number, state.updates.values()))]
+        for state in found.states
+    ]
+    return Table("states", ["the state after", "size", "spread", "next update"], rows, SIGNAL_LEGEND)
+
+
+def layer_table(found: Diagnosis) -> Table:
+    rows = [
+        [layer.name, number(layer.gradient), f"{layer.dead} of {layer.watched}" if layer.watched else ""]
+        for layer in found.layers
+    ]
+    return Table("layers", ["layer", "gradient", "dead units"], rows)
+
+
+def start_table(signals: Mapping[str, tuple[Outline, Signal]]) -> Table:
+    """A row for each network, by its label."""
+
+    def along(values: np.ndarray, shares: np.ndarray) -> str:
+        places = dict.fromkeys(np.round(shares * (len(values) - 1)).astype(int)) if len(values) else ()
+        return " ".join(number(values[place], ".2g") for place in places)
+
+    ends = np.array([0, 1])
+    rows = [
+        [
+            label,
+            along(signal.sizes, _QUARTERS),
+            along(signal.spreads, ends),
+            along(signal.gradients, ends),
+            f"{signal.dead.sum() / sum(outline.watched):.0%}" if any(outline.watched) else "",
+        ]
+        for label, (outline, signal) in signals.items()
+    ]
+    header = ["at the start", "states' sizes, by depth", "spread, first and last", "gradient, likewise", "dead"]
+    return Table("start", header, rows, SIGNAL_LEGEND)
