@@ -12,7 +12,17 @@ from jax import lax
 
 from skipjax import linalg
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Inventory, Layout, find_layers, flatten, kernel_factors, position_of, read_layers, widen
+from skipjax.layers import (
+    Inventory,
+    Layout,
+    find_layers,
+    flatten,
+    kernel_factors,
+    position_of,
+    read_layers,
+    settled,
+    widen,
+)
 from skipjax.measures import comparisons, mean_cosines, within_terms
 
 __all__ = ["add_decorrelation", "decorrelation_penalty"]
@@ -74,7 +84,7 @@ def decorrelation_penalty(
     Returns:
         A scalar to add to the loss, times a strength. It is 0 if every layer's units are at right angles.
     """
-    inventory = find_layers(params, layout)
+    inventory = settled(find_layers(params, layout))
     is_chosen = _mask_by_leaf(params, mask)
     layers = tuple(layer for layer in inventory.layers if is_chosen[position_of(layer) or 0])
     if not layers:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from skipjax.layers import Layer
+from skipjax.layers import Inventory, Layer
 from skipjax.linalg import coupling, shrink
 from skipjax.posterior import HIGHEST, CrossLayer, Diagonal, Isotropic, Posterior, Tree, WithinLayer
 
@@ -39,7 +39,7 @@ def learnt_correlation(links: jax.Array, units: jax.Array) -> jax.Array:
     return jnp.where(jnp.eye(len(links), dtype=bool), jnp.diag(rho), cross)
 
 
-def build(family: str, free: Free, prior: Diagonal, layers: tuple[Layer, ...]) -> tuple[Posterior, Diagonal]:
+def build(family: str, free: Free, prior: Diagonal, found: Inventory | None) -> tuple[Posterior, Diagonal]:
     """The posterior, and the prior with its deviations rescaled. `prior.std` has an entry for every array."""
     allowed = jax.tree.map(lambda std, octaves: std * jnp.exp2(octaves), prior.std, free.octaves)
     mean = jax.tree.map(lambda centre, std, move: centre + std * move, prior.mean, allowed, free.move)
@@ -50,13 +50,15 @@ def build(family: str, free: Free, prior: Diagonal, layers: tuple[Layer, ...]) -
     std = jax.tree.map(lambda std, spread: std * jnp.exp(spread), allowed, free.log_spread)
     if family == "diagonal":
         return Diagonal(mean, std), prior
+    assert found is not None
+    layers = found.layers
     units = jnp.array([layer.units for layer in layers], jnp.float32)
     if family.endswith("learnt"):
         R = learnt_correlation(free.links, units)
     else:
         from skipjax.measures import correlation_matrix
 
-        R = shrink(correlation_matrix(mean), units).matrix
+        R = shrink(correlation_matrix(mean, layout=found), units).matrix
     if family.startswith("within"):
         return WithinLayer(mean, std, jnp.diag(R), layers), prior
     return CrossLayer(mean, std, R, layers), prior

@@ -15,7 +15,7 @@ from skipjax.bounds.families import FAMILIES, Free, build, start
 from skipjax.bounds.inequalities import FORMS, check_terms, kl_inverse
 from skipjax.bounds.risk import FITTING, Apply, Examples, checked_examples, refuse_mixing, stream
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.layers import stored_layers
+from skipjax.layers import Layout, listed_by_name, traced_as_stored
 from skipjax.objectives import cross_entropy, mistakes
 from skipjax.posterior import Diagonal, Posterior, like
 
@@ -95,7 +95,8 @@ def fit_posterior(
     given = jax.tree.map(jnp.asarray, Diagonal(prior.mean, like(prior.std, prior.mean)))
     if not all((std > 0).all() for std in jax.tree.leaves(given.std)):
         raise SkipjaxError("a prior deviation is not positive; to freeze weights, close `apply` over them instead")
-    layers = stored_layers(prior.mean).layers if "-" in family else ()
+    # A stored posterior has R in the order of the layers' names.
+    found = listed_by_name(traced_as_stored(apply, prior.mean, x[:1], Layout())) if "-" in family else None
     choices = prior.choices * (GRID_SIZE ** len(jax.tree.leaves(prior.mean)) if tune_std else 1)
     overhead = math.log(choices) - math.log(delta * (1 - MONTE_CARLO_SHARE))
     optimiser = optax.adam(optax.cosine_decay_schedule(learning_rate, max(steps, 1)), eps=1e-12)
@@ -113,7 +114,7 @@ def fit_posterior(
         power = jnp.minimum(1, 0.3 + 2 * step / max(steps, 1))
 
         def objective(free: Free) -> tuple[jax.Array, jax.Array]:
-            posterior, prior = build(family, chosen(free, step < settled), given, layers)
+            posterior, prior = build(family, chosen(free, step < settled), given, found)
             logits, kl = apply(posterior.sample(for_weights), x[rows]), posterior.kl(prior)
             return soft_error(logits, y[rows], power) + weight * kl, jnp.stack([mistakes(logits, y[rows]).mean(), kl])
 
@@ -121,7 +122,7 @@ def fit_posterior(
         updates, state = optimiser.update(gradient, state)
         return optax.apply_updates(free, updates), state, seen
 
-    free = start(family, given.mean, layers)
+    free = start(family, given.mean, found.layers if found else ())
     state, weight = optimiser.init(free), 1 / len(y)
     for first in range(0, steps, _STEPS_PER_ROUND):
         history = []
@@ -134,5 +135,5 @@ def fit_posterior(
         weight = kl_weight(form, risk, max(kl, 0) + overhead, len(y))
         if on_progress:
             on_progress((step + 1) / steps)
-    posterior, tuned = jax.jit(lambda free, given: build(family, chosen(free, False), given, layers))(free, given)
+    posterior, tuned = jax.jit(lambda free, given: build(family, chosen(free, False), given, found))(free, given)
     return Fit(posterior, Prior(prior.mean, tuned.std if tune_std else prior.std, choices))

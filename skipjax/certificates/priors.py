@@ -13,7 +13,7 @@ from skipjax.bounds import FEWEST_EXAMPLES, Prior
 from skipjax.certificates.study import CertificateStudy
 from skipjax.data import Dataset, Split, moments
 from skipjax.errors import SkipjaxError
-from skipjax.layers import flatten, stored_layers
+from skipjax.layers import flatten
 from skipjax.training import Task, train_task
 
 _SPLIT = 0x5B17
@@ -61,9 +61,9 @@ class Classifier:
         return self.task.outputs({"params": params, **self.stats}, self.task.data.scale(x))
 
 
-def _deviations(params: Any, scale: float) -> Any:
+def _deviations(task: Task, params: Any, scale: float) -> Any:
     """scale / sqrt(fan-in) for each kernel, and the smallest of those for every other array."""
-    kernels = {layer.array: scale * layer.fan_in**-0.5 for layer in stored_layers(params).layers}
+    kernels = {layer.array: scale * layer.fan_in**-0.5 for layer in task.stored_layers.layers}
     leaves = sorted(flatten(params), key=lambda leaf: leaf.position or 0)
     return jax.tree.unflatten(
         jax.tree.structure(params), [kernels.get(leaf.name, min(kernels.values())) for leaf in leaves]
@@ -85,4 +85,4 @@ def make_prior(
         centre = _trained(task, study.seed, on_progress)
     stats = dict(centre or jax.jit(task.initial_variables)(jnp.uint32(study.seed)))
     params = stats.pop("params")
-    return Classifier(task, stats), Prior(params, _deviations(params, study.prior.scale), choices)
+    return Classifier(task, stats), Prior(params, _deviations(task, params, study.prior.scale), choices)

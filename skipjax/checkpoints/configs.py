@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from skipjax.checkpoints import peft
 from skipjax.checkpoints.arrays import Arrays, reading
 from skipjax.errors import SkipjaxError
 from skipjax.layers import FACTOR, Statement, counterparts
@@ -14,7 +15,6 @@ MODEL = "config.json"
 ADAPTER = "adapter_config.json"
 # config.json describes only the files with these names. Any other in the folder may hold another model.
 _DESCRIBED = re.compile(r"(pytorch_|flax_|diffusion_pytorch_)?model\b.*")
-_PEFT_PREFIX = "base_model.model."
 
 
 def _settings(path: Path) -> dict[str, Any] | None:
@@ -24,35 +24,33 @@ def _settings(path: Path) -> dict[str, Any] | None:
         return dict(json.loads(path.read_bytes()))
 
 
-def _lora_scale(settings: dict[str, Any], module: str, rank: int) -> float:
-    """alpha / rank or, with `use_rslora`, alpha / sqrt(rank). `alpha_pattern` may give the module its own alpha."""
-    patterns = settings.get("alpha_pattern") or {}
-    own = (alpha for pattern, alpha in patterns.items() if re.fullmatch(rf"(.*\.)?({pattern})", module))
-    power = 0.5 if settings.get("use_rslora") else 1
-    return next(own, settings["lora_alpha"]) / rank**power
+def shards_in(index: Path) -> dict[str, str]:
+    """From an index, the name of the file that holds each array."""
+    with reading(index):
+        files = dict(json.loads(index.read_bytes())["weight_map"])
+        if any(Path(name).name != name for name in files.values()):
+            raise SkipjaxError(f"{index} points outside its folder; keep the shards beside their index")
+    return files
 
 
-def _scaled(arrays: Arrays, path: Path) -> Arrays:
-    """An adapter's arrays, with the scale that its configuration gives stated on each factor A."""
-    settings = _settings(path)
-    if settings is None:
+def _with_lone_head_as_embedding(arrays: Arrays, config: dict[str, Any]) -> Arrays:
+    """An exporter may keep a tied array under the head's name alone. Every language model has an embedding."""
+    tables = [
+        name for name, array in arrays.items() if array.shape[:1] == (config.get("vocab_size"),) and array.shape[1:]
+    ]
+    if len(tables) != 1 or not tables[0].endswith("lm_head.weight") or config.get("tie_word_embeddings") is False:
         return arrays
-    if settings.get("peft_type", "LORA") != "LORA":
-        raise SkipjaxError(f"{path} is of a {settings['peft_type']} adapter, not LoRA; merge it into its model first")
-    scaled = {}
-    for name, array in arrays.items():
-        if (found := FACTOR.fullmatch(name)) and found[3] == "A":
-            with reading(path):
-                scale = _lora_scale(settings, found[1].removeprefix(_PEFT_PREFIX), rank=array.shape[0])
-            scaled[name] = dataclasses.replace(array, stated=Statement("configuration", scale=scale))
-    return arrays | scaled
+    stated = Statement("configuration", role="embedding")
+    return arrays | {tables[0]: dataclasses.replace(arrays[tables[0]], stated=stated)}
 
 
 def described(arrays: Arrays, file: Path) -> Arrays:
     """The arrays of a file, with what its folder says of them."""
     if file.name.startswith("adapter_model"):
-        return _scaled(arrays, file.with_name(ADAPTER))
+        settings = _settings(file.with_name(ADAPTER))
+        return arrays if settings is None else peft.scaled(arrays, settings, file.with_name(ADAPTER))
     config = _settings(file.with_name(MODEL)) if _DESCRIBED.fullmatch(file.name) else None
+    arrays = _with_lone_head_as_embedding(arrays, config) if config else arrays
     return {name: dataclasses.replace(array, config=config) for name, array in arrays.items()}
 
 
@@ -62,7 +60,7 @@ def on_base(adapter: Arrays, base: Arrays) -> Arrays:
     adapted = {target for name, target in targets.items() if name != target}
     if not adapted:
         raise SkipjaxError("there is no LoRA adapter here to add to a base model; leave out --base")
-    plain = {target: target.removeprefix(_PEFT_PREFIX).replace("base_layer.", "") for target in targets.values()}
+    plain = {target: target.removeprefix(peft.PREFIX).replace("base_layer.", "") for target in targets.values()}
     pairs = counterparts(list(dict.fromkeys(plain.values())), list(base))
     if missing := sorted(target for target in adapted if plain[target] not in pairs):
         raise SkipjaxError(

@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import dataclasses
 import json
 import pickle
 import types
@@ -21,8 +22,9 @@ from skipjax._common.extras import library
 from skipjax.checkpoints.arrays import Arrays, FileArray, reading
 from skipjax.checkpoints.keras import ARCHIVED_WEIGHTS, read_keras
 from skipjax.checkpoints.onnx import read_onnx
+from skipjax.checkpoints.peft import scaled_by_header
 from skipjax.errors import SkipjaxError
-from skipjax.layers import load
+from skipjax.layers import Statement, load
 
 _SMALL_FILE = 2**25
 _SAFETENSORS_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
@@ -44,6 +46,19 @@ def _kept_open(opener: Callable[[], Any]) -> Any:
     return opener()
 
 
+def _with_header(arrays: Arrays, header: Mapping[str, str], path: Path) -> Arrays:
+    """The arrays of a safetensors file, with what its header says of them."""
+    # save_model keeps a tied array under one name, and notes the others here.
+    arrays = {name: arrays[kept] for name, kept in header.items() if kept in arrays and "." in name} | arrays
+    if header.get("format") == "mlx":
+        # MLX puts a convolution's inputs last. With three axes, the array may be a stack of experts instead.
+        for name, array in arrays.items():
+            if (rank := len(array.shape)) > 2 and name.endswith("weight"):
+                stated = Statement("header", "o" + "t" * (rank - 2) + "i", others=("soi",) * (rank == 3))
+                arrays[name] = dataclasses.replace(array, stated=stated)
+    return scaled_by_header(arrays, header, path)
+
+
 def _safetensors(path: Path) -> Arrays:
     opener = partial(safe_open, path, "np")
     is_small = path.stat().st_size < _SMALL_FILE
@@ -58,10 +73,12 @@ def _safetensors(path: Path) -> Arrays:
     with safe_open(path, "np") as file:
         slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
         kinds = {name: (tuple(piece.get_shape()), piece.get_dtype()) for name, piece in slices.items()}
-    return {
+        header = file.metadata() or {}
+    arrays = {
         name: FileArray(path, shape, _SAFETENSORS_TYPES.get(dtype, dtype), partial(fetch, name))
         for name, (shape, dtype) in kinds.items()
     }
+    return _with_header(arrays, header, path)
 
 
 def _npz(path: Path, archive: zipfile.ZipFile) -> Arrays:
@@ -127,7 +144,7 @@ def _zip(path: Path) -> Arrays:
         if all(member.endswith(".npy") for member in members):
             return _npz(path, archive)
     if ARCHIVED_WEIGHTS in members:
-        return read_keras(path, archived=True)
+        return read_keras([path], archived=True)
     if any(member.endswith("/constants.pkl") for member in members):
         raise SkipjaxError(f"{path} is a TorchScript program; save its state_dict() instead")
     if any(member.endswith("/data.pkl") for member in members):
@@ -147,7 +164,7 @@ def read_file(path: Path) -> Arrays:
         if start.startswith(b"PK"):
             return _zip(path)
         if start.startswith(b"\x89HDF"):
-            return read_keras(path, archived=False)
+            return read_keras([path], archived=False)
         # ONNX has no signature, but begins with its version and then its producer, graph or operator sets.
         if start[:1] == b"\x08" and (path.suffix == ".onnx" or start[2:3] in (b"\x12", b":", b"B")):
             return read_onnx(path)

@@ -1,11 +1,13 @@
 """Models on Hugging Face."""
 
+import glob
 from pathlib import Path
 
 from skipjax._common.extras import library
 from skipjax.checkpoints import configs
 from skipjax.errors import SkipjaxError
 
+INDEX = ".index.json"
 # In the order of preference. One format is enough: many models are stored in three or four.
 STEMS = (
     "model.safetensors",
@@ -32,18 +34,25 @@ def download(name: str) -> Path:
     if inside and "." in parts[-1]:
         # The last part may be a file, and no folder.
         attempts.insert(0, (inside[:-1], inside.removesuffix(f"{parts[-1]}/")))
-    for file, folder in attempts:
-        start, _, ending = file.rpartition(".")
-        weights = [file, f"{file}.index.json", f"{start}-*-of-*.{ending}", f"{file}_data", f"{file}.data"]
-        patterns = [*weights, folder + configs.MODEL, folder + configs.ADAPTER]
+
+    def fetch(files: list[str]) -> Path:
         try:
-            root = Path(hub.snapshot_download(model, revision=revision or None, allow_patterns=patterns))
+            return Path(
+                hub.snapshot_download(model, revision=revision or None, allow_patterns=list(map(glob.escape, files)))
+            )
         except Exception as error:
             cause = str(error).strip().partition("\n")[0][:120]
             raise SkipjaxError(
                 f"there is no file {name}, and Hugging Face did not give a model of that name ({cause}); "
                 "check the name, your login and the network"
             ) from error
-        if found := [root / candidate for candidate in weights[:2] if (root / candidate).is_file()]:
-            return found[0]
+
+    for file, folder in attempts:
+        index = file if file.endswith(INDEX) else file + INDEX
+        root = fetch([file, index, f"{file}_data", f"{file}.data", folder + configs.MODEL, folder + configs.ADAPTER])
+        if (root / file).is_file() and file != index:
+            return root / file
+        if (root / index).is_file():
+            fetch([folder + shard for shard in dict.fromkeys(configs.shards_in(root / index).values())])
+            return root / index
     raise SkipjaxError(f"{name} has none of {', '.join(STEMS[:4])} or their like; name the file, as hf://{model}/FILE")

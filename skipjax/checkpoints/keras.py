@@ -2,20 +2,24 @@
 
 import io
 import json
+import math
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from skipjax._common.extras import library
-from skipjax.checkpoints.arrays import Arrays, FileArray
+from skipjax.checkpoints.arrays import Arrays, FileArray, reading
 from skipjax.errors import SkipjaxError
 from skipjax.layers import Statement
 
 ARCHIVED_WEIGHTS = "model.weights.h5"
 BASIS = "layer type"
-_STATISTICS = ["moving_mean", "moving_variance"]
+SHARD = re.compile(r"(.*)_\d{5}\.weights\.h5")
+_INDEX = ".weights.json"
+_STATISTICS = ["moving_mean", "moving_variance", "moving_stddev", "renorm_mean", "renorm_stddev"]
+_OF_INPUTS = ["mean", "variance", "count"]
 # By the start of a layer's type, in lower case and without underscores: the names of its arrays of two axes or more.
 _KERNELS = {
     "embedding": ["embeddings"],
@@ -31,8 +35,30 @@ class KerasLayer(NamedTuple):
     """A layer as the model's configuration lists it. `place` counts from the input."""
 
     kind: str
-    groups: int
+    settings: Mapping[str, Any]
     place: int
+
+
+def shards_of(path: Path) -> list[Path]:
+    """All shards of the model, if this is one of them or their index."""
+    shard = SHARD.fullmatch(path.name)
+    if not shard and not path.name.endswith(_INDEX):
+        return []
+    index = path.with_name(shard[1] + _INDEX) if shard else path
+    if shard and not index.is_file():
+        # A file may end in a number for another reason, such as its epoch. Keras numbers shards from 0.
+        if (
+            path.with_name(f"{shard[1]}_00000.weights.h5").exists()
+            and path.with_name(f"{shard[1]}_00001.weights.h5").exists()
+        ):
+            raise SkipjaxError(f"{path} may be one shard of a model; keep {index.name} beside it, or else rename it")
+        return []
+    with reading(index):
+        listed = json.loads(index.read_bytes())["weight_map"].values()
+        names = sorted({Path(name).name for one in listed for name in ([one] if isinstance(one, str) else one)})
+    if missing := [name for name in names if not index.with_name(name).is_file()]:
+        raise SkipjaxError(f"the shard {index.with_name(missing[0])} is missing; download it too")
+    return [index.with_name(name) for name in names]
 
 
 def _opened(path: Path, archived: bool) -> tuple[Any, str | bytes | None]:
@@ -55,14 +81,14 @@ def _kind(name: str) -> str:
     return re.sub(r"_\d+$", "", name).replace("_", "").lower()
 
 
-def _configured(model: Any) -> Iterator[tuple[str, str, int]]:
-    """The name, type and groups of each layer, from input to output."""
+def _configured(model: Any) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """The name, type and settings of each layer, from input to output."""
     settings = model.get("config") or {}
     for layer in settings.get("layers", ()):
         if "layers" in layer["config"]:
             yield from _configured(layer)
         else:
-            yield layer["config"].get("name"), _kind(layer["class_name"]), layer["config"].get("groups", 1)
+            yield layer["config"].get("name"), _kind(layer["class_name"]), layer["config"]
 
 
 def _layers_by_name(config: str | bytes | None) -> dict[str, KerasLayer]:
@@ -70,18 +96,26 @@ def _layers_by_name(config: str | bytes | None) -> dict[str, KerasLayer]:
     layers = list(_configured(json.loads(config or "{}")))
     names = [name for name, _, _ in layers]
     return {
-        name: KerasLayer(kind, groups, place)
-        for place, (name, kind, groups) in enumerate(layers)
+        name: KerasLayer(kind, settings, place)
+        for place, (name, kind, settings) in enumerate(layers)
         if names.count(name) == 1
     }
 
 
-def _names(kind: str, shapes: list[tuple[int, ...]]) -> list[str]:
+def _of_batch_norm(count: int, settings: Mapping[str, Any] | None) -> list[str]:
+    """Without its settings, one trained array may be the gain or the shift."""
+    if settings is not None:
+        return ["gamma"] * settings.get("scale", True) + ["beta"] * settings.get("center", True) + _STATISTICS
+    return [[], ["gamma_or_beta"], ["gamma", "beta"]][(count - 2) % 3] + _STATISTICS
+
+
+def _names(kind: str, shapes: list[tuple[int, ...]], settings: Mapping[str, Any] | None) -> list[str]:
     """Names for a layer's arrays of these shapes. Keras 3 only numbers them, in the order in which it makes them."""
-    if len(shapes[0]) < 2:
-        is_batch_norm = kind == "batchnormalization" or len(shapes) == 4
-        names = ["gamma", "beta"][: len(shapes) - 2] + _STATISTICS if is_batch_norm else ["gamma", "beta"]
-    elif kind.endswith("normalization"):
+    if kind == "normalization" or (len(shapes) == 3 and shapes[0] == shapes[1] != shapes[2] == ()):
+        names = _OF_INPUTS
+    elif len(shapes[0]) < 2 and (kind == "batchnormalization" or len(shapes) == 4):
+        names = _of_batch_norm(len(shapes), settings)
+    elif len(shapes[0]) < 2 or kind.endswith("normalization"):
         names = ["gamma", "beta"]
     else:
         names = [*next((names for start, names in _KERNELS.items() if kind.startswith(start)), ["kernel"]), "bias"]
@@ -107,7 +141,7 @@ def _array(path: Path, dataset: Any, full_name: str, kind: str, configured: Kera
         raise SkipjaxError(f"{path} keeps {dataset.name} in another file; save the model again, whole")
     module, _, name = full_name.rpartition("/")
     shape = dataset.shape
-    groups = configured.groups if configured else 1
+    groups = configured.settings.get("groups", 1) if configured else 1
     axes = _axes(kind, name, module.rpartition("/")[2], len(shape))
     if axes and (name == "depthwise_kernel" or kind.startswith("depthwise")):
         # (taps..., channels, multiplier) is a grouped convolution with one input in each group.
@@ -118,27 +152,38 @@ def _array(path: Path, dataset: Any, full_name: str, kind: str, configured: Kera
     stated = Statement(BASIS, axes, groups=groups, place=place) if axes else None
     if kind == "prelu":
         stated = Statement(BASIS, role="slope of an activation")
+    if name in _STATISTICS + _OF_INPUTS:
+        epsilon = configured.settings.get("epsilon", math.nan) if configured else math.nan
+        stated = Statement(BASIS, role="running statistic", trainable=False, epsilon=epsilon)
     # A subclassed model names its layers as it likes, so there a lone matrix may be an embedding.
     if not stated and name == "kernel" and len(shape) == 2 and len(dataset.parent) == 1:
         stated = Statement("convention", "io", others=("none",))
     return FileArray(path, shape, dataset.dtype.name, lambda: dataset[()].reshape(shape), stated)
 
 
-def _numbered(group: Any, names: tuple[str, ...], kinds: tuple[str, ...]) -> Iterator[tuple[Any, tuple[str, ...], str]]:
-    """Keras 3's arrays, each with the names around it and its layer's type. A list names its layers by their types."""
-    own = group.get("vars", {})
+def _numbered(
+    groups: Sequence[Any], names: tuple[str, ...], kinds: tuple[str, ...], configured: Mapping[str, KerasLayer]
+) -> Iterator[tuple[Any, tuple[str, ...], str]]:
+    """Keras 3's arrays, each with the names around it and its layer's type. `groups` are one module, in each shard.
+
+    A list names its layers by their types.
+    """
+    own = {key: dataset for group in groups for key, dataset in group.get("vars", {}).items()}
     datasets = [own[key] for key in sorted(own, key=lambda key: (len(key), key))]
     kind = next((kind for kind in kinds if "attention" in kind and "dense" in kinds[-1]), kinds[-1] if kinds else "")
     if datasets:
-        for dataset, name in zip(datasets, _names(kind, [array.shape for array in datasets]), strict=True):
+        settings = configured[names[-1]].settings if names and names[-1] in configured else None
+        for dataset, name in zip(datasets, _names(kind, [array.shape for array in datasets], settings), strict=True):
             yield dataset, (*names, name), kind
-    for key, child in group.items():
-        if key == "layers" or (key.startswith("_") and "vars" not in child):
-            yield from _numbered(child, names, kinds)
+    for key in dict.fromkeys(key for group in groups for key in group):
+        children = [group[key] for group in groups if key in group]
+        attributes = [child["vars"].attrs for child in children if "vars" in child]
+        if key == "layers" or (key.startswith("_") and not attributes):
+            yield from _numbered(children, names, kinds, configured)
         elif key not in ("vars", "optimizer", "metrics"):
-            given = child["vars"].attrs.get("name", key) if "vars" in child else key
-            is_listed = group.name.endswith("layers") or key == "cell" or key.endswith("_dense")
-            yield from _numbered(child, (*names, given), (*kinds, _kind(key) if is_listed else ""))
+            given = next((own["name"] for own in attributes if "name" in own), key)
+            is_listed = groups[0].name.endswith("layers") or key == "cell" or key.endswith("_dense")
+            yield from _numbered(children, (*names, given), (*kinds, _kind(key) if is_listed else ""), configured)
 
 
 def _named(group: Any) -> Iterator[tuple[Any, tuple[str, ...], str]]:
@@ -153,12 +198,12 @@ def _named(group: Any) -> Iterator[tuple[Any, tuple[str, ...], str]]:
         yield dataset, (layer, *inner), ""
 
 
-def read_keras(path: Path, archived: bool) -> Arrays:
-    file, config = _opened(path, archived)
-    configured = _layers_by_name(config)
+def read_keras(shards: Sequence[Path], archived: bool) -> Arrays:
+    files, configs = zip(*(_opened(shard, archived) for shard in shards), strict=True)
+    path, file, configured = shards[0], files[0], _layers_by_name(configs[0])
     arrays = {}
     is_numbered = "vars" in file or "layers" in file
-    datasets = _numbered(file, (), ()) if is_numbered else _named(file.get("model_weights", file))
+    datasets = _numbered(files, (), (), configured) if is_numbered else _named(file.get("model_weights", file))
     for dataset, names, kind in datasets:
         layer = next((configured[name] for name in names if name in configured), None)
         name = "/".join(names)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from skipjax._common.extras import library
 from skipjax.checkpoints.arrays import Arrays, FileArray
-from skipjax.layers import Statement
+from skipjax.layers import BATCH_NORM_EPSILON, Statement
 
 BASIS = "graph"
 _PASSING = ("Identity", "Cast", "Transpose", "DequantizeLinear")
@@ -52,7 +52,8 @@ def _axes(node: Any, slot: int, rank: int) -> str | None:
 def _role(node: Any, slot: int, rank: int) -> Statement | None:
     """What a node's input is, if that is no kernel."""
     if node.op_type == "BatchNormalization" and slot > 2:
-        return Statement(BASIS, role="running statistic", trainable=False)
+        epsilon = next((attribute.f for attribute in node.attribute if attribute.name == "epsilon"), BATCH_NORM_EPSILON)
+        return Statement(BASIS, role="running statistic", trainable=False, epsilon=epsilon)
     if node.op_type in _NORMS:
         return Statement(BASIS, role="norm parameter")
     if node.op_type == "Gather" and slot == 0 and rank > 1:

@@ -1,12 +1,11 @@
 """From what a user names (a file, a folder or a Hugging Face model) to the files that hold its weights."""
 
-import json
 import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from skipjax.checkpoints import configs, hub
+from skipjax.checkpoints import configs, hub, keras
 from skipjax.checkpoints.arrays import Arrays, reading
 from skipjax.checkpoints.formats import is_msgpack, read_file, read_orbax
 from skipjax.errors import SkipjaxError, suggest
@@ -49,12 +48,8 @@ def _merged(shards: list[Path]) -> Arrays:
 
 
 def _indexed(index: Path) -> Arrays:
-    with reading(index):
-        files = json.loads(index.read_bytes())["weight_map"]
-        names = sorted(set(files.values()))
-        if any(Path(name).name != name for name in names):
-            raise SkipjaxError(f"{index} points outside its folder; keep the shards beside their index")
-    arrays = _merged([index.parent / name for name in names])
+    files = configs.shards_in(index)
+    arrays = _merged([index.parent / name for name in sorted(set(files.values()))])
     if missing := files.keys() - arrays.keys():
         raise SkipjaxError(f"no shard holds {min(missing)!r}, which {index} lists; download the shards again")
     return arrays
@@ -63,9 +58,14 @@ def _indexed(index: Path) -> Arrays:
 def _arrays(path: Path) -> Arrays:
     if path.name.endswith(".index.json"):
         return _indexed(path)
+    if shards := keras.shards_of(path):
+        with reading(path):
+            return keras.read_keras(shards, archived=False)
     # One shard alone would give plausible numbers for a part of the model.
     if shard := _SHARD.fullmatch(path.name):
         stem, number, count, ending = shard.groups()
+        if (index := path.with_name(stem + ending + hub.INDEX)).is_file():
+            return _indexed(index)
         first = 0 if path.with_name(f"{stem}-{0:0{len(number)}}-of-{count}{ending}").exists() else 1
         numbers = range(first, first + min(int(count), 10_000))
         return _merged([path.with_name(f"{stem}-{n:0{len(number)}}-of-{count}{ending}") for n in numbers])
@@ -93,6 +93,11 @@ def _latest_step(children: list[Path]) -> Path | None:
     return max(steps, key=lambda child: float(steps[child][2]), default=None)
 
 
+def _whole_name(file: Path) -> str:
+    """The same for all shards of one model, and their index."""
+    return keras.SHARD.sub(r"\1", _SHARD.sub(r"\1\4", file.name)).removesuffix(hub.INDEX)
+
+
 def _folder(folder: Path) -> Checkpoint:
     if (folder / "_METADATA").exists():
         return Checkpoint(read_orbax(folder), folder)
@@ -108,7 +113,7 @@ def _folder(folder: Path) -> Checkpoint:
         named = {f"{item}/{name}": array for item, arrays in items.items() for name, array in arrays.items()}
         return Checkpoint(next(iter(items.values())) if len(items) == 1 else named, folder)
     files = [child for child in children if child.name.endswith(_ENDINGS) and child.is_file()]
-    models = {_SHARD.sub(r"\1\4", file.name).removesuffix(".index.json"): file for file in files}
+    models = {_whole_name(file): file for file in files}
     if len(models) == 1:
         return _file(*models.values())
     if models:

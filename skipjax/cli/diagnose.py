@@ -126,7 +126,8 @@ def diagnose(
             from skipjax.diagnosis import diagnose_language_model
 
             _refuse_unused("a language model", run=run, study=study, task=task)
-            found = diagnose_language_model(source, data, **options, **({"passages": examples} if examples else {}))
+            options |= {"passages": examples} if examples else {}
+            found = diagnose_language_model(source, data, **options)
     subject = f"{found.subject} in {source}" if found.subject else source
     if as_json:
         print_json(dataclasses.asdict(found) | {"subject": subject})

@@ -24,6 +24,9 @@ def diff(
     untied: weights.Untied = False,
     qkv: weights.QKV = False,
     fold_norms: weights.FoldNorms = False,
+    lora_scale: weights.LoraScale = None,
+    model: weights.Model = None,
+    example: weights.Input = None,
 ) -> None:
     """Compare the layers that two checkpoints share, and list the rest."""
     from skipjax import measures
@@ -33,13 +36,15 @@ def diff(
 
     weights.check_target("csv", csv_file)
     weights.check_target("html", html)
-    selection = {"include": include, "exclude": exclude, "untied": untied}
+    selection = {"include": include, "exclude": exclude, "untied": untied, "lora_scale": lora_scale}
     layout = weights.layout_of(axes=axes, split=split, groups=groups, qkv=qkv, fold_norms=fold_norms, **selection)
     old, new = open_checkpoint(before).tree, open_checkpoint(after).tree
     if is_adapter(new) and not is_adapter(old):
         new = open_checkpoint(after, base=before).tree
+    own, x = weights.model_named(model) if model else None, weights.example_of(example)
+    (old, _), (new, read) = (weights.read_in(tree, own, x, layout) for tree in (old, new))
     with err.status("Comparing"), weights.without_log():
-        changes = measures.diff(old, new, layout=layout)
+        changes = measures.diff(old, new, layout=read)
     if as_json:
         print_json({"before": before, "after": after} | dataclasses.asdict(changes))
     else:

@@ -83,7 +83,9 @@ def _warnings(results: list[_CheckpointResult]) -> list[str]:
         return warnings
     for result in results:
         reasons = result.summary.reasons
-        warnings += [f"{result.source}: {name} is not finite: {reason}" for name, reason in reasons.items()]
+        warnings += [
+            f"{result.source}: {name} is not finite: {why}" for name, why in reasons.items() if "withheld" not in why
+        ]
         if not have_same_layers(results[0].summary.inventory, result.summary.inventory):
             warnings.append(
                 f"{result.source} and {results[0].source} have different layers, which by itself makes their measures "
@@ -146,6 +148,8 @@ def measure(
         typer.Option(metavar="CHECKPOINT", help="The initial weights: one for all checkpoints, or one for each."),
     ] = None,
     base: weights.Base = None,
+    model: weights.Model = None,
+    example: weights.Input = None,
     as_json: weights.AsJson = False,
     html: weights.Html = None,
     csv_file: Annotated[Path | None, typer.Option("--csv", help="Also write a row for each checkpoint.")] = None,
@@ -175,6 +179,7 @@ def measure(
     untied: weights.Untied = False,
     qkv: weights.QKV = False,
     fold_norms: weights.FoldNorms = False,
+    lora_scale: weights.LoraScale = None,
 ) -> None:
     """Measure the weight correlations and norms of any checkpoint, and point out unusual layers."""
     from skipjax._common.user_code import loader
@@ -185,12 +190,11 @@ def measure(
         raise SkipjaxError("--exact and --sample contradict each other; give one of them")
     weights.check_target("csv", csv_file)
     weights.check_target("html", html)
-    selection = {"include": include, "exclude": exclude, "order": order, "untied": untied}
+    selection = {"include": include, "exclude": exclude, "order": order, "untied": untied, "lora_scale": lora_scale}
     layout = weights.layout_of(axes=axes, split=split, groups=groups, qkv=qkv, fold_norms=fold_norms, **selection)
     settings: dict[str, Any] = {
         "extra": [resolve(name, loader(Path.cwd())) for name in dict.fromkeys(extra or ())],
         "pairing": pairing,
-        "layout": layout,
         "sample": sample,
         "budget": _budget(exact, paths),
         "seed": seed,
@@ -199,12 +203,17 @@ def measure(
     }
     starts = _initial_trees(init, len(checkpoints))
     opened = [open_checkpoint(source, base=base) for source in checkpoints]
-    shares = []
+    own, x = weights.model_named(model) if model else None, weights.example_of(example)
+    starts = [start and weights.read_in(start, own, x, layout)[0] for start in starts]
+    shares, layouts = [], []
     # A fault in any checkpoint should show before minutes are spent on another. `summarise` checks the first at once.
     for position, source in enumerate(checkpoints):
         with _naming(source):
+            tree, own_layout = weights.read_in(opened[position].tree, own, x, layout)
+            opened[position] = opened[position]._replace(tree=tree)
+            layouts.append(own_layout)
             if position > 0:
-                check_weights(opened[position].tree, starts[position], pairing, layout)
+                check_weights(tree, starts[position], pairing, own_layout)
             shares.append(path_shares(opened[position].tree) if paths else None)
     if plot:
         plot.mkdir(parents=True, exist_ok=True)
@@ -214,7 +223,7 @@ def measure(
         for position, source in enumerate(checkpoints):
             show_progress(position / len(checkpoints))
             with _naming(source):
-                summary = summarise(opened[position].tree, starts[position], **settings)
+                summary = summarise(opened[position].tree, starts[position], layout=layouts[position], **settings)
             results.append(_CheckpointResult(source, opened[position], summary, shares[position]))
     warnings = _warnings(results)
     if as_json:

@@ -14,7 +14,7 @@ from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
     from skipjax.checkpoints import OwnModel
-    from skipjax.layers import Layout
+    from skipjax.layers import Inventory, Layout
 
 _PANEL = "Layout (each may be repeated)"
 
@@ -39,6 +39,11 @@ Base = Annotated[str | None, typer.Option(metavar="CHECKPOINT", help="The model 
 Model = Annotated[
     str | None,
     typer.Option(metavar="MODULE:NAME", help="Your model's class, or a function that makes it. This code is run."),
+]
+LoraScale = Annotated[float | None, typer.Option(help="alpha / rank, for a LoRA adapter that does not state it.")]
+Input = Annotated[
+    str | None,
+    typer.Option("--input", metavar="SHAPE", help="For a JAX --model: one example's shape, as 32,32,3, or 128:int."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with tables and figures.")]
@@ -67,7 +72,7 @@ def layout_of(*, axes: Patterns, split: Patterns, groups: Patterns, **others: An
         axes=_by_pattern("axes", axes, ".*"),
         split={key: parts if len(parts) > 1 else parts[0] for key, parts in sizes.items()},
         groups={key: int(text) for key, text in _by_pattern("groups", groups, r"\d{1,9}").items()},
-        **{key: value for key, value in others.items() if value},
+        **{key: value for key, value in others.items() if value or value == 0},
     )
 
 
@@ -91,6 +96,31 @@ def model_named(name: str) -> "OwnModel":
     if ":" not in name:
         raise SkipjaxError(f"--model {name} names no code; write module:Class, with module.py in this folder")
     return OwnModel(name, loader(Path.cwd())(name).value)
+
+
+def example_of(shape: str | None) -> Any:
+    """A batch of one example, of the shape that --input gives."""
+    import numpy as np
+
+    if shape is None:
+        return None
+    if not (found := re.fullmatch(r"(\d{1,6}(?:[,x] ?\d{1,6}){0,5})(:int)?", shape)):
+        raise SkipjaxError(f"cannot read --input {shape}; write one example's shape, as 32,32,3, or 128:int for tokens")
+    return np.broadcast_to(
+        np.zeros((), np.int32 if found[2] else np.float32), (1, *map(int, re.findall(r"\d+", found[1])))
+    )
+
+
+def read_in(tree: Any, model: "OwnModel | None", x: Any, layout: "Layout") -> tuple[Any, "Layout | Inventory"]:
+    """A checkpoint's arrays inside any model of the user's, and how to read them: by its trace, if it can be run."""
+    from skipjax.layers import is_a, traced
+
+    if model is None:
+        if x is not None:
+            raise SkipjaxError("--input is for a model's code; name that with --model module:Class")
+        return tree, layout
+    apply, variables = model.holding(tree, x)
+    return variables, layout if x is None or is_a(variables, "torch") else traced(apply, variables, x, layout)
 
 
 def check_target(flag: str, path: Path | None) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -65,6 +65,13 @@ class Sample(NamedTuple):
     units: np.ndarray
 
 
+def _positions(objective: Objective, targets: Any) -> np.ndarray:
+    """How many predictions count in each example."""
+    counted = objective.counted(targets)
+    mask = np.ones(objective.positions(targets), np.bool_) if counted is None else np.asarray(counted)
+    return mask.reshape(len(mask), -1).sum(axis=1)
+
+
 class Damages:
     """The losses of several seeds' `networks` on a `sample`, under any cut. `on_pass` hears of each batch."""
 
@@ -73,9 +80,7 @@ class Damages:
     ) -> None:
         self._networks, self._batches, self._on_pass = networks, sample.batches, on_pass
         self.units = sample.units
-        targets = [np.asarray(batch.y) for batch in sample.batches]
-        masks = [np.ones(objective.positions(y), bool) if objective.counted(y) is None else y >= 0 for y in targets]
-        self.counts = np.concatenate([mask.reshape(len(mask), -1).sum(axis=1) for mask in masks])
+        self.counts = np.concatenate([_positions(objective, batch.y) for batch in sample.batches])
         self._found: dict[frozenset[int], np.ndarray] = {}
 
     def _pass(self, network: Examined, batch: ExampleBatch, cut: Collection[int]) -> np.ndarray:
@@ -104,9 +109,9 @@ def rise(samples: Sequence[Damages], cut: Collection[int], counts_seeds: bool = 
     counts = np.concatenate([sample.counts for sample in samples])
     _, units = np.unique(np.concatenate([sample.units for sample in samples]), return_inverse=True)
     table = np.array([by_unit(row, counts, units) for row in rises])
-    if table.min() == table.max():
+    if (least := float(table.min())) == table.max():
         # As for a part that does nothing.
-        return Estimate(len(rises), *[float(table.min())] * 3)
+        return Estimate(len(rises), least, least, least)
     return mean_of_table(table) if counts_seeds and len(table) > 1 else mean_interval(table.mean(axis=0))
 
 

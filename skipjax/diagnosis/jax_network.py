@@ -79,7 +79,7 @@ class JaxProgram:
                 steps[_place(step)] = step
         return {place: functools.partial(_read, steps[place], own) for place, own in figures.items()}
 
-    def readings(self, variables: Any, x: Any, y: Array) -> Any:
+    def readings(self, variables: Any, x: Any, y: Any) -> Any:
         """A pure function, whose result `batch_signal` puts in order on the host."""
         arrays = self._arrays(variables)
 

@@ -57,7 +57,7 @@ def run(
     """
     jaxpr = getattr(program, "jaxpr", program)
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*getattr(program, "consts", ()), *arguments], strict=True))
-    readings = {place: probe(arguments[place[0]]) for place, probe in probes.items() if len(place) == 1}
+    readings: Readings = {place: probe(arguments[place[0]]) for place, probe in probes.items() if len(place) == 1}
     entered = {place[0] for place in (*gates, *probes) if len(place) > 2}
 
     def read(variable: Any) -> Any:

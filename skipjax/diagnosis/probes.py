@@ -75,7 +75,7 @@ def _after_bend(flow: Flow, steps: Sequence[int]) -> int | None:
 
 
 def _watched(flow: Flow) -> dict[str, int]:
-    following, origins = defaultdict(list), {}
+    following, origins = defaultdict(list), dict[int, int]()
     for number in flow.readers:
         step = flow.steps[number]
         own = {number} if step.kind == "layer" else {origins.get(parent) for parent in step.parents}

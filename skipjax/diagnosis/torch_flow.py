@@ -156,7 +156,8 @@ class Recorder(Watcher):
         if result is inputs[0] and not call.is_in_place and operation not in _BENDS:
             return
         axes = (_kept_axis(operation, self._steps[self._numbers[tensor]], shape) for tensor in inputs)
-        unit_axis, layers, operations = next((axis for axis in axes if axis is not None), None), (), 0
+        unit_axis, operations = next((axis for axis in axes if axis is not None), None), 0
+        layers: tuple[str, ...] = ()
         if operation in _PRODUCTS and shape and not position:
             unit_axis = 1 if operation in _CONVOLUTIONS else len(shape) - 1
             layers = self._layers(call, weights, shape[unit_axis])

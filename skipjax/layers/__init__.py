@@ -7,6 +7,7 @@ modules beside them put these together into an `Inventory`.
 from skipjax.layers.core.formulas import ArrayRef
 from skipjax.layers.core.layout import NOT_A_LAYER, Layout, match, narrowed
 from skipjax.layers.core.pytorch import evaluating
+from skipjax.layers.core.readings import Known
 from skipjax.layers.core.records import (
     Inventory,
     Layer,
@@ -15,7 +16,9 @@ from skipjax.layers.core.records import (
     has_formulas,
     kernel_factors,
     kernel_in,
+    known_of,
     position_of,
+    settled,
     stack_index,
     stored_factors,
     terms_of,
@@ -42,7 +45,7 @@ from skipjax.layers.evidence.transformers import OUTPUT, PRE_NORMS, WRITERS, fam
 from skipjax.layers.inventory import find_layers, logged, read_layers, stored_layers
 from skipjax.layers.matching import counterparts, initial_store
 from skipjax.layers.order import listed_by_name
-from skipjax.layers.tracing import inventory_of, layers_used, trace, traced
+from skipjax.layers.tracing import inventory_of, layers_used, trace, traced, traced_as_stored
 from skipjax.layers.uses import ArrayUses, array_uses
 
 __all__ = ["Inventory", "Layer", "Layout", "Skipped", "find_layers", "trace"]
@@ -59,6 +62,7 @@ __all__ += [
     "WRITERS",
     "ArrayRef",
     "ArrayUses",
+    "Known",
     "Neighbourhood",
     "ScanParts",
     "Statement",
@@ -82,6 +86,7 @@ __all__ += [
     "is_adapter",
     "kernel_factors",
     "kernel_in",
+    "known_of",
     "layers_used",
     "listed_by_name",
     "load",
@@ -90,11 +95,13 @@ __all__ += [
     "narrowed",
     "position_of",
     "read_layers",
+    "settled",
     "stack_index",
     "stored_factors",
     "stored_layers",
     "terms_of",
     "traced",
+    "traced_as_stored",
     "trained_in_store",
     "widen",
 ]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from skipjax.errors import SkipjaxError
 from skipjax.layers.core.layout import Layout, lookup
 from skipjax.layers.core.leaves import Leaf
-from skipjax.layers.core.readings import Reading, folded_groups, sizes
+from skipjax.layers.core.readings import Reading, agreement, folded_groups, sizes
 from skipjax.layers.core.records import Layer
 from skipjax.layers.evidence import transformers
 
@@ -47,11 +47,13 @@ def _roles_of_parts(role: str | None, parts: int) -> Sequence[str | None]:
     return _QKV if role == transformers.FUSED and parts == 3 else [None] * parts
 
 
-def _heads(leaf: Leaf, role: str | None, units: int) -> int | None:
-    """How many heads the units of a layer with this role form, if the configuration says."""
+def _heads(leaf: Leaf, role: str | None, units: int) -> tuple[int, int] | tuple[None, None]:
+    """How many heads a layer with this role serves, and the units of one, if the configuration says."""
     counts = transformers.head_counts(leaf)
-    count = sum(counts.values()) if role == transformers.FUSED else counts.get(role or "")
-    return count if count and units % count == 0 else None
+    parts = sum(counts.values()) if role == transformers.FUSED else counts.get(role or "")
+    if not parts or units % parts:
+        return None, None
+    return counts[transformers.QUERY] if role == transformers.FUSED else parts, units // parts
 
 
 def layers_of(leaf: Leaf, reading: Reading, layout: Layout) -> Iterator[Layer]:
@@ -70,6 +72,7 @@ def layers_of(leaf: Leaf, reading: Reading, layout: Layout) -> Iterator[Layer]:
     for stack in itertools.product(*map(range, sizes(leaf.shape, axes, "s"))):
         for part, part_role in enumerate(_roles_of_parts(role, len(shares))):
             indices = (*stack, part) if len(shares) > 1 else stack
+            heads, head_size = _heads(leaf, part_role, outputs * shares[part] // ends[-1])
             yield Layer(
                 name=_layer_name(leaf) + "".join(f"[{index}]" for index in indices),
                 array=leaf.name,
@@ -84,5 +87,7 @@ def layers_of(leaf: Leaf, reading: Reading, layout: Layout) -> Iterator[Layer]:
                 basis=reading.basis,
                 alternatives=reading.others,
                 role=part_role,
-                heads=_heads(leaf, part_role, outputs * shares[part] // ends[-1]),
+                heads=heads,
+                head_size=head_size,
+                _known=min(reading.at_most, agreement([axes, *reading.others], leaf.shape)),
             )

@@ -11,10 +11,11 @@ from skipjax.errors import SkipjaxError
 from skipjax.layers.core.formulas import holds, sources_of
 from skipjax.layers.core.layout import Layout, require_matches, why_deselected
 from skipjax.layers.core.leaves import Leaf, natural_key
-from skipjax.layers.core.records import FACTOR_OF, Inventory, Layer, Skipped, at_position, terms_of
+from skipjax.layers.core.readings import Known
+from skipjax.layers.core.records import FACTOR_OF, Inventory, Layer, Skipped, at_position, settled, terms_of
 from skipjax.layers.derived import adapters, folding
 from skipjax.layers.derived.weights import EffectiveWeights, effective_under
-from skipjax.layers.evidence.classification import ArrayClassifier
+from skipjax.layers.evidence.classification import ArrayClassifier, surprises
 from skipjax.layers.evidence.copies import copy_warnings
 from skipjax.layers.evidence.flattening import flatten
 from skipjax.layers.evidence.modules import with_module_types
@@ -97,22 +98,29 @@ def read_leaves(
     norms = folding.NormMatcher(weights.leaves)
     folds = norms.folds(list(readings))
     norm_warnings, norm_notes = folding.remarks(norms, folds, layout.fold_norms)
+    for leaf, reading in readings.items():
+        # An update cannot be added without its scale, and neither it nor a norm along an axis that is in doubt.
+        is_changed = leaf.name in weights.adapters or (layout.fold_norms and leaf in folds)
+        if leaf.name in weights.unscaled or (is_changed and reading.others):
+            readings[leaf] = reading._replace(at_most=min(reading.at_most, Known.COUNT))
     used = {leaf: leaf for leaf in trainable}
     for leaf in trainable:
         if leaf.name in weights.adapters:
             axes = readings[leaf].axes if leaf in readings else None
             used[leaf] = adapters.adapted(leaf, weights.adapters[leaf.name], axes)
-        if layout.fold_norms and leaf in folds:
+        if layout.fold_norms and leaf in folds and not readings[leaf].others:
             used[leaf] = folding.folded(used[leaf], readings[leaf], folds[leaf])
 
     layers, ordered = ordered_layers({used[leaf]: reading for leaf, reading in readings.items()}, layout)
     if layout.qkv and not any(layer.role for layer in layers):
         raise SkipjaxError("no layer is known to be attention; give the folder with its config.json, or use --split")
+    doubts = (*weights.doubts, *classifier.doubts(readings))
     return Inventory(
         layers,
         _skipped(weights, roles, ties),
         ordered,
-        warnings=(*weights.warnings, *classifier.doubts(readings, roles), *norm_warnings, *copy_warnings(readings)),
+        warnings=(*weights.warnings, *doubts, *surprises(roles), *norm_warnings, *copy_warnings(readings)),
+        doubts=doubts,
         notes=(*weights.notes, *norm_notes),
         _formulas=tuple((leaf.name, leaf.formula) for leaf in used.values() if leaf.formula),
         _factors=(*trained, *_trained_factors(stored, weights, trainable)),
@@ -150,7 +158,7 @@ def read_layers(tree: Any, layout: Layout | Inventory | None = None) -> Inventor
 
 def stored_layers(tree: Any) -> Inventory:
     """The layers as they are stored, for code that changes the arrays themselves."""
-    return read_leaves(flatten(tree), Layout(), as_stored=True)
+    return settled(read_leaves(flatten(tree), Layout(), as_stored=True))
 
 
 def logged(inventory: Inventory) -> Inventory:
@@ -164,7 +172,8 @@ def find_layers(tree: Any, layout: Layout | Inventory | None = None) -> Inventor
     """Name the layers of a model, and list every other array with the reason.
 
     This goes by module types, configurations, shapes and names, so the tree may hold tracers. What stays in doubt is in
-    the result's `warnings`, which also go to the logger "skipjax". For a JAX model, `trace` leaves no doubt.
+    the result's `warnings`, which also go to the logger "skipjax". A measure that depends on it is NaN. For a JAX
+    model, `trace` leaves no doubt.
 
     Args:
         tree: any pytree of weights, or an NNX or PyTorch module.
@@ -174,7 +183,7 @@ def find_layers(tree: Any, layout: Layout | Inventory | None = None) -> Inventor
         The layers, and the arrays that are none.
 
     Raises:
-        SkipjaxError: there is no layer, or a kernel has several readings and nothing favours one.
+        SkipjaxError: there is no layer, or no reading of a kernel fits its bias.
 
     Examples:
         >>> import numpy as np

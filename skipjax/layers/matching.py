@@ -69,7 +69,7 @@ def initial_store(inventory: Inventory, init: Any, layout: Layout | Inventory | 
     """The arrays of `init` under the names that the inventory has for them. Refuses another model's."""
     stored = flatten(init)
     arrays = {leaf.name: leaf.value for leaf in stored}
-    leaves = effective(stored).leaves
+    leaves = effective(stored, layout.lora_scale if isinstance(layout, Layout) else None).leaves
     family = Neighbourhood(leaves)
     computed = {leaf.name: bound(leaf.formula, arrays) for leaf in leaves if leaf.formula}
     trained = [leaf for leaf in leaves if not family.untrained(leaf)]

@@ -8,7 +8,9 @@ from typing import Any
 
 from skipjax._common.wording import some
 from skipjax.layers.core.layout import Layout
-from skipjax.layers.core.records import FACTOR_OF, Inventory, Layer, stack_index
+from skipjax.layers.core.leaves import Leaf
+from skipjax.layers.core.records import FACTOR_OF, Inventory, Layer, settled, stack_index
+from skipjax.layers.core.values import TRACE, Statement
 from skipjax.layers.derived import adapters
 from skipjax.layers.evidence.dataflow import Activation, Dataflow, Use
 from skipjax.layers.evidence.traces import Tracing, with_trace
@@ -115,6 +117,21 @@ def traced(apply: Callable[[Any, Any], Any] | None, variables: Any, x: Any, layo
     tracing = Tracing(apply or (lambda model, x: model(x)), variables, x)
     tracing.follow()
     return inventory_of(tracing, layout)
+
+
+def traced_as_stored(apply: Callable[[Any, Any], Any], params: Any, x: Any, layout: Layout) -> Inventory:
+    """`stored_layers`, by a trace. A kernel that is changed on its way counts as the array that it starts from."""
+    tracing = Tracing(apply, params, x)
+    flow = tracing.follow()
+
+    def as_stored(traced: Leaf, stored: Leaf) -> Leaf:
+        said = traced.stated
+        if traced.shape != stored.shape or (said and (said.role or "").startswith(FACTOR_OF)):
+            said = Statement(TRACE, role="in no matrix product as it is stored")
+        return dataclasses.replace(stored, stated=said)
+
+    leaves = list(map(as_stored, with_trace(tracing.family, flow)[0], tracing.family.leaves))
+    return settled(_with_graph(read_leaves(leaves, layout, as_stored=True), flow, layout))
 
 
 def trace(

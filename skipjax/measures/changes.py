@@ -8,9 +8,9 @@ import numpy as np
 
 from skipjax._common.wording import some
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Inventory, Layer, Layout, counterparts, effective, flatten, narrowed
+from skipjax.layers import Inventory, Known, Layer, Layout, counterparts, effective, flatten, known_of, narrowed
 from skipjax.measures import correlation, host
-from skipjax.measures.display import Row, as_frame, as_html
+from skipjax.measures.display import Row, as_frame, as_html, withheld
 from skipjax.measures.weights import Weights
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Diff:
     Attributes:
         layers: a dict for each layer that both have: its `name`, `move` = |after - before|, `relative_move` =
             |after - before| / |before|, the `cosine` between the two, and `rho`, `frobenius` and `spectral` with the
-            endings `_before` and `_after`. |.| is the root of the sum of squares.
+            endings `_before` and `_after`. |.| is the root of the sum of squares. What depends on a doubt is None.
         relative_move: the same over all those layers together.
         only_before: the layers that only the first network has.
         only_after: those that only the second has.
@@ -170,8 +170,11 @@ def diff(before: Any, after: Any, *, layout: Layout | Inventory | None = None) -
     ]
     move = math.hypot(*(row["move"] for row in rows))
     length = math.hypot(*(row["frobenius_before"] for row in rows))
+    doubted = [min(old[earlier], new[later], key=known_of) for later, earlier in shared.items()]
+    # An array that may be an embedding may not count at all.
+    total = _relative(move, length) if known_of(*doubted) >= Known.LENGTHS else math.nan
     only_before = [layer.name for place, layer in enumerate(old) if place not in pairs.values()]
     only_after = [layer.name for place, layer in enumerate(new) if place not in pairs]
     reshaped = [new[place].name for place in pairs if place not in shared]
     warnings = _warnings(first, second, rows, left_out=only_before + only_after + reshaped)
-    return Diff(rows, _relative(move, length), only_before, only_after, reshaped, warnings)
+    return Diff(list(map(withheld, doubted, rows)), total, only_before, only_after, reshaped, warnings)

@@ -10,10 +10,10 @@ import jax
 
 from skipjax._common.user_code import Loader, imported
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.layers import Inventory, Layout
+from skipjax.layers import Inventory, Layout, logged, traced
 from skipjax.measures import calling
 from skipjax.measures.catalogue import CATALOGUE
-from skipjax.measures.data import LabelledSplits, MeasureData
+from skipjax.measures.data import LabelledSplits, MeasureData, as_pairs
 from skipjax.measures.declaration import Measure
 from skipjax.measures.function import Batch, Model
 from skipjax.measures.needs import OF_THE_TASK, lacking
@@ -87,7 +87,7 @@ def _log_not_finite(measures: Sequence[Measure], values: dict[str, float], netwo
     for measure in measures:
         if lack := _lack(measure, network):
             logger.warning(f"{lack}, so it is NaN")
-        elif not math.isfinite(values[measure.name]):
+        elif not math.isfinite(values[measure.name]) and not measure.is_withheld(network):
             logger.warning(f"{measure.name} is {values[measure.name]}: {why_not_finite(measure, network)}")
 
 
@@ -112,6 +112,17 @@ def _foreign_caller(apply: calling.Apply, variables: Any, data: MeasureData) -> 
     if not isinstance(first, tuple | list) or not first:
         return None
     return calling.foreign_caller(apply, variables, first[0])
+
+
+def _settled_by_a_trace(weights: Weights, apply: calling.Apply | None, data: MeasureData) -> Layout | Inventory | None:
+    """The layout, or the trace of a JAX network if its weights alone leave a layer in doubt."""
+    layout, variables = weights.layout, weights.variables
+    if apply is None or not data.training or variables is None or isinstance(layout, Inventory):
+        return layout
+    if not weights.inventory.doubts or _foreign_caller(apply, variables, data):
+        return layout
+    x, _ = next(as_pairs(data.training))
+    return logged(traced(apply, variables, x, layout or Layout()))
 
 
 def compute(
@@ -189,6 +200,7 @@ def compute(
         peers = [calling.in_evaluation_mode(peer) for peer in peers]
         foreign = _foreign_caller(apply, variables, data)
 
+    layout = _settled_by_a_trace(Weights(variables, init, layout), apply, data)
     model = Model(Weights(variables, init, layout), apply, activations, objective_named(task, loss), foreign)
     model.weights.log_doubts()
     options = MeasureOptions(pairing, sample, seed, cap, image_size)

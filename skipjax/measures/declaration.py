@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 
+from skipjax.layers import Known, known_of
 from skipjax.measures.needs import Need, Sees, seen_with
 from skipjax.measures.network import Network
 
@@ -22,6 +24,7 @@ class Measure:
         slow: whether it makes dozens of passes over the examples.
         revision: 0 until a release corrects the measure. It then rises, so that stored values are taken again.
         undefined_because: the likely cause if its value is not finite although the weights are sound.
+        rests_on: how much must be known of every layer. Where less is, the measure is withheld.
     """
 
     name: str
@@ -31,6 +34,7 @@ class Measure:
     slow: bool = False
     revision: int = 0
     undefined_because: str = "the network's outputs, or their derivatives, are not finite"
+    rests_on: Known = Known.ALL
 
     @property
     def sees(self) -> Sees:
@@ -42,6 +46,18 @@ class Measure:
         """Whether `compute` must be given `apply` and `batches` for it."""
         return "apply" in self.needs or "batches" in self.needs
 
+    def is_withheld(self, network: Network) -> bool:
+        """For skipjax's own use.
+
+        Args:
+            network: any.
+
+        Returns:
+            Whether the value would depend on a guess at how to read the network's layers.
+        """
+        reads_weights = bool(self.needs & {"weights", "init", "jax"}) and network.weights.variables is not None
+        return reads_weights and known_of(*network.weights.inventory.layers) < self.rests_on
+
     def value_of(self, network: Network) -> Any:
         """For skipjax's own use. Call `compute`, which first checks the needs.
 
@@ -49,8 +65,10 @@ class Measure:
             network: one that meets the needs.
 
         Returns:
-            The measure's value, as a scalar.
+            The measure's value, as a scalar. NaN if it is withheld.
         """
+        if self.is_withheld(network):
+            return np.float32(np.nan)
         is_untraceable = self.runs_network and network.model.foreign is not None
         with jax.disable_jit() if is_untraceable else contextlib.nullcontext():
             return self._function(network)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.layers import load, widen
+from skipjax.layers import Known, load, widen
 from skipjax.measures.declaration import Measure
 from skipjax.measures.needs import Need
 from skipjax.measures.network import Network
@@ -69,4 +69,5 @@ def own_measure(name: str, function: Callable[..., Any]) -> Measure:
 
     summary = (inspect.getdoc(function) or "").partition("\n")[0]
     needs = frozenset(argument.need for argument in arguments.values() if argument.need)
-    return Measure(name, summary, needs, call, undefined_because="your function returned that")
+    rests_on = Known.ALL if arguments.keys() & {"kernels", "init_kernels", "R"} else Known.NOTHING
+    return Measure(name, summary, needs, call, undefined_because="your function returned that", rests_on=rests_on)

@@ -48,6 +48,8 @@ def _divides_by_margin(measure: Measure) -> bool:
 def why_not_finite(measure: Measure, network: Network) -> str:
     if lack := lacking("it", measure.needs, network.meets(measure.needs)):
         return lack
+    if measure.is_withheld(network):
+        return "withheld, since it depends on layers that are in doubt"
     if network.weights.variables is not None and (fault := _fault_in_weights(measure, network)):
         return fault
     if _divides_by_margin(measure) and network.once(gamma) <= 0:

@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers import Inventory, Layout
+from skipjax.layers import Inventory, Layout, settled
 from skipjax.measures.network import network_of
 from skipjax.measures.options import MeasureOptions
 from skipjax.measures.weights import Weights
@@ -55,7 +55,9 @@ def skip_evidence(params: Any, *, layout: Layout | Inventory | None = None) -> j
     Returns:
         A square matrix over the hidden states. 0 is what random weights would give, and more suggests a skip.
     """
-    correlations = network_of(Weights(params, layout=layout), MeasureOptions("flow")).correlations
+    weights = Weights(params, layout=layout)
+    settled(weights.inventory)
+    correlations = network_of(weights, MeasureOptions("flow")).correlations
     return jnp.asarray(evidence_in(correlations.R, correlations.chance))
 
 

@@ -13,7 +13,7 @@ from skipjax.layers import Inventory, Layout
 from skipjax.measures import correlation, host, reasons, sampling, unusual
 from skipjax.measures.catalogue import SUMMARISED, possible
 from skipjax.measures.computing import Name, resolve_all, values_of
-from skipjax.measures.display import Row, as_frame, as_html
+from skipjax.measures.display import Row, as_frame, as_html, withheld
 from skipjax.measures.function import Model
 from skipjax.measures.network import Network
 from skipjax.measures.options import MeasureOptions
@@ -36,7 +36,7 @@ class Summary:
         measures: each measure's value by its name.
         meanings: what each of them means, in a line.
         reasons: why, for any that is not finite.
-        layers: a dict for each layer, with its shape and its figures.
+        layers: a dict for each layer, with its shape and its figures. One that depends on a doubt is None.
         unusual: a layer's name and what stands out in it, for each such finding.
         R: the correlation between each pair of layers.
         chance: what each entry of R would be for random weights, and NaN where its pair is not defined.
@@ -97,10 +97,9 @@ class Summary:
         return as_html([{"warning": text} for text in self.warnings], measures, findings, self.layers)
 
 
-def _within_heads(kernel: Any, heads: int) -> float | None:
+def _within_heads(kernel: Any, size: int) -> float | None:
     """rho among the units of one head, averaged over the heads. None if a head has one unit."""
-    units: np.ndarray = np.asarray(kernel, np.float32).T.reshape(heads, -1, len(kernel))
-    size = units.shape[1]
+    units: np.ndarray = np.asarray(kernel, np.float32).T.reshape(-1, size, len(kernel))
     if size < 2:
         return None
     lengths = np.linalg.norm(units, axis=2, keepdims=True)
@@ -111,8 +110,8 @@ def _within_heads(kernel: Any, heads: int) -> float | None:
 def _unit_figures(weights: Weights, position: int) -> Row:
     kernel = np.asarray(weights.kernel(position))
     figures: Row = unusual.faulty_units(kernel)._asdict()
-    if heads := weights.inventory.layers[position].heads:
-        figures["rho_within_heads"] = _within_heads(kernel, heads)
+    if size := weights.inventory.layers[position].head_size:
+        figures["rho_within_heads"] = _within_heads(kernel, size)
     return figures
 
 
@@ -135,9 +134,12 @@ def _layer_rows(network: Network, with_exponents: bool) -> list[Row]:
         columns["power_law_alpha"] = weights.exponents
     of_units = host.each(lambda position: _unit_figures(weights, position), weights.depth, weights.inventory.parameters)
     return [
-        {key: getattr(layer, key) for key in _DESCRIBING}
-        | {key: column[position].item() for key, column in columns.items()}
-        | of_units[position]
+        withheld(
+            layer,
+            {key: getattr(layer, key) for key in _DESCRIBING}
+            | {key: column[position].item() for key, column in columns.items()}
+            | of_units[position],
+        )
         for position, layer in enumerate(weights.inventory.layers)
     ]
 
@@ -149,7 +151,7 @@ def _warnings(network: Network, shrinkage: float, rows: list[Row]) -> list[str]:
         warnings.append(f"NaN or infinite values in {some(broken, 3)}; every measure that depends on them is NaN")
     if zero := [row["name"] for row in rows if row["frobenius"] == 0]:
         warnings.append(f"all weights are zero in {some(zero, 3)}, so the log norms are infinite")
-    if parallel := [row["name"] for row in rows if row["rho"] > reasons.PARALLEL]:
+    if parallel := [row["name"] for row in rows if (row["rho"] or 0) > reasons.PARALLEL]:
         warnings.append(
             f"all units are parallel in {some(parallel, 3)}, so the correlation terms are infinite or rest on rounding"
         )
@@ -194,7 +196,7 @@ def _checked_network(weights: Weights, options: MeasureOptions) -> Network:
     return network
 
 
-def check_weights(variables: Any, init: Any, pairing: str, layout: Layout) -> None:
+def check_weights(variables: Any, init: Any, pairing: str, layout: Layout | Inventory) -> None:
     """Raise what `summarise` would raise for these weights, and measure nothing."""
     _checked_network(Weights(variables, init, layout), MeasureOptions(pairing))
 
@@ -243,7 +245,8 @@ def summarise(
     asked = {measure.name: measure for measure in possible(SUMMARISED, has_init=init is not None) + resolve_all(extra)}
     values = values_of(list(asked.values()), network)
     # As a whole number, it prints in full.
-    values["parameters"] = weights.inventory.parameters
+    if math.isfinite(values["parameters"]):
+        values["parameters"] = weights.inventory.parameters
     not_finite = [name for name in asked if not math.isfinite(values[name])]
     rows = _layer_rows(network, with_exponents="power_law_alpha" in values)
     layers = zip(weights.inventory.layers, rows, strict=True)
@@ -252,7 +255,7 @@ def summarise(
         meanings={name: measure.summary for name, measure in asked.items()},
         reasons={name: reasons.why_not_finite(asked[name], network) for name in not_finite},
         layers=rows,
-        unusual=[(layer.name, text) for layer, row in layers for text in unusual.findings(layer, row)],
+        unusual=[(layer.name, text) for layer, row in layers if row["units"] for text in unusual.findings(layer, row)],
         R=np.asarray(network.correlations.R),
         chance=network.correlations.chance,
         inventory=weights.inventory,

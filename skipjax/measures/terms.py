@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from skipjax import linalg
+from skipjax.layers import Known, known_of
 from skipjax.measures import correlation, sampling
 from skipjax.measures.options import MeasureOptions
 from skipjax.measures.weights import Weights
@@ -55,10 +56,18 @@ class LayerCorrelations:
         return sampling.replicates(self.plan, self.weights.depth, self._vectors, self.options.sample, self.options.seed)
 
     @cached_property
+    def _in_doubt(self) -> np.ndarray:
+        """True for each pair with a layer that has several readings."""
+        is_open = np.array([known_of(layer) < Known.ALL for layer in self.weights.inventory.layers])
+        return is_open | is_open[:, None]
+
+    @cached_property
     def R(self) -> jax.Array:
         if self.options.sample is not None:
-            return self.replicates.mean(0)
-        return correlation.mean_cosines(self.plan, self.weights.depth, self._vectors)
+            R = self.replicates.mean(0)
+        else:
+            R = correlation.mean_cosines(self.plan, self.weights.depth, self._vectors)
+        return jnp.where(self._in_doubt, jnp.nan, R) if self._in_doubt.any() else R
 
     @cached_property
     def standard_errors(self) -> jax.Array:
@@ -67,7 +76,7 @@ class LayerCorrelations:
 
     @cached_property
     def chance(self) -> np.ndarray:
-        return correlation.chance_levels(self.plan, self.weights.depth)
+        return np.where(self._in_doubt, np.nan, correlation.chance_levels(self.plan, self.weights.depth))
 
     def terms_of(self, R: jax.Array) -> dict[str, jax.Array]:
         """The measures that depend on the weights through R alone."""

@@ -30,6 +30,7 @@ def correlation_matrix(params: Any, pairing: str = "inputs", *, layout: Layout |
 
     Returns:
         An L x L matrix for the L layers, in the order of `find_layers`. An entry is 0 if its layers cannot be compared.
+        It is NaN if the layout of either is in doubt.
 
     Examples:
         >>> import numpy as np

@@ -42,7 +42,7 @@ def layers(summary: Summary, *, stacked: bool = False) -> Figure:
         >>> [axes.get_xlabel() for axes in figure.axes]
         ['correlation / chance', 'spectral norm', 'stable rank']
     """
-    table = summary.table()
+    table = summary.table()[["rho", "chance", "spectral", "stable_rank"]].astype(float)
     columns = {
         "correlation / chance": table.rho / table.chance,
         "spectral norm": table.spectral,
@@ -61,7 +61,7 @@ def moves(diff: Diff, *, stacked: bool = False) -> Figure:
     Returns:
         A matplotlib figure.
     """
-    table = diff.table()
+    table = diff.table().astype(float)
     columns = {
         "|after - before| / |before|": table.relative_move,
         "change in correlation": table.rho_after - table.rho_before,

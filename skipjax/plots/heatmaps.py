@@ -12,7 +12,7 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
-from skipjax.layers import Inventory, Layout
+from skipjax.layers import Inventory, Known, Layout, known_of, settled
 from skipjax.measures import Weights, filter_correlations
 from skipjax.plots.style import NO_MATH
 
@@ -20,11 +20,13 @@ _MOST_PANELS = 60
 
 
 def filter_maps(variables: Any, layout: Layout | Inventory | None) -> dict[str, ArrayLike]:
-    """The convolutions' `filter_correlations` or, if there are none, every layer's."""
+    """The convolutions' `filter_correlations` or, if there are none, every layer's. None is of a layer in doubt."""
     weights = Weights(variables, layout=layout)
     weights.log_doubts()
-    layers = weights.inventory.layers
-    drawn = [place for place, layer in enumerate(layers) if layer.taps > 1] or range(len(layers))
+    layers = {place: layer for place, layer in enumerate(weights.inventory.layers) if known_of(layer) == Known.ALL}
+    if not layers:
+        settled(weights.inventory)
+    drawn = [place for place, layer in layers.items() if layer.taps > 1] or layers
     return {layers[place].name: filter_correlations(weights.kernel(place)) for place in drawn}
 
 

@@ -1,6 +1,6 @@
 """Weights recorded along a training run. Both recorders are pytrees that a jitted, vmapped loop can carry."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
@@ -115,19 +115,20 @@ class Moments:
     layers: tuple[Layer, ...] = field(metadata={"static": True})
 
     @classmethod
-    def start(cls, params: Tree, rank: int = 20) -> Self:
+    def start(cls, params: Tree, rank: int = 20, layers: Sequence[Layer] = ()) -> Self:
         """Begin to summarise snapshots of these weights.
 
         Args:
             params: a pytree of weights.
             rank: how many of the last deviations from the running mean to keep, for `swag`.
+            layers: those of `skipjax.layers.trace`, if names and shapes leave them in doubt.
 
         Returns:
             Summaries of no snapshot yet.
         """
         if rank < 2:
             raise SkipjaxError(f"rank is {rank}; keep at least 2 deviations")
-        layers = stored_layers(params).layers
+        layers = tuple(layers) or stored_layers(params).layers
         origin = jax.tree.map(lambda w: jnp.array(w, jnp.promote_types(w.dtype, jnp.float32)), params)
         offset, squares = (jax.tree.map(jnp.zeros_like, origin) for _ in range(2))
         recent = jax.tree.map(lambda w: jnp.zeros((rank, *w.shape), w.dtype), origin)

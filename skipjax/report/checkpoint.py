@@ -1,5 +1,6 @@
 """The tables and sentences of `skipjax measure` and `skipjax diff`. Nothing here draws, so it loads quickly."""
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -77,7 +78,8 @@ def _by_layer(name: str, rows: Sequence[dict[str, Any]], columns: dict[str, str]
 
 
 def layer_table(summary: Summary) -> Table:
-    return _by_layer("layers", summary.layers, _LAYER_COLUMNS, LEGEND)
+    rows = [row | {"axes": row["axes"] or " or ".join(row["alternatives"])} for row in summary.layers]
+    return _by_layer("layers", rows, _LAYER_COLUMNS, LEGEND)
 
 
 def diff_table(diff: Diff) -> Table:
@@ -95,9 +97,11 @@ def _measure_cells(summary: Summary, digits: dict[str, int]) -> dict[str, str]:
     cells = {}
     for name, value in summary.measures.items():
         cells[name] = f"{value:,}" if isinstance(value, int) else significant(value, digits[name])
-        if errors.get(name):
+        if summary.reasons.get(name, "").startswith("withheld"):
+            cells[name] = "withheld"
+        elif errors.get(name):
             cells[name] += f" +- {significant(errors[name], 2)}"
-        if name == "wc":
+        if name == "wc" and not summary.inventory.doubts:
             cells["wc by chance"] = significant(statistics.fmean(row["chance"] for row in summary.layers), 4)
     return cells
 
@@ -110,22 +114,27 @@ def measure_table(summaries: Sequence[tuple[str, Summary]]) -> Table:
     cells = [_measure_cells(summary, digits) for _, summary in summaries]
     if len(summaries) == 1:
         meanings = first.meanings | {"wc by chance": "wc of random weights of these shapes"}
-        meanings |= {name: f"not finite: {reason}" for name, reason in first.reasons.items()}
+        meanings |= {name: f"not finite: {why}" for name, why in first.reasons.items() if cells[0][name] != "withheld"}
         header = ["measure", "value", "meaning"]
         rows = [[name, value, meanings[name]] for name, value in cells[0].items()]
     elif len(summaries) <= 3:
         header = ["measure", *sources]
-        rows = [[name, *(column[name] for column in cells)] for name in cells[0]]
+        rows = [[name, *(column.get(name, "") for column in cells)] for name in cells[0]]
     else:
         header = ["checkpoint", *cells[0]]
-        rows = [[source, *row.values()] for source, row in zip(sources, cells, strict=True)]
+        rows = [[source, *(row.get(name, "") for name in cells[0])] for source, row in zip(sources, cells, strict=True)]
     return Table("measures", header, rows, NO_VERDICT)
 
 
 def finding(source: str, summary: Summary) -> str:
     count = len({name for name, _ in summary.unusual})
     unusual = f"{counted(count, 'layer stands', 'layers stand')} out" if count else "No layer stands out"
-    size = f"{counted(len(summary.layers), 'layer')} and {summary.inventory.parameters:,} parameters"
+    size = counted(len(summary.layers), "layer")
+    if doubted := sum(row["units"] is None for row in summary.layers):
+        size = f"up to {size}, {doubted} of them in doubt,"
+    if isinstance(parameters := summary.measures["parameters"], int):
+        size += f" and {parameters:,} parameters"
+    size = size.rstrip(",")
     return (
         f"{source} has {size}. {unusual} for empty, duplicate or strongly correlated units, or a collapsed rank. "
         "Weights do not show which units never fire; skipjax diagnose does."
@@ -157,7 +166,11 @@ def path_table(paths: PathShares) -> Table:
 
 
 def diff_finding(diff: Diff) -> str:
+    if any(row["relative_move"] is None for row in diff.layers):
+        return "How far the layers moved is withheld, since their weights are in doubt."
     most = max(diff.layers, key=lambda row: row["relative_move"])
+    if any(row["rho_after"] is None for row in diff.layers) and math.isnan(diff.relative_move):
+        return f"Of the shared arrays, {most['name']} moved most, by {significant(100 * most['relative_move'])}%."
     if diff.relative_move == 0:
         return f"The {len(diff.layers)} shared layers are identical."
     return (

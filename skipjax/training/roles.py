@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from skipjax.layers import ArrayUses, Inventory, Neighbourhood, array_uses, flatten, position_of, stored_layers
+from skipjax.layers import ArrayUses, Inventory, Neighbourhood, array_uses, flatten, position_of
 from skipjax.models import GPT, ResidualDesign
 from skipjax.training.shaped_model import ShapedModel
 
@@ -46,7 +46,7 @@ class Roles:
     def _uses(self) -> ArrayUses:
         if self._network.is_own:
             return self._traced
-        places = [position_of(layer) for layer in stored_layers(self._params).layers]
+        places = [position_of(layer) for layer in self._network.stored_layers.layers]
         kernels, heads = _marked(self._params, set(places)), _marked(self._params, set(places[-1:]))
         tables = jax.tree.map(operator.gt, matrices(self._params), kernels)
         if "wiring" in kernels and isinstance(getattr(self._network.model, "topology", None), ResidualDesign):

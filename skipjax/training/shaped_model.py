@@ -13,7 +13,18 @@ from flax.traverse_util import flatten_dict
 from jax import Array
 
 from skipjax._common.devices import on_cpu
-from skipjax.layers import NOT_A_LAYER, Inventory, Layout, by_name, logged, match, read_layers, traced
+from skipjax.layers import (
+    NOT_A_LAYER,
+    Inventory,
+    Layout,
+    by_name,
+    logged,
+    match,
+    read_layers,
+    stored_layers,
+    traced,
+    traced_as_stored,
+)
 from skipjax.models import (
     OWN_BLOCK,
     CheckedWiring,
@@ -144,6 +155,19 @@ class ShapedModel(ABC):
         if not self.is_own:
             return read_layers(variables)
         return logged(traced(self.unrolled_outputs, variables, self.example_shapes(), self.layout))
+
+    @cached_property
+    def stored_layers(self) -> Inventory:
+        """`layers`, among the parameters alone and as they are stored, for code that changes those arrays."""
+        stats = dict(self.shapes)
+        params = stats.pop("params")
+        if not self.is_own:
+            return stored_layers(params)
+
+        def outputs(params: Any, x: Array) -> Array:
+            return self.unrolled_outputs({"params": params, **jax.tree.map(jnp.zeros_like, stats)}, x)
+
+        return traced_as_stored(outputs, params, self.example_shapes(), self.layout)
 
     @property
     def layout(self) -> Layout:

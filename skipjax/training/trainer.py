@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from skipjax._common.devices import machine
+from skipjax._common.devices import machine, on_cpu
 from skipjax.data import Dataset, Split, Stream, permuted
 from skipjax.diagnosis import Outline, Signal
 from skipjax.training.correlations import layer_correlations
@@ -29,6 +29,7 @@ from skipjax.training.timeline import Rates
 Observer = Callable[[Any, Any, Array], Any]
 # A state, and what an observer carries.
 Run = tuple[State, Any]
+_QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1}
 
 
 def _sample(split: Split, size: int) -> Split:
@@ -182,7 +183,8 @@ class Trainer:
                 meter = SignalMeter(self.task, one, examples)
                 # One run at a time is traced and compiled sooner, and this program seldom runs.
                 readings = self._over_devices(
-                    lambda shared, runs: lax.map(functools.partial(meter.readings, shared), runs)
+                    lambda shared, runs: lax.map(functools.partial(meter.readings, shared), runs),
+                    compiler_options=_QUICK_TO_COMPILE if on_cpu() else None,
                 )
                 self._meters[is_gated] = meter, functools.partial(readings, jax.device_put(examples, self._whole))
         meter, read = self._meters[is_gated]

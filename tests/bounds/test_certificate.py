@@ -154,12 +154,14 @@ def test_learnt_correlations_are_always_those_of_a_gaussian():
 def test_each_family_starts_at_the_prior_but_for_its_cosines(family):
     kernels = np.random.default_rng(1).normal(size=(2, 30, 3)).astype("f")
     mean = {f"layer_{k}": {"kernel": kernel} for k, kernel in enumerate(kernels)}
-    prior, layers = Diagonal(mean, jax.tree.map(lambda _: 0.1, mean)), find_layers(mean).layers
+    prior, found = Diagonal(mean, jax.tree.map(lambda _: 0.1, mean)), find_layers(mean)
 
     @jax.jit
     def divergence_and_expected():
         R = correlation_matrix(mean) * {"within-cosine": np.eye(2), "cross-cosine": 1}.get(family, 0)
-        return build(family, start(family, mean, layers), prior, layers)[0].kl(prior), -15 * block_logdet(R, 3).value
+        return build(family, start(family, mean, found.layers), prior, found)[0].kl(prior), -15 * block_logdet(
+            R, 3
+        ).value
 
     np.testing.assert_allclose(*divergence_and_expected(), atol=1e-4)
 
@@ -180,3 +182,11 @@ def test_outputs_for_classes_that_never_occur_do_not_make_a_bound_useful():
 
     found = certify(three_logits, Isotropic(PRIOR.mean, 1.0), PRIOR, examples(0, 4000), draws=2000)
     assert 1 / 2 < found.bound < 2 / 3 and found.vacuous and found.classes == 2
+
+
+def test_a_posteriors_layers_come_from_the_trace_and_not_from_names():
+    random = np.random.default_rng(0)
+    mean = {"embedding": random.normal(size=(3, 6)).astype("f")}
+    examples = random.normal(size=(40, 6)).astype("f"), random.integers(3, size=40)
+    fit = fit_posterior(lambda w, x: x @ w["embedding"].T, Prior(mean, 0.1), examples, family="within-cosine", steps=0)
+    assert [(layer.axes, layer.units) for layer in fit.posterior.layers] == [("oi", 3)]

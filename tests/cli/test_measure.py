@@ -144,7 +144,8 @@ def test_a_doubt_is_printed_once_and_a_measure_that_cannot_be_taken_says_why(cli
     outcome = cli("measure", path, "--measure", "path_count", "--json")
     result = json.loads(outcome.out)
     assert [outcome.err.count(warning) for warning in result["warnings"]] == [1] and not caplog.records
-    assert result["reasons"] == {"path_count": "it needs a skip graph (`graph`)"}
+    assert result["reasons"].pop("path_count") == "it needs a skip graph (`graph`)"
+    assert set(result["reasons"].values()) == {"withheld, since it depends on layers that are in doubt"}
 
 
 def test_a_fault_in_the_last_checkpoint_shows_before_the_first_is_measured(cli, tmp_path, monkeypatch):

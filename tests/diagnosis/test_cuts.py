@@ -1,5 +1,7 @@
 """Every cut against the same network, written out without that part."""
 
+import json
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ from scipy import special, stats
 
 from skipjax.diagnosis import diagnose
 from skipjax.errors import SkipjaxError
+from skipjax.layers import by_name
 from skipjax.models import ModelSpec
 
 RANDOM = np.random.default_rng(0)
@@ -245,3 +248,19 @@ def test_a_turn_of_a_scan_saves_its_own_weights():
 def test_bad_input(arguments, message):
     with pytest.raises(SkipjaxError, match=message):
         diagnose(**{"apply": residual, "variables": WEIGHTS, "batches": BATCHES} | arguments)
+
+
+def test_a_checkpoint_with_its_code_from_the_command_line(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text("from skipjax.models import ModelSpec\nnet = ModelSpec(width=4).build(3, '1>2')")
+    model = ModelSpec(width=4).build(3, "1>2")
+    variables = jax.jit(model.init)(jax.random.key(0), X)
+    np.savez("weights.npz", **by_name(variables))
+    np.savez("data.npz", x=X, y=Y)
+    found = json.loads(cli("diagnose", "weights.npz", "--model", "mine:net", "--data", "data.npz", "--json").out)
+    assert {(cut["kind"], cut["name"]): cut["loss_rise"] for cut in found["cuts"]} == pytest.approx(
+        rises(diagnose(model.apply, variables, BATCHES)), abs=1e-6
+    )
+    assert "--model module:Class" in cli("diagnose", "weights.npz", "--data", "data.npz").err
+    assert "give its examples with --data" in cli("diagnose", "weights.npz").err
+    assert "no arrays x and y" in cli("diagnose", "weights.npz", "--model", "mine:net", "--data", "weights.npz").err

@@ -33,7 +33,7 @@ GPT2 = {"h.c_attn.weight": (4, 12), "h.c_attn.bias": (12,), "h.c_proj.weight": (
         (ATTENTION, "m/conv/kernel", ("iio", "siblings")),
         (ATTENTION, "m/a/kernel", ("ioo", "siblings")),
         (ON_AXIS_1, "l/up/kernel", ("iso", "shared axis")),
-        (ON_AXIS_1, "l/query/kernel", ("isoo", "names")),
+        ({"Conv_0/kernel": (3, 5, 6), "Dense_0/kernel": (6, 2)}, "Conv_0/kernel", ("tio", "names")),
         (
             {"l/a/kernel": (4, 5, 3), "l/norm/scale": (4, 3)} | {"l/b/kernel": (5, 4, 3)},
             "l/a/kernel",
@@ -54,7 +54,7 @@ def test_the_evidence_decides_and_selecting_changes_nothing(shapes, name, expect
 def test_a_norm_that_may_come_first_leaves_a_warning(length):
     inventory = find_layers(arrays({"conv1.weight": (6, 4, 3, 3), "bn1.weight": (length,)}))
     assert (inventory.layers[0].axes, inventory.layers[0].alternatives) == ("oitt", ("iott",))
-    assert inventory.warnings[0].startswith("conv1.weight: read as oitt, but iott")
+    assert inventory.warnings[0].startswith("conv1.weight may be oitt (a convolution) or iott")
 
 
 @pytest.mark.parametrize(

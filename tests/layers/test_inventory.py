@@ -34,7 +34,7 @@ def names(tree, **layout):
         ({"a": {"kernel": (3, 3, 4, 5), "bias": (4,)}}, ["ttoi"]),
         ({"a": {"weight": (3, 3, 16, 32)}}, ["ttio"]),
         ({"a.weight": (3, 3, 16, 16)}, ["oitt"]),
-        ({"a.weight": (32, 16, 3, 3), "deconv.weight": (4, 4, 3, 3)}, ["oitt", "iott"]),
+        ({"deconv1.weight": (8, 4, 3, 3), "deconv1.bias": (4,), "deconv2.weight": (4, 4, 3, 3)}, ["iott", "iott"]),
         ({"patch_embed.proj.weight": (8, 3, 4, 4), "pos_embed": (1, 5, 8), "cls_token": (1, 1, 8)}, ["oitt"]),
         # Hugging Face's GPT-2 with a head of its own, then nanoGPT, which has the same names for ordinary layers.
         (
@@ -53,24 +53,31 @@ def test_axes_follow_the_evidence(shapes, axes):
     [
         ({}, "no layers"),
         ({"norm": {"scale": (3,)}, "embedding": (5, 3)}, "no layers among the 2 arrays"),
-        ({"a": {"kernel": (3, 4, 5)}}, "ambiguous.*--axes 'a/kernel=tio'"),
-        ({"a": {"kernel": (4, 4, 5), "bias": (4, 5)}}, r"ambiguous \(ioo or sio\)"),
-        ({"net": {"conv": {"kernel": (3, 3, 3, 4, 5)}}}, "ambiguous"),
-        ({"w1": (4, 4), "w2": (4, 4)}, "ambiguous.*w#"),
-        (
-            {"a.weight": (3, 4), "a.bias": (4,), "b.weight": (3, 4), "b.bias": (3,), "c.weight": (4, 4)},
-            "'c.weight'.*ambiguous",
-        ),
         ({"a": {"kernel": (3, 4), "bias": (7,)}}, "does not fit its bias"),
-        ({"a": {"kernel": (3, 4), "mixer": (3, 4)}}, "cannot tell whether 'a/mixer'"),
-        ({"a.weight": (3, 4), "visual.lookup": (3, 4)}, "cannot tell whether 'visual.lookup'"),
         ({"a.weight_v": (3, 4)}, "one factor"),
         ({"a/kernel": (3, 4), "a": {"kernel": (3, 4)}}, "both named"),
     ],
 )
-def test_what_is_in_doubt_is_refused(shapes, message):
+def test_what_has_no_reading_is_refused(shapes, message):
     with pytest.raises(SkipjaxError, match=message):
         find_layers(arrays(shapes))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ({"a": {"kernel": (3, 4, 5)}}, "--axes 'a/kernel=tio'"),
+        ({"a": {"kernel": (4, 4, 5), "bias": (4, 5)}}, "may be ioo or sio"),
+        ({"net": {"conv": {"kernel": (3, 2, 3, 4, 5)}}}, "may be tttio or sttio"),
+        ({"w1": (4, 4), "w2": (4, 4)}, "w#=oi"),
+        ({"a.weight": (3, 4), "a.bias": (4,), "b.weight": (3, 4), "b.bias": (3,), "c.weight": (4, 4)}, "c.weight may"),
+        ({"a": {"kernel": (3, 4), "mixer": (3, 4)}}, "a/mixer=none"),
+        ({"a.weight": (3, 4), "visual.lookup": (3, 4)}, "visual.lookup=none"),
+        ({"a.fc.weight": (4, 4), "ema.fc.weight": (4, 4), "b.weight": (2, 4)}, "--exclude 'ema'"),
+    ],
+)
+def test_what_has_several_is_named(shapes, message):
+    assert message in " ".join(find_layers(arrays(shapes)).doubts)
 
 
 def test_quantised_weights_are_refused():
@@ -93,6 +100,7 @@ def test_everything_else_is_listed_with_its_reason():
         "optimizer/state/0/exp_avg": ((3, 4), "optimiser state"),
     }
     tree = arrays({name: shape for name, (shape, _) in expected.items()} | {"model/fc.weight": (3, 4)})
+    tree["model/attn.attention_mask"] = np.tri(4)
     inventory = find_layers(tree | {"ids": np.arange(3), "epoch": 3, "note": "text"})
     listed = {entry.name: (entry.shape, entry.reason) for entry in inventory.skipped}
     assert listed == expected | {"ids": ((3,), "not floating point")}
@@ -140,7 +148,8 @@ def test_heads_and_stacks_are_cut_where_they_belong():
     tree = arrays(
         {"query": {"kernel": (2, 5, 3, 4), "bias": (2, 3, 4)}, "out": {"kernel": (2, 3, 4, 5), "bias": (2, 5)}}
     )
-    kernels = {layer.name: layer.kernel(tree) for layer in find_layers(tree).layers}
+    layout = Layout(axes={"query": "sioo", "out": "siio"})
+    kernels = {layer.name: layer.kernel(tree) for layer in find_layers(tree, layout).layers}
     np.testing.assert_array_equal(kernels["query[1]"], tree["query"]["kernel"][1].reshape(5, 12))
     np.testing.assert_array_equal(kernels["out[1]"], tree["out"]["kernel"][1].reshape(12, 5))
 

@@ -192,7 +192,8 @@ def test_pytorch():
     expected |= {"rnn.weight_ih_l0": (1, 3, 8), "rnn.weight_hh_l0": (1, 2, 8), "stem": (256, 3, 3)}
     expected |= {"volume": (8, 2, 3), "up": (9, 6, 5), "deconv": (9, 3, 4)}
     assert geometry(state) == geometry(model) == expected
-    values = measures.compute(["parameters", "param_norm"], state)
+    assert "volume.weight may be" in " ".join(find_layers(state).doubts)
+    values = measures.compute(["parameters", "param_norm"], state, layout=find_layers(model))
     assert values["parameters"] == sum(tensor.numel() for tensor in model.parameters())
     inventory = find_layers(state)
     assert values["param_norm"] == pytest.approx(sum(state[x.array].float().square().sum() for x in inventory.layers))

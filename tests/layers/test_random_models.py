@@ -1,4 +1,4 @@
-"""Random models with misleading names: a trace or a live module is always right, and a file never silently wrong."""
+"""Random models with misleading names: a trace or a live module is always right, and a file gives no wrong figure."""
 
 import flax.linen as nn
 import jax
@@ -160,6 +160,23 @@ def feeding(steps, axes):
     return pairs
 
 
+def outcome_of_file(variables, known, path):
+    """Compare what is said of the model's arrays, saved under their names, with what is `known` of it."""
+    random = np.random.default_rng(0)
+    np.savez(path, **{name: random.normal(size=tuple(array.shape)) for name, array in by_name(variables).items()})
+    tree = open_checkpoint(path).tree
+    try:
+        read = find_layers(tree)
+    except SkipjaxError:
+        return "refused"
+    right = {layer.array: layer.axes for layer in known.layers}
+    options = {layer.array: (layer.axes, *layer.alternatives) for layer in read.layers}
+    is_right = all(right.get(name, "none") in options.get(name, ["none"]) for name in right | options)
+    if not is_right or read.parameters != known.parameters:
+        return "wrong"
+    return "in part" if read.doubts else "whole"
+
+
 @pytest.mark.parametrize("build", [in_linen, in_nnx, in_equinox, in_pytorch])
 def test_random_models(build, tmp_path):
     outcomes = []
@@ -175,17 +192,7 @@ def test_random_models(build, tmp_path):
             known = find_layers(variables)
             assert sorted(found(known)) == sorted(expected), steps
             assert not any(layer.alternatives for layer in known.layers)
-        random = np.random.default_rng(seed)
-        arrays = {name: random.normal(size=tuple(array.shape)) for name, array in by_name(variables).items()}
-        np.savez(tmp_path / f"{seed}.npz", **arrays)
-        try:
-            read = find_layers(open_checkpoint(tmp_path / f"{seed}.npz").tree)
-        except SkipjaxError:
-            outcomes.append("refused")
-            continue
-        right, guessed = ({layer.array: layer.axes for layer in each.layers} for each in (known, read))
-        wrong = [name for name in right | guessed if right.get(name) != guessed.get(name)]
-        assert [name for name in wrong if name not in " ".join(read.warnings)] == [], steps
-        outcomes.append("warned" if wrong else "right")
-    # Refusing everything would be safe too.
-    assert outcomes.count("right") > len(SEEDS) / 4
+        outcomes.append(outcome_of_file(variables, known, tmp_path / f"{seed}.npz"))
+    assert "wrong" not in outcomes
+    # Withholding everything would be safe too.
+    assert outcomes.count("refused") <= len(SEEDS) / 10 and "whole" in outcomes

@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -5,6 +6,7 @@ from jax.flatten_util import ravel_pytree
 from markupsafe import Markup
 
 from skipjax.errors import SkipjaxError
+from skipjax.store import StoredStudy
 from skipjax.store.folder import Store
 from skipjax.sweep import Study, sweep
 from skipjax.sweep.planning.grid import Grid
@@ -57,3 +59,20 @@ def test_what_cannot_be_done_is_refused_before_anything_is_written(tmp_path, cha
     with pytest.raises(SkipjaxError, match=cause):
         sweep(Study.from_dict(SMALL | change), tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+class Misnamed(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        start = nn.initializers.normal(0.3)
+        z = nn.relu(x.reshape(len(x), -1) @ self.param("embedding", start, (4, 16)).T)
+        return z @ self.param("bias", start, (4, 10))
+
+
+def test_a_model_of_ones_own_is_read_by_its_trace(tmp_path):
+    data = {"name": "fashion-mnist-sample", "train_size": 100, "test_size": 50, "resize": 4}
+    training = {"epochs": 1, "tail_epochs": 1, "rate": 0.01, "batch_size": 10}
+    settings = {"seeds": 1, "data": data, "training": training, "posterior": {"snapshots": 120, "window": 20}}
+    sweep(Study.from_dict(settings | {"model": {"name": Misnamed()}}), tmp_path, page=False)
+    (run,) = StoredStudy(tmp_path).runs
+    assert (run.result.posterior.layers, [*run.result.posterior.cosines]) == (["embedding", "bias"], ["inputs", "flow"])

@@ -35,6 +35,7 @@ class Layout:
         qkv: cut a known transformer's fused attention into its query, key and value.
         fold_norms: multiply each layer by the gain of the batch norm after it or, in a known transformer, of the norm
             before it.
+        lora_scale: the number that multiplies a LoRA update, alpha / rank, where nothing else gives it.
     """
 
     include: Sequence[str] = ()
@@ -46,6 +47,7 @@ class Layout:
     untied: bool = False
     qkv: bool = False
     fold_norms: bool = False
+    lora_scale: float | None = None
 
     def __post_init__(self) -> None:
         for setting in ("include", "exclude", "order"):
@@ -66,7 +68,9 @@ class Layout:
 
     def __hash__(self) -> int:
         tables = (frozenset(table.items()) for table in (self.axes, self.split, self.groups))
-        return hash((self.include, self.exclude, self.order, self.untied, self.qkv, self.fold_norms, *tables))
+        return hash(
+            (self.include, self.exclude, self.order, self.untied, self.qkv, self.fold_norms, self.lora_scale, *tables)
+        )
 
 
 def _require_counts(pattern: str, counts: Iterable[Any]) -> None:

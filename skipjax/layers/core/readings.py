@@ -1,22 +1,55 @@
 """A reading gives a letter to each axis of a stored kernel: i input, o output, t tap or s stack."""
 
 from collections.abc import Iterable, Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 from skipjax.errors import SkipjaxError
+from skipjax.layers.core.layout import NOT_A_LAYER
 from skipjax.layers.core.leaves import Leaf
 
 
-class Reading(NamedTuple):
-    """The `axes` that the evidence `basis` chose, and the `others` that it allows as well.
+class Known(IntEnum):
+    """Which figures all readings of an array agree on. Each level includes those before it."""
 
-    `axes` is empty if the evidence chose none.
+    NOTHING = 0
+    # How many trainable values it has, and what they are.
+    COUNT = 1
+    VALUES = 2
+    # The layers that it makes: their Frobenius norms, their singular values, and then their units too.
+    LENGTHS = 3
+    SPECTRA = 4
+    ALL = 5
+
+
+class Reading(NamedTuple):
+    """The `axes` that the evidence `basis` allows, and any `others` that it allows as well.
+
+    `axes` is empty if it allows none.
     """
 
     axes: str
     basis: str
     others: tuple[str, ...] = ()
     groups: int = 1
+    # Less may be known for another reason than its axes.
+    at_most: Known = Known.ALL
+
+
+def agreement(readings: Sequence[str], shape: tuple[int, ...]) -> Known:
+    """What these readings of a trainable array have in common."""
+    if len(readings) == 1:
+        return Known.ALL
+    if NOT_A_LAYER in readings:
+        return Known.VALUES
+
+    def having(axes: str, letters: str) -> frozenset[int]:
+        return frozenset(axis for axis, letter in enumerate(axes) if letter in letters and shape[axis] > 1)
+
+    if len({having(axes, "s") for axes in readings}) > 1:
+        return Known.VALUES
+    matrices = {frozenset([having(axes, "o"), having(axes, "it")]) for axes in readings}
+    return Known.SPECTRA if len(matrices) == 1 else Known.LENGTHS
 
 
 def sizes(shape: tuple[int, ...], axes: str, letter: str) -> tuple[int, ...]:

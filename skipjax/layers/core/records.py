@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from skipjax.errors import SkipjaxError
 from skipjax.layers.core.formulas import ArrayRef, Formula, Term, bound, sources_of
-from skipjax.layers.core.readings import folded_groups, sizes
+from skipjax.layers.core.readings import Known, folded_groups, sizes
 from skipjax.layers.core.trees import by_name
 from skipjax.layers.core.values import load
 
@@ -24,7 +25,8 @@ class Layer:
 
     `array` names the stored array, of `shape`, and `axes` has a letter for each of its axes. In a grouped convolution
     `channels` counts the inputs of one group. `basis` is the evidence for the axes, and `alternatives` the readings
-    that it leaves open. In a known transformer, `role` says what the layer does, and its units form `heads` heads.
+    that it leaves open; every figure that depends on those is withheld. In a known transformer, `role` says what the
+    layer does, and its attention has `heads` heads of `head_size` units.
     """
 
     name: str
@@ -42,6 +44,8 @@ class Layer:
     alternatives: tuple[str, ...] = ()
     role: str | None = None
     heads: int | None = None
+    head_size: int | None = None
+    _known: Known = Known.ALL
 
     def _sizes(self, letter: str) -> tuple[int, ...]:
         return sizes(self.shape, self.axes, letter)
@@ -114,11 +118,12 @@ class Inventory:
         layers: the layers.
         skipped: every other array, with the reason that it is no layer.
         ordered: whether `layers` is known to run from input to output.
-        warnings: what is in doubt, and what was left out though it looks like weights.
+        warnings: the `doubts`, and what was left out though it looks like weights.
         notes: which weights were computed from several arrays, and what depends on norms.
         edges: from `trace`, the pairs of layers of which the first feeds the second, through no other layer.
         skips: from `trace`, the pairs of layers of which the first's input is carried into the second's input, past
             every layer and every other layer's input.
+        doubts: why some figures are withheld, and the option that settles each.
     """
 
     layers: tuple[Layer, ...]
@@ -128,6 +133,7 @@ class Inventory:
     notes: tuple[str, ...] = ()
     edges: tuple[tuple[str, str], ...] | None = None
     skips: tuple[tuple[str, str], ...] | None = None
+    doubts: tuple[str, ...] = ()
     # The weights that are computed, by name, and the stored arrays in them that training changes.
     _formulas: tuple[tuple[str, Formula], ...] = ()
     _factors: tuple[str, ...] = ()
@@ -173,6 +179,18 @@ def position_of(layer: Layer) -> int | None:
 def at_position(layer: Layer, position: int | None) -> Layer:
     """The same layer, for a tree in which its array stands elsewhere."""
     return dataclasses.replace(layer, _position=position)
+
+
+def known_of(*layers: Layer) -> Known:
+    """What does not depend on how these layers are read."""
+    return min((layer._known for layer in layers), default=Known.ALL)
+
+
+def settled(inventory: Inventory) -> Inventory:
+    """The inventory, for work that has no use for a part of the answer. Raises if a layer is in doubt."""
+    if known_of(*inventory.layers) < Known.ALL:
+        raise SkipjaxError(inventory.doubts[0])
+    return inventory
 
 
 def stack_index(layer: Layer) -> tuple[int, ...]:

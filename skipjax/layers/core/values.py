@@ -26,6 +26,8 @@ class Statement:
         others: the readings that the source leaves open.
         place: a number that sorts kernels from input to output.
         scale: the number that multiplies a LoRA update.
+        start: how a LoRA adapter was started, if that took a part out of its weight: "pissa" or "olora".
+        epsilon: what a batch norm adds to this variance. NaN if that is known not to be stored.
         normed_by: the module of the batch norm that follows a kernel.
     """
 
@@ -37,6 +39,8 @@ class Statement:
     others: tuple[str, ...] = ()
     place: int | None = None
     scale: float | None = None
+    start: str | None = None
+    epsilon: float | None = None
     normed_by: tuple[str, ...] | None = None
 
 

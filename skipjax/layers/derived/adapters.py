@@ -14,22 +14,32 @@ from skipjax.layers.core.values import Statement
 from skipjax.layers.evidence.flattening import flatten
 
 # A factor's name in PEFT, loralib, Diffusers, kohya or NNX. The groups are the module, "embedding_" if that is one,
-# which factor it is, and the adapter's own name.
+# which factor it is, the adapter's own name, and ".bias" for a bias of B.
 FACTOR = re.compile(
-    r"(.*?)(?:^|[./])(?:lora/)?lora[._](embedding_)?(A|B|a|b|down|up)(?:\.(?!weight$)(\w+))?(?:\.weight)?"
+    r"(.*?)(?:^|[./])(?:lora/)?lora[._](embedding_)?(A|B|a|b|down|up)"
+    r"(?:\.(?!(?:weight|bias)$)(\w+))?(?:\.weight|(\.bias))?"
 )
 
 
 class Adapter(NamedTuple):
-    """`down` is A and `up` is B. PyTorch stores them as (rank, in) and (out, rank), and NNX the other way round."""
+    """`down` is A and `up` is B. PyTorch stores them as (rank, in) and (out, rank), and NNX the other way round.
+
+    B may have a `bias`. `given_scale` is the user's, which counts where the adapter has none.
+    """
 
     down: Leaf
     up: Leaf
     alpha: Leaf | None
+    bias: Leaf | None
+    given_scale: float | None
 
     @property
     def factors(self) -> tuple[Leaf, ...]:
-        return (self.down, self.up, self.alpha) if self.alpha else (self.down, self.up)
+        return tuple(factor for factor in (self.down, self.up, self.alpha, self.bias) if factor)
+
+    @property
+    def start(self) -> str | None:
+        return self.down.stated.start if self.down.stated else None
 
     @property
     def is_flax(self) -> bool:
@@ -42,7 +52,8 @@ class Adapter(NamedTuple):
             return 1 / self.down.shape[0]
         if self.is_flax:
             return 1.0
-        return self.down.stated.scale if self.down.stated else None
+        stated = self.down.stated.scale if self.down.stated else None
+        return self.given_scale if stated is None else stated
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,7 +65,7 @@ class Adapter(NamedTuple):
             matrix = (down @ up).T if self.is_flax else up.reshape(len(up), -1) @ down.reshape(len(down), -1)
             return matrix.reshape(self.shape) * (alpha * (1.0 if self.scale is None else self.scale))
 
-        return Formula(of_reals(product), tuple(factor.term for factor in self.factors), self.shape)
+        return Formula(of_reals(product), tuple(a.term for a in self.factors if a is not self.bias), self.shape)
 
 
 class AdapterSplit(NamedTuple):
@@ -77,11 +88,11 @@ def _fits(adapter: Adapter) -> bool:
     return 2 <= len(down) == len(up) <= most_axes and down[0] == up[1] and set(up[2:]) <= {1}
 
 
-def _adapter(module: str, factors: dict[str, list[Leaf]], alpha: Leaf | None) -> Adapter:
+def _adapter(module: str, factors: dict[str, list[Leaf]], alpha: Leaf | None, scale: float | None) -> Adapter:
     if any(len(alike) > 1 for alike in factors.values()):
         raise SkipjaxError(f"{module} has several LoRA adapters; save the one that you use, or merge it")
-    if len(factors) == 2:
-        adapter = Adapter(factors["down"][0], factors["up"][0], alpha)
+    if factors["down"] and factors["up"]:
+        adapter = Adapter(factors["down"][0], factors["up"][0], alpha, next(iter(factors["bias"]), None), scale)
         if _fits(adapter):
             return adapter
     raise SkipjaxError(f"the LoRA factors of {module} are incomplete, stacked or do not fit; merge them before saving")
@@ -90,9 +101,10 @@ def _adapter(module: str, factors: dict[str, list[Leaf]], alpha: Leaf | None) ->
 def _unwrapped(leaves: list[Leaf]) -> list[Leaf]:
     """The leaves under the names that they had before PEFT wrapped the model.
 
-    PEFT moves an adapted layer into `base_layer`. A module that it trains whole is a copy, whose original is dropped.
+    PEFT moves an adapted layer into `base_layer`, and NNX into `base_module`. A module that PEFT trains whole is a
+    copy, whose original is dropped.
     """
-    names = {leaf: re.sub(r"base_layer\.|modules_to_save\.\w+\.", "", leaf.name) for leaf in leaves}
+    names = {leaf: re.sub(r"base_layer\.|base_module/|modules_to_save\.\w+\.", "", leaf.name) for leaf in leaves}
     replaced = {name for leaf, name in names.items() if "modules_to_save" in leaf.name}
     return [
         leaf if name == leaf.name else leaf.renamed(name)
@@ -102,7 +114,7 @@ def _unwrapped(leaves: list[Leaf]) -> list[Leaf]:
 
 
 def _factors_by_module(leaves: list[Leaf]) -> dict[str, dict[str, list[Leaf]]]:
-    """For each adapted module, its factors under "down" and "up"."""
+    """For each adapted module, its factors under "down", "up" and "bias"."""
     modules: dict[str, dict[str, list[Leaf]]] = defaultdict(lambda: defaultdict(list))
     for leaf in leaves:
         if "lora_magnitude" in leaf.name or leaf.last == "dora_scale":
@@ -112,7 +124,7 @@ def _factors_by_module(leaves: list[Leaf]) -> dict[str, dict[str, list[Leaf]]]:
         # A trace may have found the array in its weight's formula already.
         is_merged = leaf.stated and (leaf.stated.role or "").startswith(FACTOR_OF)
         if (found := FACTOR.fullmatch(leaf.name)) and not is_merged:
-            modules[found[1]]["down" if found[3] in ("A", "a", "down") else "up"].append(leaf)
+            modules[found[1]]["bias" if found[5] else "down" if found[3] in ("A", "a", "down") else "up"].append(leaf)
     return modules
 
 
@@ -124,7 +136,14 @@ def _update_as_leaf(adapter: Adapter, name: str) -> Leaf:
     return dataclasses.replace(adapter.down, stated=said, formula=adapter.update()).renamed(name)
 
 
-def detached(leaves: list[Leaf]) -> AdapterSplit:
+def _with_bias(adapter: Adapter, bias: Leaf, own: Leaf | None, name: str) -> Leaf:
+    """The layer's `own` bias, if it has one, plus the scaled bias of B."""
+    scale, terms = adapter.scale or 0.0, (bias.term, *([own.term] if own else []))
+    formula = Formula(of_reals(lambda added, base=0: base + scale * added), terms, bias.shape, name)
+    return dataclasses.replace(own or bias, formula=formula).renamed(name)
+
+
+def detached(leaves: list[Leaf], scale: float | None = None) -> AdapterSplit:
     """Take the adapters' factors out of the leaves. `adapted` adds an update once its weight's axes are known."""
     modules = _factors_by_module(leaves)
     if not modules:
@@ -133,25 +152,43 @@ def detached(leaves: list[Leaf]) -> AdapterSplit:
     named = {leaf.name: leaf for leaf in leaves}
     adapters = {}
     for module, factors in modules.items():
-        adapter = _adapter(module, factors, named.get(f"{module}.alpha"))
+        adapter = _adapter(module, factors, named.get(f"{module}.alpha"), scale)
+        if adapter.bias:
+            named[f"{module}.bias"] = _with_bias(adapter, adapter.bias, named.get(f"{module}.bias"), f"{module}.bias")
         name = f"{module}/kernel" if adapter.is_flax else f"{module}.weight"
         adapters[name.lstrip("./")] = adapter
     alone = [name for name in adapters if name not in named]
     warnings = []
+    if starts := {adapters[name].start for name in alone} - {None}:
+        raise SkipjaxError(
+            f"this adapter was started by {starts.pop()}, from a part of its model's weights, and means nothing "
+            "without them; give that model with --base"
+        )
     if alone:
         warnings.append(
             f"{some(alone, 3)} are LoRA updates without their weights; to measure the adapted model, give --base"
         )
-    if unscaled := [name for name, adapter in adapters.items() if adapter.scale is None]:
-        warnings.append(
-            f"nothing gives LoRA's scale (alpha / rank) for {some(unscaled, 3)}, so it is taken as 1; keep "
-            "adapter_config.json beside the weights, or measure the live model"
-        )
     added = [name for name in adapters if name in named]
     notes = [f"the LoRA update is added to {some(added, 3)}"] if added else []
     used = {factor for adapter in adapters.values() for factor in adapter.factors}
-    kept = [leaf for leaf in leaves if leaf not in used] + [_update_as_leaf(adapters[name], name) for name in alone]
+    kept = [leaf for leaf in named.values() if leaf not in used] + [
+        _update_as_leaf(adapters[name], name) for name in alone
+    ]
     return AdapterSplit(kept, adapters, set(alone), warnings, notes)
+
+
+def _taken_out(weight: Any, adapter: Adapter) -> Any:
+    """What PEFT takes out of a weight (out, in) to start an adapter of rank r with.
+
+    For PiSSA that is the weight's best approximation of rank r. For OLoRA it is scale x Q[:, :r] R[:r], where W = Q R.
+    """
+    rank, linalg = adapter.down.shape[0], weight.__array_namespace__().linalg
+    if adapter.start == "olora":
+        # Those columns of Q depend on the weight's first r alone.
+        q, _ = linalg.qr(weight[:, :rank])
+        return (adapter.scale or 0.0) * q @ (q.T @ weight)
+    left, values, right = linalg.svd(weight, full_matrices=False)
+    return left[:, :rank] * values[:rank] @ right[:rank]
 
 
 def adapted(leaf: Leaf, adapter: Adapter, axes: str | None) -> Leaf:
@@ -164,6 +201,8 @@ def adapted(leaf: Leaf, adapter: Adapter, axes: str | None) -> Leaf:
         )
 
     def add(weight: Any, update: Any) -> Any:
+        if adapter.start and axes and weight.ndim == 2:
+            update = update - _taken_out(weight.T if is_flipped else weight, adapter)
         return weight + (update.T if is_flipped else update)
 
     return dataclasses.replace(
@@ -173,4 +212,6 @@ def adapted(leaf: Leaf, adapter: Adapter, axes: str | None) -> Leaf:
 
 def is_adapter(tree: Any) -> bool:
     """Whether a tree holds LoRA's factors without the weights that they adapt."""
-    return bool(detached(flatten(tree)).alone)
+    leaves = flatten(tree)
+    names = {leaf.name for leaf in _unwrapped(leaves)}
+    return any(names.isdisjoint([f"{one}.weight", f"{one}/kernel", "kernel"]) for one in _factors_by_module(leaves))

@@ -1,6 +1,7 @@
-"""NormMatcher folded into the weights. A norm's gain scales a layer as much as the layer's own weights do."""
+"""Norms folded into the weights. A norm's gain scales a layer as much as the layer's own weights do."""
 
 import dataclasses
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -78,7 +79,7 @@ class NormMatcher:
 
 
 def folded(leaf: Leaf, reading: Reading, fold: Fold) -> Leaf:
-    """W times the gain along its inputs or, for a batch norm, times gain / sqrt(variance + 1e-5) along its outputs."""
+    """W times the gain along its inputs or, for a batch norm, gain / sqrt(variance + epsilon) along its outputs."""
     shape = tuple(
         size if axis in (fold.letter, "s") else 1 for size, axis in zip(leaf.shape, reading.axes, strict=True)
     )
@@ -91,8 +92,15 @@ def folded(leaf: Leaf, reading: Reading, fold: Fold) -> Leaf:
             "folding or, for a JAX model, use skipjax.layers.trace"
         )
 
+    stated = fold.variance.stated.epsilon if fold.variance and fold.variance.stated else None
+    if math.isnan(epsilon := BATCH_NORM_EPSILON if stated is None else stated):
+        raise SkipjaxError(
+            f"a file of Keras's weights alone does not hold the settings of {fold.norm}, so that cannot be folded; "
+            "save the whole model, as .keras"
+        )
+
     def scaled(kernel: Any, first: Any, gain: Any = 1) -> Any:
-        return kernel * (gain * (first + BATCH_NORM_EPSILON) ** -0.5 if fold.variance else first).reshape(shape)
+        return kernel * (gain * (first + epsilon) ** -0.5 if fold.variance else first).reshape(shape)
 
     inputs = (leaf.term, *(vector.term for vector in vectors))
     return dataclasses.replace(leaf, formula=Formula(of_reals(scaled), inputs, leaf.shape))
@@ -120,4 +128,9 @@ def remarks(norms: NormMatcher, folds: Mapping[Leaf, Fold], is_folding: bool) ->
         warnings.append(f"batch norms are matched to layers by their names: {some(guessed, 3)}")
     if left:
         warnings.append(f"no layer is known to come just before {some(left)}, which stay unfolded")
-    return warnings, [f"norms are folded into {len(folds)} layers"]
+    notes = [f"norms are folded into {len(folds)} layers"]
+    if any(fold.variance and not (fold.variance.stated and fold.variance.stated.epsilon) for fold in folds.values()):
+        notes.append(
+            f"no epsilon is stored, so it is PyTorch's and Flax's usual {BATCH_NORM_EPSILON}; --model reads it"
+        )
+    return warnings, notes

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from skipjax._common.wording import some
 from skipjax.layers.core.leaves import Leaf, Parts
@@ -16,6 +17,7 @@ _SHADOWS = {
 }
 # Modules with this few kernels may be alike because they are blocks of one model.
 _IN_ONE_BLOCK = 4
+_WHOLE_MODEL = re.compile(r"(.*_)?(model|net|network|module|state_dict|params|student)(_.*)?")
 _MOMENT = re.compile(r"mu|nu|trace|state|inner_states?|param_states|opt_?states?|v_row|v_col|sum_of_squares")
 _WEIGHT = re.compile(r"(.*_)?(weight|kernel|bias|scale|embedding)(_.*)?|w|b|running_(mean|var)|num_batches_tracked")
 
@@ -36,20 +38,30 @@ def is_moment(leaf: Leaf) -> bool:
     return reason == OPTIMISER and (is_inside or not _WEIGHT.fullmatch(leaf.last))
 
 
-def _mirrors(inside: Sequence[Leaf], depth: int, outside: Sequence[Leaf]) -> bool:
-    """Whether the matrices `inside` a module at this depth are a copy of those `outside` it.
+def _mirrors(inside: Sequence[Leaf], depth: int, outside: Sequence[Leaf]) -> bool | None:
+    """Whether the matrices `inside` a module at this depth are a copy of those `outside` it. None if they may be.
 
-    Each shape must occur outside. Then either the names end alike, or every matrix outside has one of its shape inside.
+    Each must have a namesake of its shape there. One block of the model may too, so a copy must also mirror all that is
+    outside, or more than a block, or a module that is named as a whole model is. Unnamed arrays go by their shapes.
     """
-    if not inside or not {leaf.shape for leaf in inside} <= {leaf.shape for leaf in outside}:
+    if inside and not any(_WEIGHT.fullmatch(leaf.last) for leaf in inside):
+        return Counter(leaf.shape for leaf in inside) >= Counter(leaf.shape for leaf in outside) > Counter()
+    own, others = ({(leaf.parts[-2:], leaf.shape) for leaf in leaves} for leaves in (inside, outside))
+    if not (all(len(leaf.parts) - depth > 1 for leaf in inside) and set() < own <= others):
         return False
-    endings = {(leaf.parts[-2:], leaf.shape) for leaf in outside}
-    are_namesakes = all(len(leaf.parts) - depth > 1 and (leaf.parts[-2:], leaf.shape) in endings for leaf in inside)
-    return are_namesakes or Counter(leaf.shape for leaf in inside) >= Counter(leaf.shape for leaf in outside)
+    is_of_a_model = all(_WHOLE_MODEL.fullmatch(leaf.parts[0]) for leaf in outside)
+    return own == others or is_of_a_model or len({leaf.parts[:-1] for leaf in inside}) > _IN_ONE_BLOCK or None
 
 
-def shadows(leaves: Sequence[Leaf]) -> dict[str, str]:
-    """The names of the arrays of moving averages and optimisers, each with which of the two it belongs to.
+class Shadows(NamedTuple):
+    """By an array's name: what it is a `sure` copy for, and the module round it that is `perhaps` a copy."""
+
+    sure: dict[str, str]
+    perhaps: dict[str, str]
+
+
+def shadows(leaves: Sequence[Leaf]) -> Shadows:
+    """The arrays of moving averages and optimisers.
 
     A module that is named like one of them, but copies no other module, is part of the model and keeps its weights.
     """
@@ -60,12 +72,14 @@ def shadows(leaves: Sequence[Leaf]) -> dict[str, str]:
             scopes[named].append(leaf)
         elif len(leaf.shape) > 1:
             outside.append(leaf)
-    found = {}
+    found = Shadows({}, {})
     for (reason, scope), members in scopes.items():
         is_copy = _mirrors([leaf for leaf in members if len(leaf.shape) > 1], len(scope), outside)
         for leaf in members:
             if is_copy or is_moment(leaf) or (outside and not _WEIGHT.fullmatch(leaf.last)):
-                found[leaf.name] = reason
+                found.sure[leaf.name] = reason
+            elif is_copy is None:
+                found.perhaps[leaf.name] = "/".join(scope).removeprefix("params/")
     return found
 
 

@@ -159,6 +159,7 @@ class Dataflow:
         multiplied: those that reach some product, other than as its input.
         factors: those that are multiplied with other weights, as an adapter's two matrices are.
         follows: for an array that only shifts or scales a layer's output, that layer's kernel.
+        offsets: the small number that is added to an array, as a batch norm's epsilon is to its variance.
     """
 
     def __init__(self, trained: Iterable[str]) -> None:
@@ -169,6 +170,7 @@ class Dataflow:
         self.multiplied: set[str] = set()
         self.factors: set[str] = set()
         self.follows: dict[str, str] = {}
+        self.offsets: dict[str, float] = {}
         self._trained = set(trained)
         self._constants: dict[Term, Any] = {}
 
@@ -326,6 +328,9 @@ class Dataflow:
         inputs = [value for value in operands if value.activation is not None]
         arrays = frozenset().union(*(value.arrays for value in operands))
         if not inputs:
+            literals = [variable.val for variable in equation.invars if hasattr(variable, "val")]
+            if name == "add" and len(arrays) == len(literals) == 1:
+                self.offsets.setdefault(min(arrays), float(literals[0]))
             compute = functools.partial(_bind, equation.primitive, equation.params, position)
             shape = getattr(equation.outvars[position].aval, "shape", ())
             term = Formula(compute, tuple(value.term for value in operands if value.term), shape)

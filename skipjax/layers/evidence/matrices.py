@@ -41,14 +41,13 @@ def _shown(members: Sequence[Leaf], by_bias: dict[Leaf, list[str]]) -> set[str]:
 
 def _by_convention(leaf: Leaf) -> Reading:
     word, is_gpt2 = _kin(leaf)
-    if "kernel" in word:
+    # Haiku names a module after its class.
+    if "kernel" in word or (leaf.last == "w" and re.fullmatch(r"linear(_\d+)?", leaf.module)):
         return Reading("io", "convention")
-    if leaf.last == "w":
-        return Reading("io", "names", ("oi",))
     if not re.search(r"weight(?!s)", word):
-        return Reading("", "", _BOTH)
-    is_pytorch = ("." in leaf.name or word != "weight") and not is_gpt2
-    return Reading("oi", "convention") if is_pytorch else Reading("oi", "names", ("io",))
+        return Reading("io", "shape", ("oi",))
+    is_pytorch = ("." in leaf.name or word != "weight" or len(leaf.parts) == 1) and not is_gpt2
+    return Reading("oi", "convention") if is_pytorch else Reading("oi", "shape", ("io",))
 
 
 def read_matrices(matrices: Sequence[Leaf], family: Neighbourhood) -> dict[str, Reading]:
@@ -65,12 +64,7 @@ def read_matrices(matrices: Sequence[Leaf], family: Neighbourhood) -> dict[str, 
             return Reading("".join(by_bias[leaf]), "bias")
         nearest = next(filter(None, (shown[scope, _kin(leaf)] for scope in leaf.scopes)), set())
         if len(nearest) > 1 or ("kernel" in leaf.last and "oi" in nearest):
-            return Reading("", "", _BOTH)
+            return Reading("io", "shape", ("oi",))
         return Reading(min(nearest), "siblings") if nearest else _by_convention(leaf)
 
-    def doubted(reading: Reading, leaf: Leaf) -> Reading:
-        """In PyTorch and Equinox, an embedding looks just like a dense layer without a bias."""
-        may_be_table = leaf.last == "weight" and family.bias(leaf) is None
-        return reading._replace(others=(*reading.others, "none")) if may_be_table else reading
-
-    return {leaf.name: doubted(read(leaf), leaf) for leaf in matrices}
+    return {leaf.name: read(leaf) for leaf in matrices}

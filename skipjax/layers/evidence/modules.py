@@ -27,7 +27,8 @@ def _axes(leaf: Leaf) -> str | None:
 
 def _statement(leaf: Leaf) -> Statement | None:
     if leaf.owner("flax", "Variable") is not None and leaf.owner("flax", "Param") is None:
-        return Statement(MODULE_TYPE, role="state, not a Param", trainable=False)
+        epsilon = getattr(leaf.owner("flax", "BatchNorm"), "epsilon", None)
+        return Statement(MODULE_TYPE, role="state, not a Param", trainable=False, epsilon=epsilon)
     if leaf.owner("equinox", "StateIndex", "State") is not None:
         return Statement(MODULE_TYPE, role="running statistic", trainable=False)
     if axes := _axes(leaf):

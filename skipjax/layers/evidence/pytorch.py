@@ -43,7 +43,7 @@ def _of_array(array: ModuleArray) -> Statement | None:
     if not array.is_buffer:
         return _of_parameter(owner, array.name.rpartition(".")[2], array.value.ndim)
     role = "running statistic" if is_a(owner, "torch", *_NORMS) else "mask or buffer"
-    return Statement(MODULE_TYPE, role=role, trainable=False)
+    return Statement(MODULE_TYPE, role=role, trainable=False, epsilon=getattr(owner, "eps", None))
 
 
 def _lora_scale(array: ModuleArray) -> float | None:

@@ -1,7 +1,7 @@
 """What the axes of a kernel mean when it has three or more: a convolution, heads of attention, or a stack.
 
-Every reading that a library could have meant is listed, and the evidence strikes readings out. If several remain, a
-module's name may choose among them, and the rest are reported.
+Every reading that a library could have meant is listed, and the evidence strikes readings out. If several remain, names
+choose only where they follow a system. Otherwise all are kept, and what depends on them is withheld.
 """
 
 import functools
@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 
 from skipjax.layers.core.leaves import Leaf, Parts
 from skipjax.layers.core.readings import Reading, distinct, fitting
+from skipjax.layers.evidence.convolutions import ConvolutionReader, is_square
 from skipjax.layers.evidence.roles import Neighbourhood
 
 _HEADS_OUT = re.compile(r"query|key|value|qkv|kv|[qkv](_proj)?")
 _HEADS_IN = re.compile(r"(attention_)?(out|output)|o|(o|out)_proj")
-_TRANSPOSED = re.compile(r"transpose|deconv|upconv|conv_?t(r|\d*$)")
+_ATTENTION = re.compile(r"att(n|ention)|mha|einsum")
 _VECTORS = ("bias", "scale", "b", "offset")
-_LARGEST_WINDOW = 32
 _OF_THREE = ("tio", "ioo", "iio")
 
 # The name of a piece of evidence, and whether it allows a reading.
@@ -39,10 +39,6 @@ def _preferring(readings: list[str], is_wanted: Callable[[str], object]) -> list
     return list(filter(is_wanted, readings)) or readings
 
 
-def _is_window(sides: tuple[int, ...]) -> bool:
-    return len(sides) == 2 and max(sides) <= _LARGEST_WINDOW and (sides[0] == sides[1] or 1 in sides)
-
-
 def fused_experts(leaf: Leaf, family: Neighbourhood) -> str | None:
     """The axes of a mixture of experts' two arrays, if their shapes tell: one holds gate and up, and the other down."""
     pair = [other for other in family.siblings(leaf).values() if len(other.shape) == 3]
@@ -60,6 +56,7 @@ class TensorReader:
     def __init__(self, family: Neighbourhood, trained: set[Leaf]) -> None:
         self._family = family
         self._trained = trained
+        self._convolutions = ConvolutionReader(family, [leaf for leaf in family.leaves if leaf in trained])
         self._shared_in = functools.cache(self._shared_axes)
         self._output_in = functools.cache(self._attention_output)
 
@@ -125,119 +122,74 @@ class TensorReader:
         def unstacked(rank: int) -> list[str]:
             """The readings of one layer with this many axes, the likeliest first."""
             usual = list(_OF_THREE) if rank == 3 else ["t" * (rank - 2) + "io"]
-            if rank == 4:
-                usual.append("iooo")
-            flipped = ["t" * (rank - 2) + "oi"] if rank > 2 and _TRANSPOSED.search(leaf.module) else []
-            return flipped + usual if leaf.last == "w" else usual + flipped
+            return usual + ["iooo", "ooio"] * (rank == 4) + ["t" * (rank - 2) + "oi"] * (rank > 2)
 
         def stacks(axes: Sequence[int]) -> list[str]:
             return [_stacked(one, axis) for axis in axes for one in unstacked(rank - 1)]
 
-        usual = unstacked(rank) + stacks((0, *shared))
-        if rank == 4 and (shared or bias):
-            usual.append("ssio")
-        rare = ["t" * (rank - 2) + "oi", *stacks((1,))]
-        readings = fitting(usual, leaf, bias) or fitting(rare, leaf, bias)
+        usual = unstacked(rank) + stacks((0, *shared)) + ["ssio"] * (rank == 4)
+        readings = fitting(usual, leaf, bias) or fitting(stacks((1,)), leaf, bias)
         attention = self._as_attention(leaf)
+        # The kernels of attention's heads may have a square of heads before their other axes.
+        has_window = is_square(leaf.shape[:-2]) and ("conv" in leaf.module or not _ATTENTION.search(leaf.name.lower()))
         evidence: list[Clue] = [
             ("shared axis", lambda axes: any(axes[axis] == "s" for axis in shared)),
             ("siblings", attention.__contains__),
+            ("window", lambda axes: has_window and axes.count("t") == rank - 2),
+            ("siblings", functools.partial(self._convolutions.allows_last, leaf)),
         ]
-        return self._decided(
-            leaf, readings, evidence, functools.partial(self._favoured_by_names, leaf), leaf.shape[:-2]
-        )
+        if self._family.naming.is_trusted(leaf):
+            evidence.append(("names", self._favoured_by_names(leaf, readings).__contains__))
+        return self._decided(leaf, readings, evidence)
 
     def _favoured_by_names(self, leaf: Leaf, readings: list[str]) -> list[str]:
-        """The readings that the names favour."""
-        if not readings:
-            return []
-        attends = re.search(r"att(n|ention)|mha", "/".join(leaf.parts).lower()) or any(
-            other.module in ("query", "q", "q_proj") and other.parts[:-2] == leaf.parts[:-2]
-            for other in self._family.within(leaf.parts[:-2])
-        )
-        is_scanned = any(re.match(r"scan|vmap", part.lower()) for part in leaf.parts)
         heads = "ioo" if _HEADS_OUT.fullmatch(leaf.module) else "iio" if _HEADS_IN.fullmatch(leaf.module) else None
         if "conv" in leaf.module:
             readings = _preferring(readings, lambda axes: "t" in axes)
-            ending = readings[0].replace("s", "")[-2:]
-            readings = _preferring(readings, lambda axes: axes.replace("s", "")[-2:] == ending)
         elif re.fullmatch(r"(scan|vmap)*(dense|linear)(_\d+)?", leaf.module):
             readings = _preferring(readings, lambda axes: axes.replace("s", "") == "io")
-        elif attends and heads:
+        elif heads and _ATTENTION.search(leaf.name.lower()):
             readings = _preferring(readings, lambda axes: axes.replace("s", "") == heads)
-        is_outermost = "conv" in leaf.module and len([part for part in leaf.parts if part != "params"]) <= 2
-        if is_scanned or is_outermost or self._stack_axes(leaf) == ():
-            readings = _preferring(readings, lambda axes: ("s" in axes) == is_scanned)
-        window = leaf.shape[:-2]
-        has_bias = self._family.bias(leaf) is not None
-        is_named = f"{len(window)}d" in leaf.module or (len(window) == 2 and "conv" in leaf.module)
-        if max(window) <= _LARGEST_WINDOW and (
-            _is_window(window) or is_named or (has_bias and "general" not in leaf.module)
-        ):
-            readings = _preferring(readings, lambda axes: axes == "t" * len(window) + "io")
-        return readings
-
-    def _following_norm(self, leaf: Leaf) -> int | None:
-        """The length of the norm after a kernel in a Sequential.
-
-        Elsewhere a norm with a matching name may come before the kernel, so it is no evidence.
-        """
-        if len(leaf.parts) < 2 or not leaf.parts[-2].isdecimal():
-            return None
-        vectors = self._family.module((*leaf.parts[:-2], str(int(leaf.parts[-2]) + 1))).values()
-        return max(vector.size for vector in vectors) if vectors and all(len(a.shape) < 2 for a in vectors) else None
+        else:
+            return readings
+        is_scanned = any(re.match(r"scan|vmap", part.lower()) for part in leaf.parts)
+        return _preferring(readings, lambda axes: ("s" in axes) == is_scanned)
 
     def _outputs_first(self, leaf: Leaf) -> Reading:
         """Read a kernel of PyTorch or Equinox, which store the outputs first."""
         bias = self._family.bias(leaf)
         taps = "t" * (len(leaf.shape) - 2)
-        ordinary = "oi" + taps
-        transposed = "io" + taps
-        stack = "soi" + taps[1:]
+        ordinary, transposed, stack = "oi" + taps, "io" + taps, "soi" + taps[1:]
         readings = fitting([ordinary, transposed, stack], leaf, bias)
-        if not readings and bias:
+        if bias and bias.shape[1:] == (1,) * len(taps):
+            # Only Equinox gives a bias the axes of a window, and its transposed convolutions are stored as the others.
+            readings = [axes for axes in readings if axes == ordinary]
+        elif not readings and bias:
             # A grouped, transposed convolution stores (in, out / groups, ...).
             groups, rest = divmod(bias.size, leaf.shape[1])
             if not rest and leaf.shape[0] % groups == 0:
                 return Reading(transposed, "bias", groups=groups)
-        length = self._following_norm(leaf)
+        elif readings == [ordinary] and self._convolutions.may_be_grouped(leaf):
+            readings.append(transposed)
+        length = self._convolutions.following_norm(leaf)
+        is_named = "conv" in leaf.module and self._family.naming.is_trusted(leaf)
         evidence: list[Clue] = [
             ("shared axis", lambda axes: axes == stack and 0 in (self._stack_axes(leaf) or ())),
             ("neighbouring norm", lambda axes: axes != stack and leaf.shape[axes.index("o")] == length),
-            ("window", lambda axes: axes != stack and _is_window(leaf.shape[2:])),
+            ("window", lambda axes: axes != stack and (is_square(leaf.shape[2:]) or is_named)),
+            ("siblings", functools.partial(self._convolutions.allows_first, leaf)),
         ]
+        return self._decided(leaf, readings, evidence)
 
-        def named(readings: list[str]) -> list[str]:
-            if bias is None and max(leaf.shape[2:]) > _LARGEST_WINDOW and "conv" not in leaf.module:
-                return readings
-            return [axes for axes in readings if axes == (transposed if _TRANSPOSED.search(leaf.module) else ordinary)]
-
-        return self._decided(leaf, readings, evidence, named)
-
-    def _decided(
-        self,
-        leaf: Leaf,
-        readings: list[str],
-        evidence: Sequence[Clue],
-        named: Callable[[list[str]], list[str]],
-        window: tuple[int, ...] = (),
-    ) -> Reading:
-        """Strike out readings by each clue in turn. If several remain, `named` gives those that the names favour."""
+    def _decided(self, leaf: Leaf, readings: list[str], evidence: Sequence[Clue]) -> Reading:
+        """Strike out readings by each clue in turn, unless it would strike out all."""
         basis = "shape" if self._family.bias(leaf) is None else "bias"
         for source, allows in evidence:
-            if len(distinct(readings, leaf)) > 1 and (kept := list(filter(allows, readings))):
-                readings = kept
-                basis = source
-        options = distinct(dict.fromkeys(readings), leaf)
-        favoured = distinct(named(list(dict.fromkeys(readings))), leaf)
-        if len(options) == 1:
-            return Reading((favoured or options)[0], basis)
-        if len(favoured) != 1:
-            return Reading("", basis, tuple(options))
-        axes, *others = distinct([*favoured, *options], leaf)
-        if axes == "ttio" and _is_window(window) and "ttoi" not in others:
-            return Reading(axes, "window")
-        return Reading(axes, "names", tuple(others))
+            kept = list(filter(allows, readings)) or readings
+            basis = source if len(distinct(kept, leaf)) < len(distinct(readings, leaf)) else basis
+            readings = kept
+        axes, *others = distinct(readings, leaf) or [""]
+        return Reading(axes, basis, tuple(others))
 
     def read(self, leaf: Leaf) -> Reading:
         if "kernel" in leaf.last or leaf.last == "w":
@@ -256,4 +208,4 @@ class TensorReader:
             return self._outputs_first(leaf)
         taps = "t" * (len(leaf.shape) - 2)
         options = fitting([taps + "io", "oi" + taps, "s" + taps[1:] + "io", "soi" + taps[1:]], leaf, bias)
-        return Reading(options[0], "bias") if len(options) == 1 else Reading("", "", tuple(options))
+        return self._decided(leaf, options, [])

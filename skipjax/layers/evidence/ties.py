@@ -15,8 +15,12 @@ _FIRST_VALUES = 64
 
 
 def _bits(leaf: Leaf) -> np.ndarray:
-    values = np.ascontiguousarray(leaf.value.read()).reshape(-1)
-    return values.view(f"u{values.itemsize}")
+    """The array's values, in an order that is the same for a matrix and its transpose, which exporters store."""
+    values = np.asarray(leaf.value.read())
+    bits = values.view(f"u{values.itemsize}")
+    if bits.ndim == 2 and (len(bits), bits[0].tobytes()) < (len(bits.T), bits[:, 0].tobytes()):
+        return bits.T
+    return bits
 
 
 def _is_in_file(leaf: Leaf) -> bool:
@@ -30,7 +34,7 @@ def _identity(leaf: Leaf) -> Hashable:
     """
     if not _is_in_file(leaf):
         return memory(leaf.value) if len(sources_of(leaf.term)) == 1 else leaf
-    values = _bits(leaf)
+    values = np.ascontiguousarray(_bits(leaf)).reshape(-1)
     if (values[:_FIRST_VALUES] == values[0]).all() and (values == values[0]).all():
         return leaf
     return hashlib.sha256(values.data).digest()
@@ -43,7 +47,7 @@ def _candidates(leaves: Sequence[Leaf]) -> list[list[Leaf]]:
     groups = defaultdict(list)
     for leaf in matrices:
         if counts[leaf.size] > 1:
-            start = _bits(leaf)[:_FIRST_VALUES].tobytes() if _is_in_file(leaf) else None
+            start = _bits(leaf).flat[:_FIRST_VALUES].tobytes() if _is_in_file(leaf) else None
             groups[leaf.size, start].append(leaf)
     return [group for group in groups.values() if len(group) > 1]
 

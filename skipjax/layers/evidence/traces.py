@@ -88,7 +88,7 @@ def _as_other(leaf: Leaf, family: Neighbourhood, flow: Dataflow) -> Statement:
         return Statement(TRACE, role="embedding")
     if leaf.stated and leaf.stated.role:
         return dataclasses.replace(leaf.stated, basis=TRACE)
-    if role := family.as_vector(leaf) or family.as_table(leaf):
+    if role := family.as_vector(dataclasses.replace(leaf, stated=Statement(TRACE))) or family.as_table(leaf):
         return Statement(TRACE, role=role.reason)
     is_named_as_kernel = leaf.last in ("kernel", "weight", "w")
     return Statement(TRACE, role="in no matrix product", others=("io",) if is_named_as_kernel else ())
@@ -129,7 +129,10 @@ def with_trace(family: Neighbourhood, flow: Dataflow) -> tuple[list[Leaf], list[
             return dataclasses.replace(leaf, stated=said)
         # An array that reached a product in a way that cannot be followed is left to the rest of the evidence.
         is_unclear = leaf.is_matrix and leaf.name in flow.multiplied and leaf.name not in flow.looked_up
-        if is_unclear or family.set_apart(leaf):
+        if apart := family.set_apart(leaf):
+            said = Statement(TRACE, role=apart.reason, trainable=False, epsilon=flow.offsets.get(leaf.name))
+            return dataclasses.replace(leaf, stated=said) if leaf.name in flow.offsets else leaf
+        if is_unclear:
             return leaf
         return dataclasses.replace(leaf, stated=_as_other(leaf, family, flow))
 

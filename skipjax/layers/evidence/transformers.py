@@ -116,13 +116,9 @@ def with_config(leaf: Leaf) -> Leaf:
 
 
 def confirmed(reading: Reading, leaf: Leaf) -> Reading:
-    """The reading without the doubts that the configuration removes."""
-    if family_of(leaf.config) and reading.others:
-        axes = reading.axes or (reading.others[0] if leaf.last == "weight" else "")
-        return Reading(axes, BASIS) if axes else reading
-    if may_be_table(leaf) is False:
-        return reading._replace(others=tuple(axes for axes in reading.others if axes != "none"))
-    return reading
+    """The reading without its alternatives, in a family whose layers are all of the usual kinds."""
+    is_usual = family_of(leaf.config) and leaf.last in ("weight", "kernel")
+    return Reading(reading.axes, BASIS) if is_usual and reading.others else reading
 
 
 def _module(leaf: Leaf) -> str:

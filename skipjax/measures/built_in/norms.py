@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from skipjax.layers import Known
 from skipjax.measures.declaration import measure
 from skipjax.measures.network import Network
 
@@ -47,49 +48,51 @@ def norm_sums(network: Network) -> NormSums:
     return _norm_sums(*network.weights.norms)
 
 
-@measure("how far training moved the weights", "weights", "init")
+@measure("how far training moved the weights", "weights", "init", rests_on=Known.VALUES)
 def distance(network: Network) -> jax.Array:
     """|w - w0|."""
     return jnp.sqrt(network.weights.squared_move)
 
 
-@measure("the squared distance that each kernel moved, summed", "weights", "init")
+@measure("the squared distance that each kernel moved, summed", "weights", "init", rests_on=Known.LENGTHS)
 def fro_distance(network: Network) -> jax.Array:
     """sum |W - W0|_F^2."""
     return jnp.square(network.weights.move_norms.frobenius).sum()
 
 
-@measure("the most that training changed each layer's output, squared and summed", "weights", "init")
+@measure(
+    "the most that training changed each layer's output, squared and summed", "weights", "init", rests_on=Known.SPECTRA
+)
 def spec_distance(network: Network) -> jax.Array:
     """sum |W - W0|_2^2."""
     return jnp.square(network.weights.move_norms.spectral).sum()
 
 
-@measure("sum of the squares of all kernels' weights", "weights")
+@measure("sum of the squares of all kernels' weights", "weights", rests_on=Known.LENGTHS)
 def param_norm(network: Network) -> jax.Array:
     """sum |W|_F^2."""
     return norm_sums(network).param_norm
 
 
-@measure("log of param_norm, were the layers rescaled to equal lengths", "weights")
+@measure("log of param_norm, were the layers rescaled to equal lengths", "weights", rests_on=Known.LENGTHS)
 def log_sum_fro(network: Network) -> jax.Array:
     """log(L (prod |W|_F^2)^(1/L))."""
     return norm_sums(network).log_sum_fro
 
 
-@measure("as log_sum_fro, with each layer's largest stretch for its length", "weights")
+@measure("as log_sum_fro, with each layer's largest stretch for its length", "weights", rests_on=Known.SPECTRA)
 def log_sum_spec(network: Network) -> jax.Array:
     """log(L (prod |W|_2^2)^(1/L))."""
     return norm_sums(network).log_sum_spec
 
 
-@measure("how many directions each layer uses in effect (its stable rank), summed", "weights")
+@measure("how many directions each layer uses in effect (its stable rank), summed", "weights", rests_on=Known.SPECTRA)
 def fro_over_spec(network: Network) -> jax.Array:
     """sum |W|_F^2 / |W|_2^2."""
     return norm_sums(network).fro_over_spec
 
 
-@measure("how many directions a layer uses in effect, averaged over layers", "weights")
+@measure("how many directions a layer uses in effect, averaged over layers", "weights", rests_on=Known.SPECTRA)
 def stable_rank(network: Network) -> jax.Array:
     """The mean of |W|_F^2 / |W|_2^2."""
     return norm_sums(network).stable_rank

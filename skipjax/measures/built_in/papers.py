@@ -3,29 +3,38 @@
 import jax
 import numpy as np
 
+from skipjax.layers import Known
 from skipjax.measures.built_in.norms import norm_sums
 from skipjax.measures.declaration import measure
 from skipjax.measures.network import Network
 
 
-@measure("size of the weights: log of the product of the layers' lengths (Frobenius norms)", "weights")
+@measure(
+    "size of the weights: log of the product of the layers' lengths (Frobenius norms)",
+    "weights",
+    rests_on=Known.LENGTHS,
+)
 def log_pfn(network: Network) -> jax.Array:
     """sum log |W|_F."""
     return norm_sums(network).log_pfn
 
 
-@measure("the most that the layers together stretch an input, as a log (spectral norms)", "weights")
+@measure(
+    "the most that the layers together stretch an input, as a log (spectral norms)", "weights", rests_on=Known.SPECTRA
+)
 def log_psn(network: Network) -> jax.Array:
     """sum log |W|_2."""
     return norm_sums(network).log_psn
 
 
-@measure("number of trainable values", "weights")
+@measure("number of trainable values", "weights", rests_on=Known.COUNT)
 def parameters(network: Network) -> np.float64:
     return np.float64(network.weights.inventory.parameters)  # float32 cannot count past 2^24
 
 
-@measure("parameters x the most that training changed each layer's output, summed", "weights", "init")
+@measure(
+    "parameters x the most that training changed each layer's output, summed", "weights", "init", rests_on=Known.SPECTRA
+)
 def sosp(network: Network) -> jax.Array:
     """parameters x sum |W - W0|_2."""
     return float(network.weights.inventory.parameters) * network.weights.move_norms.spectral.sum()
@@ -60,7 +69,7 @@ def shrinkage(network: Network) -> jax.Array:
     return network.correlations.terms["shrinkage"]
 
 
-@measure("half the squared distance that training moved the weights", "weights", "init")
+@measure("half the squared distance that training moved the weights", "weights", "init", rests_on=Known.VALUES)
 def pb(network: Network) -> jax.Array:
     """|w - w0|^2 / 2."""
     return network.weights.squared_move / 2

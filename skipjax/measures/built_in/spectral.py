@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from skipjax.layers import Known
 from skipjax.measures.declaration import measure
 from skipjax.measures.network import Network
 from skipjax.measures.spectra import operator_norm
@@ -26,6 +27,7 @@ def log_pon(network: Network) -> jax.Array:
     "how fast the layers' singular values fall off; lower means a few dominate",
     "weights",
     undefined_because="no layer has enough singular values to fit a power law",
+    rests_on=Known.SPECTRA,
 )
 def power_law_alpha(network: Network) -> float:
     """The mean of `power_law_exponent` over the layers that have one."""

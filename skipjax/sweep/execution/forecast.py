@@ -113,7 +113,7 @@ def first_signals(requests: Requests, execution: Execution) -> dict[str, tuple[O
     one_each = {request.job.id: run for run, request in reversed(requests.items())}
     batches = divide({run: requests[run] for run in requests if run in one_each.values()}, execution, processes=1)
     tasks = list(dict.fromkeys(requests[batch.runs[0]].job.gated for batch in batches))[:_MOST_SIGNALS]
-    trainers, found = Trainers(), {}
+    trainers, found = Trainers(), dict[str, tuple[Outline, Signal]]()
     for batch in batches:
         if requests[batch.runs[0]].job.gated in tasks:
             trainer, state = started(batch, requests, trainers)

@@ -12,7 +12,6 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from skipjax._common.settings import Settings
 from skipjax._common.strict_json import plain
 from skipjax.errors import SkipjaxError
-from skipjax.layers import stored_layers
 from skipjax.measures import chance_matrix, correlation_matrix
 from skipjax.models import FromNNX, in_mode, mode_arguments
 from skipjax.posterior import (
@@ -95,8 +94,8 @@ def _recorder(every: int) -> Observer:
     return record
 
 
-def _summary(full: FullCorrelation, params: Any, **of_laplace: float) -> FullMatrixSummary:
-    layers = stored_layers(params).layers
+def _summary(full: FullCorrelation, task: Task, params: Any, **of_laplace: float) -> FullMatrixSummary:
+    layers = task.stored_layers.layers
     values = by_layer(full, params, layers)._asdict() | {"unit_pairs": unit_pairs(full, params, layers)}
     return FullMatrixSummary(**plain(values | of_laplace))
 
@@ -119,6 +118,7 @@ def _laplace(
     upper = np.triu_indices(len(sampled.kept), 1)
     summary = _summary(
         dense,
+        task,
         state.params,
         against_snapshots=np.corrcoef(dense.matrix[upper], sampled.matrix[upper])[0, 1],
         precision_against_snapshots=np.corrcoef(precision[upper], sampled.matrix[upper])[0, 1],
@@ -139,15 +139,15 @@ def _owners(params: Any, kept: np.ndarray) -> list[tuple[str, int]]:
 
 def _analyse_run(spec: PosteriorSpec, task: Task, state: State, values: np.ndarray, moments: Moments) -> RunAnalysis:
     params = state.params
-    inventory = stored_layers(params)
+    inventory = task.stored_layers
     pairings = ("inputs", "flow") if inventory.ordered else ("inputs",)
     record: dict[str, Any] = {
         "weights": sum(leaf.size for leaf in jax.tree.leaves(params)),
         "sketched": values.shape[1] < sum(leaf.size for leaf in jax.tree.leaves(params)),
         "layers": [layer.name for layer in inventory.layers],
         "diagnostics": asdict(gaussian_diagnostics(values, window=spec.window, components=spec.components)),
-        "cosines": {pairing: np.asarray(correlation_matrix(params, pairing)) for pairing in pairings},
-        "chance": {pairing: chance_matrix(params, pairing) for pairing in pairings},
+        "cosines": {pairing: np.asarray(correlation_matrix(params, pairing, layout=inventory)) for pairing in pairings},
+        "chance": {pairing: chance_matrix(params, pairing, layout=inventory) for pairing in pairings},
         "streamed": np.asarray(jax.jit(Moments.layer_correlation)(moments)),
     }
     arrays: dict[str, Any] = {}
@@ -157,7 +157,7 @@ def _analyse_run(spec: PosteriorSpec, task: Task, state: State, values: np.ndarr
     if spec.full:
         sampled = snapshot_correlation(values, spec.window)
         record |= {"constant": len(sampled.constant), "modules": _owners(params, sampled.kept)}
-        record["snapshots"] = _summary(sampled, params)
+        record["snapshots"] = _summary(sampled, task, params)
         arrays |= {"kept": sampled.kept, "snapshots": sampled.matrix.astype(np.float32)}
         if spec.laplace:
             record["laplace"], matrix = _laplace(spec, task, state, sampled)
@@ -175,7 +175,7 @@ def _analyse(spec: PosteriorSpec, trainer: Trainer, progress: BatchState) -> lis
     def start(_: None, trained: Any) -> tuple[Snapshots, Moments]:
         params = trainer.task.as_stored(trained)
         snapshots = Snapshots.start(params, spec.snapshots, None if spec.full else SKETCH)
-        return snapshots, Moments.start(params, max(2, spec.rank))
+        return snapshots, Moments.start(params, max(2, spec.rank), trainer.task.stored_layers.layers)
 
     # A copy, because the steps that follow reuse the state's memory.
     final = trainer.stored(progress.state)
