@@ -29,6 +29,7 @@ nav:
   - Tutorials:
       - docs/tutorials/choose-skips.md
       - docs/tutorials/test-a-design.md
+      - docs/tutorials/diagnose-a-network.md
       - docs/tutorials/measure-a-checkpoint.md
       - docs/tutorials/certify-a-network.md
   - Guides:
@@ -41,6 +42,7 @@ nav:
       - docs/guides/search.md
       - docs/guides/report.md
       - docs/guides/clusters.md
+      - docs/guides/diagnosing.md
       - docs/guides/measuring.md
       - docs/guides/scoring.md
       - docs/guides/ranking.md
@@ -76,6 +78,7 @@ nav:
       - docs/results/designs.md
       - docs/results/certificate-results.md
       - docs/results/posterior-results.md
+      - docs/results/cuts.md
       - docs/results/path-shares.md
       - docs/results/benchmarks.md
       - docs/results/departures.md

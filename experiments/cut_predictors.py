@@ -4,6 +4,8 @@ skipjax sweep experiments/cuts-mlp.toml --out runs/cuts-mlp
 python experiments/cut_predictors.py runs/cuts-mlp TEXT.txt experiments/results/cuts
 
 Each predictor is signed so that more should mean more damage. Those signs were fixed before any cut was made.
+The rival, counting, is whichever does best of three orders: from the input, from the output, and from both ends.
+A language model whose cuts are in the output folder already is not run again.
 """
 
 import argparse
@@ -26,12 +28,13 @@ from skipjax.sweep import Results
 
 MODELS = ("distilbert/distilgpt2", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
 PASSAGES, CONTEXT, RESAMPLES = 16, 64, 2000
-PREDICTORS = ("counting", "R inputs", "R flow", "path share", "cosine", "update")
+PREDICTORS = ("R inputs", "R flow", "path share", "cosine", "update")
 
 
+@np.errstate(invalid="ignore")
 def cosine(a, b):
-    """The mean over positions."""
-    return float(np.mean((a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)))
+    """The mean over the positions at which neither is zero."""
+    return float(np.nanmean((a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)))
 
 
 def over_chance(weights, pairing):
@@ -50,7 +53,7 @@ def of_blocks(found, weights, readers, writers, shares, states):
         yield {
             "part": cut.name,
             "loss_rise": cut.loss_rise,
-            "counting": -place,
+            "depth": place,
             # A layer that reads what others read should be the easier to spare, and one that later ones read less so.
             "R inputs": -np.nanmean(inputs[readers[place]]),
             "R flow": np.nanmean(later) if len(later) else 1.0,
@@ -91,7 +94,7 @@ def states_of(results, run):
 
 def mlp_shares(weights):
     """The share of layer k in each later layer s, as `path_shares` defines it, with k from 0."""
-    kernels = [weights["params"][f"layer_{at}"]["kernel"] for at in range(len(weights["params"]) - 1)]
+    kernels = [layer.kernel(weights) for layer in measures.find_layers(weights).layers]
     strengths = np.triu([[np.square(a @ b).sum() for b in kernels[1:]] for a in kernels[:-1]])
     return strengths / strengths.sum(axis=0)
 
@@ -111,7 +114,7 @@ def of_dense_mlp(results, run):
         yield {
             "part": cut.name.split()[0],
             "loss_rise": cut.loss_rise,
-            "counting": -target,
+            "depth": target,
             "R inputs": inputs[source, target],
             "R flow": flow[source - 1, target],
             "path share": shares[source - 1, target - 1],
@@ -127,7 +130,9 @@ def scores(parts):
     names = [name for name in PREDICTORS if parts[name].notna().any()]
 
     def rhos(rows):
-        return spearmanr(rows[["loss_rise", *names]]).statistic[0, 1:]
+        orders = {"down": -rows.depth, "up": rows.depth, "ends": abs(rows.depth - parts.depth.mean())}
+        found = spearmanr(rows[["loss_rise", *names]].assign(**orders)).statistic[0, 1:]
+        return np.array([found[len(names) :].max(), *found[: len(names)]])
 
     by_seed = np.array([rhos(rows) for _, rows in parts.groupby("seed")])
     if len(by_seed) > 1:
@@ -135,7 +140,7 @@ def scores(parts):
     else:
         draws = np.array([rhos(parts.sample(frac=1, replace=True, random_state=seed)) for seed in range(RESAMPLES)])
         ends = np.nanpercentile(draws - draws[:, :1], [2.5, 97.5], axis=0).T
-    for name, rho, (low, high) in zip(names, by_seed.mean(axis=0), ends, strict=True):
+    for name, rho, (low, high) in zip(["counting", *names], by_seed.mean(axis=0), ends, strict=True):
         yield {"predictor": name, "spearman": rho, "lead_low": low, "lead_high": high}
 
 
@@ -145,16 +150,20 @@ def main():
         parser.add_argument(name, type=Path)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    results, rows = Results(arguments.sweep), []
-    for run in results.table.itertuples():
+    results, rows, files = Results(arguments.sweep), [], [arguments.out / "mlps.csv"]
+    for run in results.table.rename(columns={"training.epochs": "epochs"}).itertuples():
         measured = {"residual": of_residual_mlp, "dense": of_dense_mlp}[run.topology](results, run.run)
-        rows += [{"network": f"{run.topology} MLP", "seed": run.seed} | row for row in measured]
-    for name in MODELS:
         rows += [
-            {"network": name.partition("/")[2], "seed": 0} | row for row in of_language_model(name, arguments.text)
+            {"network": f"{run.topology} MLP, {run.merge}, {run.epochs} epochs", "seed": run.seed} | row
+            for row in measured
         ]
-        pd.DataFrame(rows).to_csv(arguments.out / "parts.csv", index=False, float_format="%.4g")
-    by_network = pd.DataFrame(rows).groupby("network", sort=False)
+    pd.DataFrame(rows).to_csv(files[0], index=False, float_format="%.4g")
+    for name in MODELS:
+        files.append(arguments.out / f"{name.partition('/')[2]}.csv")
+        if not files[-1].exists():
+            found = ({"network": files[-1].stem, "seed": 0} | row for row in of_language_model(name, arguments.text))
+            pd.DataFrame(found).to_csv(files[-1], index=False, float_format="%.4g")
+    by_network = pd.concat(map(pd.read_csv, files)).groupby("network", sort=False)
     table = pd.DataFrame({"network": network} | row for network, parts in by_network for row in scores(parts))
     table.to_csv(arguments.out / "spearman.csv", index=False, float_format="%.2f")
 

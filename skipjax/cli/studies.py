@@ -124,6 +124,8 @@ def resumable() -> Iterator[Callable[[float], None]]:
 
 def conclude(report: "Report", out: Path, folder: Path | None = None) -> None:
     """Print the answers, the figures behind them, and what to do next. `folder` has the runs, if `out` does not."""
+    from skipjax.analysis import failure_of
+
     print_answers(report.answers)
     for line in report.to_paste:
         say_verbatim(line)
@@ -137,7 +139,7 @@ def conclude(report: "Report", out: Path, folder: Path | None = None) -> None:
     gains = f", {out / 'gains.csv'}" if report.findings.gains else ""
     say(f"Wrote {out / 'results.csv'}{gains} and {out / 'report.html'}")
     say("Next, open that page. It has the figures and defines every term.")
-    if report.findings.trained:
+    if not all(map(failure_of, report.findings.study.runs)):
         say_next("To see which skips and blocks the trained networks need", "diagnose", folder or out)
     if report.findings.trained and report.findings.manifest.task == "classification":
         say_next("To bound the best run's error (with --study FILE if it has code of yours)", "certify", folder or out)

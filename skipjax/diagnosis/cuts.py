@@ -23,6 +23,7 @@ class Cut:
         low: the lower end of its 95% interval.
         high: the upper end.
         layers: a block's own layers, or those that a skip passes.
+        error_rise: the change in the share of mistakes, or None if the task has none.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Cut:
     low: float
     high: float
     layers: tuple[str, ...]
+    error_rise: float | None
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Spare:
         loss_rise: without all of them, on the examples that did not choose them.
         low: the lower end of its 95% interval.
         high: the upper end.
+        error_rise: the change in the share of mistakes there, or None if the task has none.
         parameters: the number of trainable values that are then unused.
         parameter_share: that number, over all of them.
         operation_share: the share of a prediction's arithmetic that is saved.
@@ -53,6 +56,7 @@ class Spare:
     loss_rise: float
     low: float
     high: float
+    error_rise: float | None
     parameters: int
     parameter_share: float
     operation_share: float
@@ -88,22 +92,22 @@ class Damages:
         self._on_pass()
         return losses
 
-    def losses(self, cut: Collection[int] = ()) -> np.ndarray:
-        """A row for each seed, and a column for each example."""
+    def scores(self, cut: Collection[int] = ()) -> np.ndarray:
+        """As (the loss and then any mistakes, seeds, examples)."""
         if frozenset(cut) not in self._found:
-            rows = [np.concatenate([self._pass(one, batch, cut) for batch in self._batches]) for one in self._networks]
-            self._found[frozenset(cut)] = np.array(rows)
+            rows = [np.hstack([self._pass(one, batch, cut) for batch in self._batches]) for one in self._networks]
+            self._found[frozenset(cut)] = np.stack(rows, axis=1)
         return self._found[frozenset(cut)]
 
 
 def mean_loss(samples: Sequence[Damages]) -> float:
-    total = sum(sample.losses().sum(axis=1).mean() for sample in samples)
+    total = sum(sample.scores()[0].sum(axis=1).mean() for sample in samples)
     return float(total / sum(sample.counts.sum() for sample in samples))
 
 
 def rise(samples: Sequence[Damages], cut: Collection[int], counts_seeds: bool = True) -> Estimate:
     """The mean of each position's loss with the cut less without. Its interval counts the luck of the examples."""
-    rises = np.hstack([sample.losses(cut) - sample.losses() for sample in samples])
+    rises = np.hstack([sample.scores(cut)[0] - sample.scores()[0] for sample in samples])
     if not np.isfinite(rises).all():
         return Estimate(len(rises), math.inf, math.inf, math.inf)
     counts = np.concatenate([sample.counts for sample in samples])
@@ -115,11 +119,25 @@ def rise(samples: Sequence[Damages], cut: Collection[int], counts_seeds: bool = 
     return mean_of_table(table) if counts_seeds and len(table) > 1 else mean_interval(table.mean(axis=0))
 
 
+def _error_rise(samples: Sequence[Damages], cut: Collection[int]) -> float | None:
+    """A cut can lower an overconfident network's loss and yet raise its error."""
+    rises = np.concatenate([sample.scores(cut) - sample.scores() for sample in samples], axis=2)
+    return float(rises[1].mean(axis=0).sum() / sum(one.counts.sum() for one in samples)) if len(rises) > 1 else None
+
+
 def single_cuts(network: Examined, places: Sequence[int], samples: Sequence[Damages]) -> dict[int, Cut]:
     found = {}
     for place in places:
         part, estimate = network.parts[place], rise(samples, [place])
-        found[place] = Cut(part.name, part.kind, estimate.value, estimate.low, estimate.high, part.layers)
+        found[place] = Cut(
+            part.name,
+            part.kind,
+            estimate.value,
+            estimate.low,
+            estimate.high,
+            part.layers,
+            _error_rise(samples, [place]),
+        )
     return found
 
 
@@ -145,6 +163,7 @@ def spare_parts(
         loss_rise=checked.value,
         low=checked.low,
         high=checked.high,
+        error_rise=_error_rise([checking], chosen),
         parameters=whole.parameters - left.parameters,
         parameter_share=1 - left.parameters / max(1, whole.parameters),
         operation_share=1 - left.operations / max(1, whole.operations),

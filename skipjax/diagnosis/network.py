@@ -4,6 +4,7 @@ import abc
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -39,5 +40,11 @@ class Examined(abc.ABC):
 
 
 def example_losses(objective: Objective, outputs: Array, targets: Array) -> Array:
-    """Each example's loss, summed over its positions that count."""
-    return objective.losses(outputs, targets).reshape(len(targets), -1).sum(axis=1)
+    """Each example's loss, summed over its positions that count. A second row has any mistakes."""
+    scores, counted = objective.scores(outputs, targets), objective.counted(targets)
+    rows = jnp.stack([scores[name] for name in ("loss", "error") if name in scores])
+    return (
+        (rows if counted is None else jnp.where(counted[None], rows, 0))
+        .reshape(len(rows), len(targets), -1)
+        .sum(axis=2)
+    )

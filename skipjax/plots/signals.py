@@ -38,7 +38,9 @@ def _heights(line: SignalLine) -> list[np.ndarray]:
     ratios = [np.float64(update) / state.size for state in line.states for update in state.updates.values()]
     sizes, spreads = [state.size for state in line.states], [state.spread for state in line.states]
     logs = [np.log10(values) for values in (sizes, spreads, ratios, [layer.gradient for layer in line.layers])]
-    dead = np.array([100 * layer.dead / layer.watched if layer.watched else np.nan for layer in line.layers])
+    dead = np.array([np.float64(100 * layer.dead) / layer.watched for layer in line.layers])
+    # Nothing is known of the units of a network that has diverged.
+    dead[np.isnan([layer.gradient for layer in line.layers])] = np.nan
     return [*logs, dead]
 
 

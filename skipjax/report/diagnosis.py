@@ -16,13 +16,18 @@ SIGNAL_LEGEND = (
 )
 CUT_LEGEND = (
     "A block is the layers that a skip goes round. To cut a part is to put zeros in its place, with no training "
-    "afterwards. Brackets hold 95% intervals."
+    "afterwards. Brackets hold 95% intervals. A cut can lower the loss of a network that is too sure of itself."
 )
+_MOST_NAMED = 12
 _QUARTERS = np.linspace(0, 1, 5)
 
 
 def _rise(found: Cut | Spare) -> str:
     return "no finite loss" if np.isinf(found.loss_rise) else interval(found.loss_rise, found.low, found.high, "+.3g")
+
+
+def _points(found: Cut | Spare) -> str:
+    return "" if found.error_rise is None else f"{100 * found.error_rise:+.1f}"
 
 
 def _health(found: Diagnosis) -> list[str]:
@@ -34,7 +39,9 @@ def _health(found: Diagnosis) -> list[str]:
         said += f" Its states go from the size {found.states[0].size:.2g} to {found.states[-1].size:.2g}."
     if watched := [layer for layer in found.layers if layer.watched]:
         worst = max(watched, key=lambda layer: layer.dead / layer.watched)
-        most = f"Dead units are commonest in {worst.name}: {worst.dead} of {worst.watched} never fire."
+        most = (
+            f"Dead units are commonest in {worst.name}: {worst.dead} of {worst.watched} never fire on these examples."
+        )
         said += f" {most}" if worst.dead else " No unit is dead."
     return [said]
 
@@ -43,8 +50,9 @@ def _needs(found: Diagnosis) -> list[str]:
     said = []
     for kind in ("block", "skip"):
         if cuts := sorted((cut for cut in found.cuts if cut.kind == kind), key=lambda cut: cut.loss_rise):
-            most = f"Of {counted(len(cuts), kind)}, the loss rises most without {cuts[-1].name}: {_rise(cuts[-1])}."
-            said.append(f"{most} It rises least without {cuts[0].name}: {_rise(cuts[0])}." if cuts[1:] else most)
+            most = f"Of {counted(len(cuts), kind)}, it needs {cuts[-1].name} most: without that, the loss changes by"
+            least = f" It needs {cuts[0].name} least: {_rise(cuts[0])}." if cuts[1:] else ""
+            said.append(f"{most} {_rise(cuts[-1])}.{least}")
     return said or ["There is no skip in it, and so no part that could be cut."]
 
 
@@ -52,15 +60,16 @@ def _spare(spare: Spare) -> str:
     allowed = f"a rise in loss of {spare.tolerance:.2g}"
     if not spare.cuts:
         return f"Nothing: no part can be cut within {allowed}. A larger --tolerance allows more."
-    names = some((f"{cut.kind} {cut.name}" for cut in spare.cuts), 12, "; ")
+    names = some((f"{cut.kind} {cut.name}" for cut in spare.cuts), _MOST_NAMED, "; ")
     if spare.high <= spare.tolerance:
         verdict = "which is within that"
     else:
         verdict = "which may be more than that" if spare.loss_rise <= spare.tolerance else "so the choice did not hold"
+    errors = "" if spare.error_rise is None else f" The error changes by {_points(spare)} points."
     return (
         f"{counted(len(spare.cuts), 'part')} can go within {allowed}: {names}. On examples that did not choose, the "
-        f"loss then changes by {_rise(spare)}, {verdict}. It saves {spare.parameters:,} parameters "
-        f"({spare.parameter_share:.0%}) and {spare.operation_share:.0%} of the arithmetic."
+        f"loss then changes by {_rise(spare)}, {verdict}.{errors} It saves {spare.parameters:,} "
+        f"parameters ({spare.parameter_share:.0%}) and {spare.operation_share:.0%} of the arithmetic."
     )
 
 
@@ -75,8 +84,8 @@ def answers(found: Diagnosis) -> list[tuple[str, list[str]]]:
 
 def cut_table(found: Diagnosis) -> Table:
     spared = found.spare.cuts if found.spare else ()
-    rows = [[cut.name, cut.kind, _rise(cut), "yes" if cut in spared else ""] for cut in found.cuts]
-    return Table("cuts", ["part", "kind", "rise in loss", "spare"], rows, CUT_LEGEND)
+    rows = [[cut.name, cut.kind, _rise(cut), _points(cut), "yes" if cut in spared else ""] for cut in found.cuts]
+    return Table("cuts", ["part", "kind", "rise in loss", "in error (points)", "spare"], rows, CUT_LEGEND)
 
 
 def state_table(found: Diagnosis) -> Table:

@@ -129,6 +129,8 @@ def test_an_interval_is_students_over_the_examples_however_they_are_batched():
     for batches in ([(X, Y)], [(X[:16], Y[:16]), (X[16:], Y[16:])]):
         cut = diagnose(residual, WEIGHTS, batches).cuts[0]
         assert (cut.low, cut.high) == pytest.approx(expected, abs=1e-5)
+    wrong = [np.mean(residual(WEIGHTS, X, part).argmax(1) != Y) for part in (("block", "a"), None)]
+    assert cut.error_rise == pytest.approx(wrong[0] - wrong[1])
 
 
 def test_all_cuts_share_one_trace():
