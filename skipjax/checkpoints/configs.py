@@ -15,6 +15,7 @@ MODEL = "config.json"
 ADAPTER = "adapter_config.json"
 # config.json describes only the files with these names. Any other in the folder may hold another model.
 _DESCRIBED = re.compile(r"(pytorch_|flax_|diffusion_pytorch_)?model\b.*")
+_TOKEN_READERS = re.compile(r"ForCausalLM|ForMaskedLM|LMHeadModel|ForConditionalGeneration")
 
 
 def _settings(path: Path) -> dict[str, Any] | None:
@@ -33,12 +34,20 @@ def shards_in(index: Path) -> dict[str, str]:
     return files
 
 
+def _reads_tokens(config: dict[str, Any], has_biased_head: bool) -> bool:
+    """A speech model may write tokens and read none. Its head then has a bias, which serves if no class is stated."""
+    kinds = config.get("architectures")
+    return bool(_TOKEN_READERS.search(str(kinds))) if kinds else not has_biased_head
+
+
 def _with_lone_head_as_embedding(arrays: Arrays, config: dict[str, Any]) -> Arrays:
-    """An exporter may keep a tied array under the head's name alone. Every language model has an embedding."""
+    """An exporter may keep a tied array under the head's name alone. A model that reads tokens has an embedding."""
     tables = [
         name for name, array in arrays.items() if array.shape[:1] == (config.get("vocab_size"),) and array.shape[1:]
     ]
     if len(tables) != 1 or not tables[0].endswith("lm_head.weight") or config.get("tie_word_embeddings") is False:
+        return arrays
+    if not _reads_tokens(config, has_biased_head=tables[0].removesuffix("weight") + "bias" in arrays):
         return arrays
     stated = Statement("configuration", role="embedding")
     return arrays | {tables[0]: dataclasses.replace(arrays[tables[0]], stated=stated)}

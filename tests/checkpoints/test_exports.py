@@ -226,6 +226,16 @@ def test_ties_that_an_exporter_hid(tmp_path):
         assert (list(found), inventory.parameters, inventory.doubts) == (["h.0.fc"], 140, ())
 
 
+@pytest.mark.parametrize(
+    ("architectures", "is_layer"), [(["HubertForCTC"], True), (None, True), (["BertForMaskedLM"], False)]
+)
+def test_a_lone_head_is_the_embedding_only_of_a_model_that_reads_tokens(tmp_path, architectures, is_layer):
+    (tmp_path / "config.json").write_text(json.dumps({"vocab_size": 30, "architectures": architectures}))
+    shapes = {"lm_head.weight": (30, 4), "lm_head.bias": 30, "fc.weight": (4, 6), "fc.bias": 4}
+    save_file({name: np.float32(NORMAL(shape)) for name, shape in shapes.items()}, tmp_path / "model.safetensors")
+    assert ("lm_head" in kernels(tmp_path)[1]) == is_layer
+
+
 def test_codes_that_are_packed_into_floats_are_refused(tmp_path):
     codes = {
         "fc.weight": np.ones((64, 1), np.float16),
