@@ -139,9 +139,10 @@ def conclude(report: "Report", out: Path, folder: Path | None = None) -> None:
     gains = f", {out / 'gains.csv'}" if report.findings.gains else ""
     say(f"Wrote {out / 'results.csv'}{gains} and {out / 'report.html'}")
     say("Next, open that page. It has the figures and defines every term.")
-    if not all(map(failure_of, report.findings.study.runs)):
-        say_next("To see which skips and blocks the trained networks need", "diagnose", folder or out)
-    if report.findings.trained and report.findings.manifest.task == "classification":
+    if all(map(failure_of, report.findings.study.runs)):
+        return
+    say_next("To see which skips and blocks the trained networks need", "diagnose", folder or out)
+    if report.findings.manifest.task == "classification":
         say_next("To bound the best run's error (with --study FILE if it has code of yours)", "certify", folder or out)
 
 

@@ -84,6 +84,13 @@ def test_the_report_names_the_cure_and_exports_the_signal(folder, cli, tmp_path)
     assert {row["configuration"] for row in rows} == {"none", "dense", "residual"}
 
 
+def test_a_sweep_in_which_nothing_learnt_is_not_offered_a_certificate(folder, cli, tmp_path):
+    (tmp_path / "study.toml").write_text(STUDY.replace(', "dense", "residual"', ""))
+    said = cli("sweep", tmp_path / "study.toml", "--out", tmp_path / "runs").said
+    assert "Why did runs fail?" in said and "skipjax certify" not in said
+    assert "skipjax certify" in cli("report", folder).said
+
+
 def test_a_dry_run_shows_the_start(folder, cli, tmp_path):
     said = cli("sweep", folder.parent / "study.toml", "--out", tmp_path / "new", "--dry-run").said
     assert "none may train badly: what tells examples apart fades" in said and "dense may train badly" in said
