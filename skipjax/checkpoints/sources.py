@@ -18,7 +18,7 @@ _ENDINGS = (
     ".pth",
     ".bin",
     ".ckpt",
-    ".index.json",
+    hub.INDEX,
     ".keras",
     ".h5",
     ".onnx",
@@ -56,7 +56,7 @@ def _indexed(index: Path) -> Arrays:
 
 
 def _arrays(path: Path) -> Arrays:
-    if path.name.endswith(".index.json"):
+    if path.name.endswith(hub.INDEX):
         return _indexed(path)
     if shards := keras.shards_of(path):
         with reading(path):
@@ -102,7 +102,7 @@ def _folder(folder: Path) -> Checkpoint:
     if (folder / "_METADATA").exists():
         return Checkpoint(read_orbax(folder), folder)
     for stem in hub.STEMS:
-        for path in (folder / stem, folder / f"{stem}.index.json"):
+        for path in (folder / stem, folder / (stem + hub.INDEX)):
             if path.exists():
                 return _file(path)
     children = sorted(child for child in folder.iterdir() if not child.name.startswith("."))

@@ -75,7 +75,7 @@ def _print(results: list[_CheckpointResult], with_skipped: bool) -> None:
 
 
 def _warnings(results: list[_CheckpointResult]) -> list[str]:
-    from skipjax.measures import have_same_layers
+    from skipjax.measures import WITHHELD, have_same_layers
 
     warnings = [f"{result.source}: {warning}" for result in results for warning in result.summary.warnings]
     # The table of a single checkpoint has room for the reasons.
@@ -84,7 +84,7 @@ def _warnings(results: list[_CheckpointResult]) -> list[str]:
     for result in results:
         reasons = result.summary.reasons
         warnings += [
-            f"{result.source}: {name} is not finite: {why}" for name, why in reasons.items() if "withheld" not in why
+            f"{result.source}: {name} is not finite: {why}" for name, why in reasons.items() if why != WITHHELD
         ]
         if not have_same_layers(results[0].summary.inventory, result.summary.inventory):
             warnings.append(

@@ -19,6 +19,7 @@ from skipjax.measures.needs import HELD_OUT, PREDICTING, TRAINING, lacking, met_
 from skipjax.measures.network import Cohort, Network
 from skipjax.measures.options import MeasureOptions
 from skipjax.measures.randomness import noise
+from skipjax.measures.reasons import WITHHELD
 from skipjax.measures.recovery import area_under_curve, evidence_in, reach, skip_evidence, skip_recovery
 from skipjax.measures.spectra import operator_norm, power_law_exponent, spectral_norm
 from skipjax.measures.stream import PathShares, path_shares
@@ -67,6 +68,7 @@ __all__ += [
     "PAPERS",
     "PREDICTING",
     "TRAINING",
+    "WITHHELD",
     "Cohort",
     "ForeignCaller",
     "LabelledSplits",

@@ -114,15 +114,15 @@ def _foreign_caller(apply: calling.Apply, variables: Any, data: MeasureData) -> 
     return calling.foreign_caller(apply, variables, first[0])
 
 
-def _settled_by_a_trace(weights: Weights, apply: calling.Apply | None, data: MeasureData) -> Layout | Inventory | None:
-    """The layout, or the trace of a JAX network if its weights alone leave a layer in doubt."""
+def _settled_by_a_trace(weights: Weights, apply: calling.Apply | None, data: MeasureData) -> Weights:
+    """The weights, read by the trace of a JAX network if they alone leave a layer in doubt."""
     layout, variables = weights.layout, weights.variables
     if apply is None or not data.training or variables is None or isinstance(layout, Inventory):
-        return layout
+        return weights
     if not weights.inventory.doubts or _foreign_caller(apply, variables, data):
-        return layout
+        return weights
     x, _ = next(as_pairs(data.training))
-    return logged(traced(apply, variables, x, layout or Layout()))
+    return dataclasses.replace(weights, layout=logged(traced(apply, variables, x, layout or Layout())))
 
 
 def compute(
@@ -200,11 +200,11 @@ def compute(
         peers = [calling.in_evaluation_mode(peer) for peer in peers]
         foreign = _foreign_caller(apply, variables, data)
 
-    layout = _settled_by_a_trace(Weights(variables, init, layout), apply, data)
-    model = Model(Weights(variables, init, layout), apply, activations, objective_named(task, loss), foreign)
+    weights = _settled_by_a_trace(Weights(variables, init, layout), apply, data)
+    model = Model(weights, apply, activations, objective_named(task, loss), foreign)
     model.weights.log_doubts()
     options = MeasureOptions(pairing, sample, seed, cap, image_size)
-    peer_models = tuple(dataclasses.replace(model, weights=Weights(peer, layout=layout)) for peer in peers)
+    peer_models = tuple(dataclasses.replace(model, weights=Weights(peer, layout=weights.layout)) for peer in peers)
     network = Network(model, options, data, graph, peer_models)
     values = values_of(measures, network)
     _log_not_finite(measures, values, network)

@@ -13,6 +13,7 @@ from skipjax.measures.weights import Weights
 
 # Above this rho, a layer's units count as parallel.
 PARALLEL = 1 - 1e-6
+WITHHELD = "withheld, since it depends on layers that are in doubt"
 
 
 def _layers_where(weights: Weights, holds: np.ndarray) -> list[str]:
@@ -49,7 +50,7 @@ def why_not_finite(measure: Measure, network: Network) -> str:
     if lack := lacking("it", measure.needs, network.meets(measure.needs)):
         return lack
     if measure.is_withheld(network):
-        return "withheld, since it depends on layers that are in doubt"
+        return WITHHELD
     if network.weights.variables is not None and (fault := _fault_in_weights(measure, network)):
         return fault
     if _divides_by_margin(measure) and network.once(gamma) <= 0:

@@ -8,7 +8,7 @@ from typing import Any
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import counted, significant
-from skipjax.measures import Diff, PathShares, Summary
+from skipjax.measures import WITHHELD, Diff, PathShares, Summary
 
 # Each column's format. One that ends in "g" gives the number of significant digits.
 _LAYER_COLUMNS = {
@@ -97,7 +97,7 @@ def _measure_cells(summary: Summary, digits: dict[str, int]) -> dict[str, str]:
     cells = {}
     for name, value in summary.measures.items():
         cells[name] = f"{value:,}" if isinstance(value, int) else significant(value, digits[name])
-        if summary.reasons.get(name, "").startswith("withheld"):
+        if summary.reasons.get(name) == WITHHELD:
             cells[name] = "withheld"
         elif errors.get(name):
             cells[name] += f" +- {significant(errors[name], 2)}"
@@ -114,7 +114,7 @@ def measure_table(summaries: Sequence[tuple[str, Summary]]) -> Table:
     cells = [_measure_cells(summary, digits) for _, summary in summaries]
     if len(summaries) == 1:
         meanings = first.meanings | {"wc by chance": "wc of random weights of these shapes"}
-        meanings |= {name: f"not finite: {why}" for name, why in first.reasons.items() if cells[0][name] != "withheld"}
+        meanings |= {name: f"not finite: {why}" for name, why in first.reasons.items() if why != WITHHELD}
         header = ["measure", "value", "meaning"]
         rows = [[name, value, meanings[name]] for name, value in cells[0].items()]
     elif len(summaries) <= 3:

@@ -56,7 +56,7 @@ def _samples(task: Task, examples: int | None) -> tuple[Sample, Sample]:
     fewest = min(most, *(len(rows) for *_, rows in parts))
     if fewest < FEWEST_EXAMPLES // 2:
         raise SkipjaxError(f"there are too few examples to choose on some and check on others; give {FEWEST_EXAMPLES}")
-    is_light = not data.vocabulary and all(layer.taps == 1 for layer in task.layers.layers)
+    is_light = not data.vocabulary and not task.is_convolutional
     # Batches of one size are compiled once.
     size = fewest // math.ceil(fewest / max(task.batch_size, _LIGHT_BATCH if is_light else 1))
 

@@ -132,7 +132,7 @@ def profile(task: Task) -> Profile:
     saved = jax.eval_shape(residuals, state, batch)
     layouts = list(_convolutions(traced.jaxpr))
     # On CPU the built-in convolutions may be written as products.
-    convolutional = bool(layouts) or (on_cpu() and any(layer.taps > 1 for layer in task.layers.layers))
+    convolutional = bool(layouts) or (on_cpu() and task.is_convolutional)
     # Inside a loop XLA's CPU backend has no fast kernel for the transposed convolutions that autodiff makes.
     slow_in_loop = on_cpu() and any(layout.lhs_spec != _NHWC or layout.rhs_spec != (3, 2, 0, 1) for layout in layouts)
     return Profile(bytes_of(state.params), bytes_of(state), bytes_of(saved), convolutional, scan=not slow_in_loop)

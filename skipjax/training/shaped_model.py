@@ -156,6 +156,10 @@ class ShapedModel(ABC):
             return read_layers(variables)
         return logged(traced(self.unrolled_outputs, variables, self.example_shapes(), self.layout))
 
+    @property
+    def is_convolutional(self) -> bool:
+        return any(layer.taps > 1 for layer in self.layers.layers)
+
     @cached_property
     def stored_layers(self) -> Inventory:
         """`layers`, among the parameters alone and as they are stored, for code that changes those arrays."""

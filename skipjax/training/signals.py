@@ -22,7 +22,7 @@ def watched_examples(task: Task) -> int:
     data, values = task.data, math.prod(task.data.train.x.shape[1:])
     if data.vocabulary:
         return min(task.batch_size, len(data.train.y), max(2, _MOST_TOKENS // values))
-    is_light = values <= _SMALL_EXAMPLE and all(layer.taps == 1 for layer in task.layers.layers)
+    is_light = values <= _SMALL_EXAMPLE and not task.is_convolutional
     return min(len(data.train.y), _EXAMPLES if is_light else min(task.batch_size, _MOST_IMAGES))
 
 
