@@ -1,4 +1,4 @@
-"""Rank statistics: how well a measure predicts the generalisation gap. NumPy and SciPy only."""
+"""Statistics: how well a measure predicts, which candidate is best, and how often a classifier errs. NumPy and SciPy only."""
 
 from skipjax.stats.association import (
     Association,
@@ -13,8 +13,10 @@ from skipjax.stats.association import (
 from skipjax.stats.choice import MOST_SEEDS, Choice, Contest, choose, choose_on_examples
 from skipjax.stats.conditional import Conditional, Design
 from skipjax.stats.effects import FEWEST_GRAPHS, marginal_effects
+from skipjax.stats.labelled import Errors
 from skipjax.stats.luck import by_unit, mean_of_table
 from skipjax.stats.partial import partial_spearman
+from skipjax.stats.pool import Pool
 from skipjax.stats.ranking import Ranking, rank_table
 from skipjax.stats.scaling import FEWEST_FOR_A_LAW, BaselineLaw, Course, course_of, line_weights
 from skipjax.stats.search import two_stage_search
@@ -28,7 +30,9 @@ __all__ = [
     "Choice",
     "Conditional",
     "Design",
+    "Errors",
     "Estimate",
+    "Pool",
     "Ranking",
     "associate",
     "choose",
