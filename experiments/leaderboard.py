@@ -13,7 +13,7 @@ from skipjax.analysis.findings import Findings
 from skipjax.analysis.scoring import scoreboard
 from skipjax.sweep.zoo import BUILT_IN, Zoo
 
-RECOMMENDED = {"gap": "remix_loss", "error_gap": "remix_error"}
+RECOMMENDED = {"gap": "remix_loss", "error_gap": "remix_error", "test_error": "remix_error"}
 HELD_OUT = ("held-out-mnist", "held-out-cifar10", "held-out-wide")
 
 
@@ -36,12 +36,18 @@ def columns(name, estimate):
 
 
 def standings(study):
-    """The lead is that of the gap's recommended measure."""
-    for gap, recommended in RECOMMENDED.items():
-        for name, entry in scoreboard(study, recommended).by_gap[gap].items():
-            row = {"gap": gap, "measure": name, "sees": entry.sees}
+    """The lead is that of the target's recommended measure."""
+    for target, recommended in RECOMMENDED.items():
+        for name, entry in scoreboard(study, recommended).by_target[target].items():
+            row = {"target": target, "measure": name, "sees": entry.sees}
             given = {"granulated": entry.conditional.granulated_kendall} if entry.conditional else {}
-            yield row | columns("tau", entry.tau) | columns("lead", entry.lead) | given
+            yield (
+                row
+                | columns("tau", entry.tau)
+                | columns("lead", entry.lead)
+                | given
+                | columns("at equal loss", entry.at_equal_loss)
+            )
 
 
 def overconfidence(study):

@@ -19,7 +19,15 @@ from skipjax.analysis.filters import filter_maps
 from skipjax.analysis.gains import Gain, gains_of
 from skipjax.analysis.lineups import Lineup, lineups_in
 from skipjax.analysis.posterior import Posteriors, posteriors_in
-from skipjax.analysis.ranking import FEWEST_CELLS, GapRanking, cell_means, gaps_in, ok_runs, predictors, without_twins
+from skipjax.analysis.ranking import (
+    FEWEST_CELLS,
+    TargetRanking,
+    cell_means,
+    ok_runs,
+    predictors,
+    targets_in,
+    without_twins,
+)
 from skipjax.analysis.recovery import Recovery, recovery_in
 from skipjax.analysis.scale import SizeSeries, series_in
 from skipjax.analysis.signals import SignalHistory, Trouble, troubles_in, typical_history
@@ -85,23 +93,24 @@ class Findings:
         return [effects for effects in found if effects]
 
     @cached_property
-    def ranking(self) -> GapRanking | None:
+    def ranking(self) -> TargetRanking | None:
         """Against the loss gap. None if there are too few cells."""
-        return GapRanking.of(self._runs, self._sees) if len(self.trained) >= FEWEST_CELLS else None
+        return TargetRanking.of(self._runs, self._sees) if len(self.trained) >= FEWEST_CELLS else None
 
     @cached_property
-    def rankings(self) -> list[GapRanking]:
-        """`ranking`, and then the one against the gap in the task's metric."""
+    def rankings(self) -> list[TargetRanking]:
+        """`ranking`, then the one against the gap in the task's metric, and last the one against the test score."""
         if not self.ranking:
             return []
-        return [self.ranking, *(GapRanking.of(self._runs, self._sees, gap) for gap in gaps_in(self._runs)[1:])]
+        others = (TargetRanking.of(self._runs, self._sees, target) for target in targets_in(self._runs)[1:])
+        return [self.ranking, *others]
 
     @cached_property
-    def rankings_within(self) -> dict[str, GapRanking]:
+    def rankings_within(self) -> dict[str, TargetRanking]:
         """For each setup that has enough topologies, if there are only a few setups."""
         setups = Counter(cell.entry.setup for cell in self.trained)
         return {
-            setup: GapRanking.of(self._runs[self._runs["setup"] == setup], self._sees)
+            setup: TargetRanking.of(self._runs[self._runs["setup"] == setup], self._sees)
             for setup, count in setups.items()
             if count >= FEWEST_CELLS and 1 < len(setups) <= _MOST_SETUPS_RANKED_APART
         }

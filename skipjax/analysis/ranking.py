@@ -1,4 +1,4 @@
-"""Which measure predicts the gap: the statistics, beside their yardsticks."""
+"""Which measure predicts a target, which is a gap or the test score: the statistics, beside their yardsticks."""
 
 import math
 from dataclasses import dataclass
@@ -12,11 +12,15 @@ from skipjax.measures import CATALOGUE, HELD_OUT, TRAINING, Measure
 from skipjax.stats import Association, Estimate, Units, associate, is_clear, split_half
 from skipjax.store import Manifest, Run, StoredStudy
 
-GAP_NAMES = {"gap": "loss gap", "error_gap": "error gap", "rmse_gap": "RMSE gap"}
-_SCORE_OF = {"gap": "loss", "error_gap": "error", "rmse_gap": "rmse"}
+_GAPS = {"gap": "loss", "error_gap": "error", "rmse_gap": "rmse"}
+TARGET_NAMES = {
+    **{"gap": "loss gap", "error_gap": "error gap", "rmse_gap": "RMSE gap"},
+    **{"test_loss": "test loss", "test_error": "test error", "test_rmse": "test RMSE"},
+}
 _TOTALS = ("pbc_total", "pbgc_total")
 FEWEST_CELLS = 4
 SKIP_COUNT, TRAINING_LOSS, VALIDATION_SET = "skip count", "minus the training loss", "validation set"
+TRAINING_SCORE, VALIDATION_SCORE = "training score", "validation score"
 OTHER_SEEDS, YARDSTICK = "other seeds", "yardstick"
 
 
@@ -52,14 +56,27 @@ def ok_runs(study: StoredStudy) -> pd.DataFrame:
 
 def gaps_in(runs: pd.DataFrame) -> list[str]:
     """The loss gap, and that of the task's metric if it has one."""
-    return [gap for gap in GAP_NAMES if gap in runs]
+    return [gap for gap in _GAPS if gap in runs]
 
 
-def yardsticks(runs: pd.DataFrame, gap: str) -> dict[str, pd.Series]:
+def targets_in(runs: pd.DataFrame) -> list[str]:
+    """The gaps, and last the test score in the task's metric, or else the test loss."""
+    gaps = gaps_in(runs)
+    return [*gaps, f"test_{_GAPS[gaps[-1]]}"]
+
+
+def is_gap(target: str) -> bool:
+    return target in _GAPS
+
+
+def yardsticks(runs: pd.DataFrame, target: str) -> dict[str, pd.Series]:
     """Each run's value by the simple predictors that stand beside the measures."""
-    found, score = {SKIP_COUNT: runs["skips"], TRAINING_LOSS: -runs["train_loss"]}, _SCORE_OF[gap]
-    if f"validation_{score}" in runs:
-        found[VALIDATION_SET] = runs[f"validation_{score}"] - runs[f"train_{score}"]
+    score = _GAPS.get(target) or target.removeprefix("test_")
+    training, validation = runs[f"train_{score}"], runs.get(f"validation_{score}", np.nan * runs["train_loss"])
+    if is_gap(target):
+        found = {SKIP_COUNT: runs["skips"], TRAINING_LOSS: -runs["train_loss"], VALIDATION_SET: validation - training}
+    else:
+        found = {SKIP_COUNT: runs["skips"], TRAINING_SCORE: training, VALIDATION_SCORE: validation}
     # One that covers only some of the runs could not be set beside the measures.
     return {name: values for name, values in found.items() if values.notna().all()}
 
@@ -68,9 +85,9 @@ def by_cell_mean(values: pd.Series) -> pd.Series:
     return values.groupby(level=0, sort=False).mean()
 
 
-def other_seeds(runs: pd.DataFrame, means: pd.DataFrame, gap: str) -> Estimate:
-    """How well the gap in half of the seeds predicts that in the rest."""
-    return split_half(runs.pivot(columns="seed", values=gap).reindex(means.index).to_numpy(), **crossing(means))
+def other_seeds(runs: pd.DataFrame, means: pd.DataFrame, target: str) -> Estimate:
+    """How well the target in half of the seeds predicts that in the rest."""
+    return split_half(runs.pivot(columns="seed", values=target).reindex(means.index).to_numpy(), **crossing(means))
 
 
 def crossing(cells: pd.DataFrame) -> dict[str, Any]:
@@ -94,17 +111,17 @@ def normalised(means: pd.DataFrame) -> pd.DataFrame:
 
 
 def cell_means(runs: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    means = runs[[*names, "skips", "train_loss", *gaps_in(runs)]].groupby(level=0, sort=False).mean()
+    means = runs[[*names, "skips", "train_loss", *targets_in(runs)]].groupby(level=0, sort=False).mean()
     means = means.join(runs[["topology", "setup"]].groupby(level=0).first())
     # A yardstick on only some of the cells could not be set beside the measures.
     return means if means["skips"].notna().all() else means.assign(skips=np.nan)
 
 
 @dataclass(frozen=True)
-class GapRanking:
-    """Measures against one gap, over the cells' `means`. `measures` is in falling order of Kendall's tau."""
+class TargetRanking:
+    """Measures against one target, over the cells' `means`. `measures` is in falling order of Kendall's tau."""
 
-    gap: str
+    target: str
     runs: pd.DataFrame
     means: pd.DataFrame
     measures: dict[str, Association]
@@ -115,21 +132,23 @@ class GapRanking:
     resampled: str
 
     @classmethod
-    def of(cls, runs: pd.DataFrame, sees: dict[str, str], gap: str = "gap") -> Self:
+    def of(cls, runs: pd.DataFrame, sees: dict[str, str], target: str = "gap") -> Self:
         means = cell_means(runs, list(sees))
         labels = crossing(means)
-        found = {name: associate(means[name], means[gap], **labels) for name in sees}
+        found = {name: associate(means[name], means[target], **labels) for name in sees}
         defined = {name: entry for name, entry in found.items() if math.isfinite(entry.kendall)}
-        simple = {name: associate(by_cell_mean(v), means[gap], **labels) for name, v in yardsticks(runs, gap).items()}
+        simple = {
+            name: associate(by_cell_mean(v), means[target], **labels) for name, v in yardsticks(runs, target).items()
+        }
         return cls(
-            gap,
+            target,
             runs,
             means,
             dict(sorted(defined.items(), key=lambda item: -item[1].kendall)),
             {name: entry.note for name, entry in found.items() if name not in defined},
             sees,
             {name: entry for name, entry in simple.items() if math.isfinite(entry.kendall)},
-            other_seeds(runs, means, gap),
+            other_seeds(runs, means, target),
             resampled(means),
         )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from skipjax.analysis.ranking import FEWEST_CELLS, gaps_in, yardsticks
+from skipjax.analysis.ranking import FEWEST_CELLS, targets_in, yardsticks
 from skipjax.stats import GROUP_SPLITS, SEED_SPLITS, Selection, Units, held_out_selection
 
 _FEWEST_HALVED = 4
@@ -15,7 +15,7 @@ _FEWEST_HALVED = 4
 class Trust:
     """The choice among `candidates` measures over so many `cells`, with the seeds and each of `halved` cut in two."""
 
-    by_gap: dict[str, Selection]
+    by_target: dict[str, Selection]
     halved: list[str]
     cells: int
     candidates: int
@@ -42,10 +42,10 @@ def trust_in(runs: pd.DataFrame, names: list[str]) -> Trust | None:
     def by_seed(values: pd.Series) -> np.ndarray:
         return runs.assign(value=values).pivot(columns="seed", values="value").loc[cells.index].to_numpy()
 
-    def selection(gap: str) -> Selection:
-        simple = {name: by_seed(column) for name, column in yardsticks(runs, gap).items()}
-        return held_out_selection(values, by_seed(runs[gap]), groups, simple, settings=settings)
+    def selection(target: str) -> Selection:
+        simple = {name: by_seed(column) for name, column in yardsticks(runs, target).items()}
+        return held_out_selection(values, by_seed(runs[target]), groups, simple, settings=settings)
 
     values = {name: by_seed(runs[name]) for name in candidates}
-    by_gap = {gap: selection(gap) for gap in gaps_in(runs)}
-    return Trust(by_gap, list(halved), len(cells), len(candidates))
+    by_target = {target: selection(target) for target in targets_in(runs)}
+    return Trust(by_target, list(halved), len(cells), len(candidates))

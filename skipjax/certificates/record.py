@@ -7,7 +7,7 @@ from typing import Any, Self
 from skipjax import __version__
 from skipjax.bounds import Certificate, NetworkCertificate, Sketch
 from skipjax.certificates.claim import RESTORE, Claim
-from skipjax.data import Dataset, describe_reading, describe_targets
+from skipjax.data import Dataset, Encoding, describe_reading, describe_targets
 from skipjax.errors import SkipjaxError
 from skipjax.store import digest
 
@@ -32,7 +32,7 @@ class About:
     name: str = ""
     data: str = ""
     reading: list[str] = field(default_factory=list)
-    columns: list[Json] = field(default_factory=list)
+    encoding: Json = field(default_factory=dict)
     class_counts: str = ""
     study: Json = field(default_factory=dict)
     run: str = ""
@@ -40,8 +40,7 @@ class About:
 
     @classmethod
     def of(cls, name: str, data: Dataset) -> Self:
-        columns = [asdict(column) for column in data.columns]
-        return cls(name, data.description, describe_reading(data), columns, describe_targets(data))
+        return cls(name, data.description, describe_reading(data), Encoding.of(data).as_json(), describe_targets(data))
 
 
 @dataclass(frozen=True)
@@ -147,7 +146,7 @@ class Record:
         }
 
     def as_json(self) -> Json:
-        about = {name: value for name, value in asdict(self.about).items() if value or name in ("reading", "columns")}
+        about = {name: value for name, value in asdict(self.about).items() if value or name == "reading"}
         whole = {"format": self.format, "skipjax": __version__} | self.summary() | about
         if isinstance(self.terms, FixedTerms):
             sketch = self.terms.certificate.sketch

@@ -2,13 +2,12 @@
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 from markupsafe import Markup
 
 from skipjax._common import user_code
@@ -20,17 +19,30 @@ from skipjax.certificates.fixed import terms_of, variables_of
 from skipjax.certificates.folder import PAGE, RECORD, read
 from skipjax.certificates.network import BlueprintNetwork
 from skipjax.certificates.record import FORMAT, FixedTerms, Json, Record
+from skipjax.data import Encoding
 from skipjax.errors import SkipjaxError
+from skipjax.prediction import Predictor
 from skipjax.store import DamagedError
 
 
 @dataclass(frozen=True)
 class CertifiedNetwork:
-    """`predict` gives the logits for a batch of inputs as the study's data holds them, and `variables` the weights."""
+    """A network with its `certificate` and its weights, `variables`. Its `predictor` gives class names, and exports."""
 
     certificate: NetworkCertificate
     variables: dict[str, Any]
-    predict: Callable[[Any], jax.Array]
+    predictor: Predictor
+
+    def predict(self, inputs: Any) -> jax.Array:
+        """Apply the network.
+
+        Args:
+            inputs: raw rows or images, as `Predictor.predict` takes them, or an array as the study's data holds them.
+
+        Returns:
+            The logits, with a column for each of `predictor.encoding.names`.
+        """
+        return jnp.asarray(self.predictor.outputs(inputs)[0])
 
 
 def _only(code: str | None) -> user_code.Loader:
@@ -58,9 +70,16 @@ def _open(folder: Path) -> tuple[Record, FixedTerms, Json]:
     return record, record.terms, stored
 
 
-def _certified(certificate: NetworkCertificate, network: BlueprintNetwork, variables: Json) -> CertifiedNetwork:
-    logits = jax.jit(network.logits)
-    return CertifiedNetwork(certificate, variables, lambda x: logits(variables, np.asarray(x)))
+def _certified(
+    certificate: NetworkCertificate, network: BlueprintNetwork, variables: Json, encoding: Json
+) -> CertifiedNetwork:
+    """Formats 1 and 2 hold no `encoding`, and their networks take arrays and images."""
+    blueprint = network.blueprint
+    numbered = {"task": "classification", "names": list(map(str, range(blueprint.classes)))}
+    certified = blueprint.model_dump(include={"input_shape", "mean", "std", "vocabulary"})
+    whole = Encoding.from_json(numbered | encoding | certified)
+    predictor = Predictor(network.model, {"certified": variables}, whole, "the certified network")
+    return CertifiedNetwork(certificate, variables, predictor)
 
 
 def load_certified(folder: str | Path, *, code: str | None = None) -> CertifiedNetwork:
@@ -80,7 +99,7 @@ def load_certified(folder: str | Path, *, code: str | None = None) -> CertifiedN
     if record.format < FORMAT:
         certificate = older_rules.with_design_charge(terms, folder)
         older_rules.warn_if_corrected(record.bound, certificate, folder)
-    return _certified(certificate, network, variables_of(terms.claim, network, record.weights))
+    return _certified(certificate, network, variables_of(terms.claim, network, record.weights), record.about.encoding)
 
 
 def _check_terms(stated: Json, true: FixedTerms) -> None:
@@ -137,4 +156,4 @@ def verify(folder: str | Path, *, data: str | Path | None = None, code: str | No
     if (folder / PAGE).exists():
         _check_page(folder / PAGE, as_issued.certificate)
     older_rules.warn_if_corrected(record.bound, true.certificate, folder)
-    return _certified(true.certificate, network, variables)
+    return _certified(true.certificate, network, variables, Encoding.of(examples).as_json())

@@ -7,13 +7,28 @@ from typing import Annotated
 import typer
 
 from skipjax import __version__
-from skipjax.cli import certify, diagnose, diff, init, measure, rank, report, score, search, status, sweep
+from skipjax.cli import (
+    certify,
+    diagnose,
+    diff,
+    estimate,
+    init,
+    measure,
+    predict,
+    rank,
+    report,
+    score,
+    search,
+    status,
+    sweep,
+)
 from skipjax.cli.output import say, warn
 from skipjax.errors import SkipjaxError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     *(init.init, sweep.sweep, search.search, report.report, status.status),
+    *(predict.predict, estimate.estimate, predict.export),
     *(diagnose.diagnose, measure.measure, diff.diff, score.score, rank.rank, certify.certify, certify.verify),
 ):
     app.command()(_command)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def _show(measure: str, boards: dict[str, "Scoreboard"], everything: bool) -> None:
     from skipjax.report import scoring
 
-    say(f"How well {measure} orders networks by their gap:")
+    say(f"How well {measure} orders networks by their gap, and by their test score:")
     print_table(scoring.summary(boards))
     for table in (table for zoo, board in boards.items() for table in scoring.tables(zoo, board, everything)):
         print_table(table)
@@ -41,7 +41,7 @@ def score(
     everything: Annotated[bool, typer.Option("--all", help="Print a row for every measure.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Score a measure on zoos of trained networks: how well it ranks their gaps, beside every built-in measure."""
+    """Score a measure on zoos of trained networks: how well it ranks their gaps and their test scores."""
     from skipjax._common.user_code import loader
     from skipjax.analysis import refuse_as_predictor, scoreboard
     from skipjax.measures import resolve

@@ -2,8 +2,12 @@
 
 from skipjax.data.archives import ARCHIVES
 from skipjax.data.dataset import Dataset, Split, Stream, describe_reading, describe_targets, objective_of
+from skipjax.data.encoding import Encoding
 from skipjax.data.features import moments
 from skipjax.data.keys import Names
+from skipjax.data.new_inputs import encode
+from skipjax.data.new_inputs.encoded import Encoded
+from skipjax.data.new_inputs.prompts import token_names
 from skipjax.data.permutation import permuted
 from skipjax.data.repeats import (
     MOST_COARSE_FEATURES,
@@ -17,12 +21,16 @@ from skipjax.data.repeats import (
 )
 from skipjax.data.spec import DataSpec
 from skipjax.data.tokenising import pieces_of
+from skipjax.data.values import UNKNOWN, positions_among
 
 __all__ = ["DataSpec", "Dataset"]
 # For skipjax's other packages only.
 __all__ += [
     "ARCHIVES",
     "MOST_COARSE_FEATURES",
+    "UNKNOWN",
+    "Encoded",
+    "Encoding",
     "Names",
     "Repeats",
     "Split",
@@ -30,6 +38,7 @@ __all__ += [
     "copy_sets",
     "describe_reading",
     "describe_targets",
+    "encode",
     "fingerprints",
     "moments",
     "objective_of",
@@ -37,6 +46,8 @@ __all__ += [
     "outsized_share",
     "permuted",
     "pieces_of",
+    "positions_among",
     "refuse_outsized",
     "related_sets",
+    "token_names",
 ]

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from skipjax.data.keys import (
     ArrayKeys,
 )
 from skipjax.data.labels import class_numbers, one_per_example, real_targets
+from skipjax.data.notation import Notation
 from skipjax.data.source import TEST, TRAIN, VALIDATION, Source, joined
 from skipjax.errors import SkipjaxError
 
@@ -113,10 +114,31 @@ def stored_arrays(file: Path, spec: ArrayKeys, alone: bool = False) -> Parts:
         mapped = mapped_npy(file)
         refuse_if_huge(1, mapped.nbytes)
         return _parts(_layout(["x"], spec, str(file)), lambda _: np.array(mapped), file.name)
+    layout = _layout(_names_in(file), spec, str(file), alone)
+    arrays = _read_npz(file, [name for part in layout.values() for name in part.values()])
+    return _parts(layout, arrays.__getitem__, file.name)
+
+
+def lone_array(file: Path, usual: Sequence[str]) -> np.ndarray:
+    """The one array in an npy or npz file, or among several the first that has a `usual` name."""
+    if file.suffix.lower() == ".npy":
+        return mapped_npy(file)
+    held = _names_in(file)
+    name = held[0] if len(held) == 1 else next((name for name in usual if name in held), None)
+    if name is None:
+        raise SkipjaxError(f"{file} holds the arrays {held[:8]}; call the inputs {usual[0]}")
+    return _read_npz(file, [name])[name]
+
+
+def _names_in(file: Path) -> list[str]:
+    with _reading(file, "npz", "savez"), zipfile.ZipFile(file) as archive:
+        return [member.removesuffix(".npy") for member in archive.namelist()]
+
+
+def _read_npz(file: Path, names: list[str]) -> dict[str, np.ndarray]:
     with _reading(file, "npz", "savez"):
         with zipfile.ZipFile(file) as archive:
-            layout = _layout([member.removesuffix(".npy") for member in archive.namelist()], spec, str(file), alone)
-            headers = {name: npz.header(archive, f"{name}.npy") for part in layout.values() for name in part.values()}
+            headers = {name: npz.header(archive, f"{name}.npy") for name in names}
         if pickled := [name for name, header in headers.items() if header.dtype.hasobject]:
             raise SkipjaxError(
                 f"{pickled[0]} in {file} holds Python objects, and loading those could run code; "
@@ -124,7 +146,7 @@ def stored_arrays(file: Path, spec: ArrayKeys, alone: bool = False) -> Parts:
             )
         refuse_if_huge(1, sum(header.bytes for header in headers.values()))
         with np.load(file, allow_pickle=False) as stored:
-            return _parts(layout, stored.__getitem__, file.name)
+            return {name: stored[name] for name in names}
 
 
 def checked_tokens(array: np.ndarray, name: str, ranks: tuple[int, ...], padded: bool = False) -> np.ndarray:
@@ -183,7 +205,7 @@ def _alike(parts: Parts, role: str, checked: dict[str, np.ndarray]) -> np.ndarra
     return joined(checked)
 
 
-def _without_counters(x: np.ndarray, y: np.ndarray, rows: int, spec: ArrayKeys, origin: str) -> np.ndarray:
+def _counters(x: np.ndarray, y: np.ndarray, rows: int, spec: ArrayKeys, origin: str) -> tuple[int, ...]:
     """Arrays have no names, so a feature that counts the examples is left out only if it gives the target away."""
     target, kept = y.reshape(len(y), -1)[:rows, 0], spec.numbers or []
     # A look at the first rows rules out nearly every feature.
@@ -197,12 +219,12 @@ def _without_counters(x: np.ndarray, y: np.ndarray, rows: int, spec: ArrayKeys, 
         and tells_the_target(x[:rows, feature], target)
     ]
     if not counters or len(counters) == x.shape[1]:
-        return x
+        return ()
     logger.warning(
         f"left out feature {counters[0]} of {origin}, which counts the examples and so gives their targets away; if it "
         f'is a real feature, set data.numbers = ["{counters[0]}"]'
     )
-    return np.delete(x, counters, axis=1)
+    return tuple(counters)
 
 
 def read_arrays(parts: Parts, spec: ArrayKeys, origin: str) -> Source:
@@ -217,10 +239,9 @@ def read_arrays(parts: Parts, spec: ArrayKeys, origin: str) -> Source:
         inputs = {part: resize(x, spec.resize) for part, x in inputs.items()}
     x, y = _alike(parts, "x", inputs), _alike(parts, "y", targets)
     y, names = class_numbers(y, sizes, origin) if spec.task == "classification" else real_targets(y, spec.task, origin)
-    if x.ndim == 2 and not spec.tokens:
-        x = _without_counters(x, y, sizes[TRAIN], spec, origin)
+    left_out = _counters(x, y, sizes[TRAIN], spec, origin) if x.ndim == 2 and not spec.tokens else ()
     return Source(
-        x,
+        np.delete(x, left_out, axis=1) if left_out else x,
         y,
         sizes,
         origin,
@@ -229,4 +250,5 @@ def read_arrays(parts: Parts, spec: ArrayKeys, origin: str) -> Source:
         groups=ranks_of(parts, "group", sizes),
         times=ranks_of(parts, "time", sizes),
         stored_shape=stored_shape,
+        notation=Notation(left_out=left_out),
     )

@@ -13,6 +13,7 @@ from skipjax.data.keys import (
     TableKeys,
 )
 from skipjax.data.labels import class_numbers
+from skipjax.data.notation import DateOrder, Notation
 from skipjax.data.quantities import as_times, without_unit
 from skipjax.data.values import (
     categories,
@@ -35,6 +36,7 @@ class ColumnReader:
     def __init__(self, table: RawTable, spec: TableKeys, names: list[str]) -> None:
         self._spec, self.mark = spec, DECIMAL_MARKS.get(spec.decimal or "", ".")
         self._units: dict[str, str] = {}
+        self._dates: dict[str, DateOrder] = {}
         self.cells = {name: self._bare(without_markers(table[name], self._markers(name), self.mark)) for name in names}
         if not spec.decimal:
             as_numbers = [cells for name, cells in self.cells.items() if name != spec.group]
@@ -47,6 +49,12 @@ class ColumnReader:
     def _markers(self, name: str) -> list[str | int | float]:
         missing = self._spec.missing
         return missing.get(name, []) if isinstance(missing, dict) else missing or []
+
+    @property
+    def notation(self) -> Notation:
+        """Of the columns that have been read."""
+        missing = {name: markers for name in self.cells if (markers := self._markers(name))}
+        return Notation(self.mark, bool(self._spec.decimal), missing, dict(self._dates))
 
     def _is_category(self, cells: Cells) -> bool:
         """Whether that is settled without a look at its units or dates."""
@@ -75,7 +83,8 @@ class ColumnReader:
         """A column of numbers, prices, measurements or dates, and its unit."""
         cells = self.cells[name]
         if not cells.is_plain and (times := as_times(cells, self._spec.dates)):
-            return times
+            self._dates |= {name: times.order} if times.order else {}
+            return times.values, times.unit
         values = finite_numbers(cells, self.mark, is_input)
         if name not in (self._spec.numbers or ()) and self._spec.missing != []:
             refuse_sentinel(cells, values)

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -11,6 +11,7 @@ import numpy as np
 from skipjax._common.live import Live
 from skipjax.data.columns import Column, describe_columns
 from skipjax.data.features import wide_moments
+from skipjax.data.notation import Notation
 from skipjax.objectives import TASKS, Objective, OwnLoss, Regression
 
 _MOST_LISTED = 256
@@ -73,6 +74,7 @@ class Dataset:
     `offset`, if any, was subtracted from the inputs as they were read, so that float32 could hold them; subtract it
     from new inputs too. `columns` says what was made of each column of a table, and `feature_names` names the features.
     `sampling` says how the examples are related, and `stored_shape` is an input's shape before any resizing.
+    `notation` says how the raw inputs were written.
 
     Large data has a `stream`, from which training reads. `train` is then a sample of it, for scores and measures.
     """
@@ -94,6 +96,7 @@ class Dataset:
     sampling: Sampling | None = None
     stored_shape: tuple[int, ...] | None = None
     stream: Stream | None = None
+    notation: Notation = field(default_factory=Notation)
 
     @property
     def training_examples(self) -> int:

@@ -95,10 +95,10 @@ def _from_files(path: Path, spec: AllKeys, origin: str) -> Source:
         files = with_roles(files, spec)
         if spec.tokenizer:
             refuse_other_keys(spec, TokenFileKeys, origin)
-            encoder = Encoder(spec.tokenizer)
+            encoder = Encoder.named(spec.tokenizer)
             texts = {part: functools.partial(pieces_of, file) for part, file in files.items()}
             shards = {part: [tokenised(text, encoder, False, origin)] for part, text in texts.items()}
-            return read_shards(shards, spec, origin_with(origin, files), encoder.vocabulary)
+            return read_shards(shards, spec, origin_with(origin, files), encoder)
         refuse_other_keys(spec, TextKeys, origin)
         return read_text(files, spec, origin_with(origin, files))
     if spec.target:
@@ -115,7 +115,7 @@ def _from_token_files(train: list[Path], spec: AllKeys, origin: str) -> Source:
     files = shards_of(train, spec, origin)
     shards = {part: [shard_at(file, spec.token_bits) for file in own] for part, own in files.items()}
     origin = origin_with(origin, {part: own[0] for part, own in files.items()})
-    return read_shards(shards, spec, origin, Encoder(spec.tokenizer).vocabulary if spec.tokenizer else None)
+    return read_shards(shards, spec, origin, Encoder.named(spec.tokenizer) if spec.tokenizer else None)
 
 
 def _from_python(given: Any, spec: AllKeys) -> Source:

@@ -31,13 +31,13 @@ def _subfolders(folder: Path) -> list[Path]:
     return [entry for entry in _visible(folder) if entry.is_dir()]
 
 
-def _files(folder: Path) -> list[Path]:
+def files_below(folder: Path) -> list[Path]:
     """Everything below a folder that is not plainly a note."""
-    nested = (_files(entry) if entry.is_dir() else [entry] for entry in _visible(folder))
+    nested = (files_below(entry) if entry.is_dir() else [entry] for entry in _visible(folder))
     return [file for files in nested for file in files if file.suffix.lower() not in _NOTES]
 
 
-def _is_image(file: Path) -> bool:
+def is_image(file: Path) -> bool:
     return Image.registered_extensions().get(file.suffix.lower()) in Image.OPEN
 
 
@@ -48,7 +48,7 @@ def _unwrapped(folder: Path) -> Path:
 
 
 def holds_classes(folder: Path) -> bool:
-    return bool(_subfolders(folder)) and not any(_is_image(entry) for entry in _visible(folder) if entry.is_file())
+    return bool(_subfolders(folder)) and not any(is_image(entry) for entry in _visible(folder) if entry.is_file())
 
 
 def _named(folders: list[Path], words: str) -> list[Path]:
@@ -88,8 +88,8 @@ def _image_files(folder: Path) -> dict[str, list[Path]]:
     """Each class's images. Nothing that might be one is left out unremarked."""
     classes, others = {}, []
     for entry in _subfolders(folder):
-        files = _files(entry)
-        images = list(filter(_is_image, files))
+        files = files_below(entry)
+        images = list(filter(is_image, files))
         if files and not images:
             raise SkipjaxError(
                 f"the class {entry.name!r} has no image that can be read, only files such as {files[0]}; "
@@ -99,7 +99,7 @@ def _image_files(folder: Path) -> dict[str, list[Path]]:
             classes[entry.name] = images
         else:
             logger.warning(f"{entry} holds no images, so it is no class")
-        others += [file for file in files if not _is_image(file)]
+        others += [file for file in files if not is_image(file)]
     if not classes:
         raise SkipjaxError(f"{folder} has no images in class folders; {_LAYOUT}")
     if others:

@@ -138,7 +138,7 @@ class _IndexedRows:
             raise SkipjaxError(f"{self.origin} has the {kind} {values.max()}, past the {self.limit:,} expected; {fix}")
 
 
-def _streamed(sources: Mapping[str, Any], spec: AllKeys, origin: str, usual: int, vocabulary: int | None) -> Source:
+def _streamed(sources: Mapping[str, Any], spec: AllKeys, origin: str, usual: int, encoder: Encoder | None) -> Source:
     """Held-out examples are the end of a text, or else a random draw. Only they and a sample of the rest are read."""
     if spec.label_noise or spec.test_share or spec.tokens or spec.pad is not None:
         raise SkipjaxError(f"{origin} is too large to read whole; remove data.label_noise, test_share, tokens and pad")
@@ -166,9 +166,12 @@ def _streamed(sources: Mapping[str, Any], spec: AllKeys, origin: str, usual: int
     notes = ("Only the held-out examples were read ahead, so copies among the training examples are not found.",)
     is_text, has_classes = spec.task == "language", spec.task in ("language", "classification")
     count = 1 + int(max(y.max(), x.max() if is_text else 0)) if has_classes else y[0].size
+    vocabulary = is_text and (spec.vocabulary or (encoder and encoder.vocabulary))
     stream = dataclasses.replace(regions[TRAIN], limit=vocabulary or count)
     source = Source(x, y, sizes, origin, tuple(map(str, range(count))), is_stream=is_text, stream=stream, notes=notes)
-    return with_vocabulary(dataclasses.replace(source, vocabulary=count), vocabulary or count) if is_text else source
+    return (
+        with_vocabulary(dataclasses.replace(source, vocabulary=count), spec.vocabulary, encoder) if is_text else source
+    )
 
 
 def _whole(sources: Mapping[str, Any], spec: AllKeys, origin: str) -> dict[str, dict[str, Array]]:
@@ -179,19 +182,19 @@ def _whole(sources: Mapping[str, Any], spec: AllKeys, origin: str) -> dict[str, 
 
 def _language(sources: Mapping[str, Any], tried: list[Any], spec: AllKeys, origin: str) -> Source:
     """Rows of tokens of one length stay rows, unless the study has a `context`. All else is joined into one text."""
-    encoder, texts = Encoder(spec.tokenizer), [_text_of(item, origin) for item in tried]
-    vocabulary = encoder.vocabulary if spec.tokenizer or isinstance(texts[0], str) else None
+    encoder, texts = Encoder.named(spec.tokenizer), [_text_of(item, origin) for item in tried]
+    known = encoder if spec.tokenizer or isinstance(texts[0], str) else None
     if not isinstance(texts[0], str) and len({text.size for text in map(np.asarray, texts)}) == 1 and not spec.context:
         if sum(map(len, sources.values())) * len(texts[0]) > MOST_TOKENS_IN_MEMORY:
-            return _streamed(sources, spec, origin, HELD_OUT_TOKENS // len(texts[0]), spec.vocabulary or vocabulary)
+            return _streamed(sources, spec, origin, HELD_OUT_TOKENS // len(texts[0]), known)
         source = read_tokens(_whole(sources, spec, origin), spec, origin)
-        return with_vocabulary(source, spec.vocabulary or vocabulary or source.vocabulary)
+        return with_vocabulary(source, spec.vocabulary, known)
 
     def documents(source: Any) -> Callable[[], Iterable[Text]]:
         return lambda: (_text_of(item, origin) for item in _items(source, range(len(source)), origin))
 
     shards = {part: [tokenised(documents(source), encoder, True, origin)] for part, source in sources.items()}
-    return read_shards(shards, spec, origin, vocabulary)
+    return read_shards(shards, spec, origin, known)
 
 
 def _table(sources: Mapping[str, Any], spec: AllKeys, origin: str) -> Source:

@@ -11,7 +11,7 @@ from skipjax._common.defaults import LATEST_EDITION, Edition
 from skipjax._common.live import Code, Live, LiveValue, kept_whole
 from skipjax._common.settings import Settings, listed
 from skipjax.data.archives import ARCHIVES
-from skipjax.data.quantities import DateOrder
+from skipjax.data.notation import DateOrder
 from skipjax.data.repeats import Repeats
 from skipjax.errors import SkipjaxError
 

@@ -1,15 +1,15 @@
 """Numbers that are written with something more: prices, measurements, dates and times of day."""
 
 import dataclasses
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
 from skipjax._common.tables import Cells, number_pattern
+from skipjax.data.notation import DateOrder
 from skipjax.errors import SkipjaxError
 
-DateOrder = Literal["day-first", "month-first"]
 _SPACE = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]*"
 _CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?"
 _UNIT = r"\p{Sc}|[\p{L}°][\p{L}°²³/. ]{0,11}[23]?"
@@ -34,6 +34,14 @@ class Quantity(NamedTuple):
 
     cells: Cells
     unit: str
+
+
+class Times(NamedTuple):
+    """Dates or times of day as numbers. Dates such as 01/02/2024 were read in this `order`."""
+
+    values: np.ndarray
+    unit: str
+    order: DateOrder | None
 
 
 def _is_most(marked: np.ndarray, cells: Cells) -> bool:
@@ -89,23 +97,25 @@ def _days(text: list[str], day_first: bool) -> np.ndarray:
     return (since / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
 
 
-def _in_either_order(values: Cells, is_date: np.ndarray, order: DateOrder | None) -> np.ndarray:
+def _in_either_order(values: Cells, is_date: np.ndarray, order: DateOrder | None, fix: str) -> Times:
     """Dates such as 01/02/2024, in the order that the study names or that they all allow."""
     text = values.text.filter(is_date).to_pylist()
     if order or all("." in date[:3] for date in text):
-        return _days(text, order != "month-first")
+        return Times(_days(text, order != "month-first"), DAYS, order or "day-first")
     day_first, month_first = _days(text, True), _days(text, False)
     differs = day_first != month_first
     if differs.any() and not np.isnan(day_first + month_first).any():
         raise SkipjaxError(
             f"the date {values.quoted(np.flatnonzero(is_date)[differs.argmax()])} may have its day or its month "
-            'first; set data.dates to "day-first" or "month-first"'
+            f"first; {fix}"
         )
-    return min(day_first, month_first, key=lambda days: np.isnan(days).sum())
+    if np.isnan(month_first).sum() < np.isnan(day_first).sum():
+        return Times(month_first, DAYS, "month-first")
+    return Times(day_first, DAYS, "day-first" if differs.any() else None)
 
 
-def as_times(cells: Cells, order: DateOrder | None) -> tuple[np.ndarray, str] | None:
-    """A column of dates or of times of day as numbers, with their unit. None if most of its values are neither."""
+def as_times(cells: Cells, order: DateOrder | None, fix: str = "") -> Times | None:
+    """None if most of the column's values are neither. `fix` mends a date, where there is no study to change."""
     values, codes = cells.distinct()
     is_clear, is_year_last = values.matches(f"{_YEAR_FIRST}|{_IN_WORDS}"), values.matches(_YEAR_LAST)
     numbers = np.full(len(values), np.nan)
@@ -114,7 +124,8 @@ def as_times(cells: Cells, order: DateOrder | None) -> tuple[np.ndarray, str] | 
         if is_clear.any():
             numbers[is_clear] = _days(values.text.filter(is_clear).to_pylist(), False)
         if is_year_last.any():
-            numbers[is_year_last] = _in_either_order(values, is_year_last, order)
+            how = fix or 'set data.dates to "day-first" or "month-first"'
+            numbers[is_year_last], _, order = _in_either_order(values, is_year_last, order, how)
     elif _is_most(is_clock := values.matches(_CLOCK), values):
         unit = HOURS
         numbers[is_clock] = 24 * _days(
@@ -125,6 +136,6 @@ def as_times(cells: Cells, order: DateOrder | None) -> tuple[np.ndarray, str] | 
     if (unreadable := np.isnan(numbers) & ~values.absent).any():
         raise SkipjaxError(
             f"{values.quoted(int(unreadable.argmax()))} is not {unit.partition(',')[0]} like the others; correct it, "
-            "add it to data.missing, or list the column in data.categories"
+            + (f"or {fix}" if fix else "add it to data.missing, or list the column in data.categories")
         )
-    return numbers[codes], unit
+    return Times(numbers[codes], unit, order)

@@ -1,13 +1,14 @@
 """Examples as a reader gives them, before they are divided."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from skipjax.data.columns import Column
 from skipjax.data.dataset import Split, Stream
 from skipjax.data.keys import CommonKeys
+from skipjax.data.notation import Notation
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 
@@ -30,6 +31,7 @@ class Source:
         takes_fifths: whether the test set is every fifth example of each class.
         stored_shape: the first image's shape before any resizing.
         stream: the training examples, if they are too many to hold. The parts are then final, and `TRAIN` is a sample.
+        notation: how the inputs were written.
         notes: what the reader found and did, in sentences.
     """
 
@@ -46,6 +48,7 @@ class Source:
     takes_fifths: bool = False
     stored_shape: tuple[int, ...] | None = None
     stream: Stream | None = None
+    notation: Notation = field(default_factory=Notation)
     notes: tuple[str, ...] = ()
 
     @property

@@ -1,5 +1,6 @@
 """A study's [data] table, and the data set that it describes."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from typing import Any, Self
@@ -136,6 +137,7 @@ def _prepared(source: Source, spec: DataSpec) -> Dataset:
         sampling=sampling,
         stored_shape=source.stored_shape or source.x.shape[1:],
         stream=source.stream,
+        notation=dataclasses.replace(source.notation, stored_type=source.x.dtype.name),
     )
 
 

@@ -112,4 +112,6 @@ def read_tabular(tables: Mapping[str, tuple[str, RawTable]], spec: TableKeys, or
         times = reader.numbers(spec.time)[0]
         reader.complete(spec.time, np.isnan(times), "time")
     x = np.stack(kept, dtype=np.float64).T
-    return Source(x, y, sizes, origin, outputs, columns=tuple(columns), groups=groups, times=times)
+    return Source(
+        x, y, sizes, origin, outputs, columns=tuple(columns), groups=groups, times=times, notation=reader.notation
+    )

@@ -14,7 +14,9 @@ from skipjax.data.keys import (
     TextKeys,
     TokenKeys,
 )
+from skipjax.data.notation import Notation
 from skipjax.data.source import TEST, TRAIN, Source, pooled
+from skipjax.data.tokenising import Encoder
 from skipjax.errors import SkipjaxError
 from skipjax.objectives import PADDING
 
@@ -139,14 +141,16 @@ def read_tokens(parts: Parts, spec: TokenKeys, origin: str) -> Source:
     )
 
 
-def with_vocabulary(source: Source, vocabulary: int) -> Source:
-    """With tokens numbered below this, though the data may lack the highest."""
+def with_vocabulary(source: Source, stated: int | None, encoder: Encoder | None) -> Source:
+    """With as many tokens as are `stated`, or as their `encoder` has, though the data may lack the highest."""
+    vocabulary = stated or (encoder.vocabulary if encoder else source.vocabulary)
     if vocabulary < source.vocabulary:
         raise SkipjaxError(
             f"{source.origin} holds the token {source.vocabulary - 1}, and the vocabulary has only {vocabulary:,}; "
             "correct data.vocabulary or data.tokenizer"
         )
-    return dataclasses.replace(source, vocabulary=vocabulary, class_names=tuple(map(str, range(vocabulary))))
+    names, notation = tuple(map(str, range(vocabulary))), encoder.notation if encoder else source.notation
+    return dataclasses.replace(source, vocabulary=vocabulary, class_names=names, notation=notation)
 
 
 def _code_points(file: Path) -> np.ndarray:
@@ -175,4 +179,5 @@ def read_text(files: Mapping[str, Path], spec: TextKeys, origin: str) -> Source:
         numbers, names = np.cumsum(present, dtype=np.int32) - 1, tuple(map(chr, np.flatnonzero(present)))
         tokens = {part: numbers[own] for part, own in points.items()}
     streams = {part: Array(own, origin if part == TRAIN else files[part].name) for part, own in tokens.items()}
-    return Source(*pooled(_streams(streams, spec)), origin, names, len(names), is_stream=True)
+    notation = Notation(unit=spec.unit or "characters")
+    return Source(*pooled(_streams(streams, spec)), origin, names, len(names), is_stream=True, notation=notation)

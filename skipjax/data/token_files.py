@@ -18,6 +18,7 @@ from skipjax.data.repeats import fingerprints
 from skipjax.data.shards import Shard, contents_of, over_pieces, remembered
 from skipjax.data.source import TEST, TRAIN, VALIDATION, Source, held_out_size, pooled
 from skipjax.data.text import USUAL_CONTEXT, read_tokens, with_vocabulary
+from skipjax.data.tokenising import Encoder
 from skipjax.errors import SkipjaxError
 
 logger = logging.getLogger("skipjax")
@@ -149,13 +150,13 @@ def _streamed(shards: Mapping[str, Sequence[Shard]], spec: TokenFileKeys, origin
 
 
 def read_shards(
-    shards: Mapping[str, Sequence[Shard]], spec: TokenFileKeys, origin: str, vocabulary: int | None = None
+    shards: Mapping[str, Sequence[Shard]], spec: TokenFileKeys, origin: str, encoder: Encoder | None = None
 ) -> Source:
-    """Each part's shards, as one text. `vocabulary` is a tokenizer's, if the tokens are known to come from one."""
+    """Each part's shards, as one text. `encoder` made the tokens, if that is known."""
     if sum(shard.count for own in shards.values() for shard in own) > MOST_TOKENS_IN_MEMORY:
         source = _streamed(shards, spec, origin)
     else:
         tokens = {part: np.concatenate([shard.mapped() for shard in own]) for part, own in shards.items()}
         parts = {part: {"x": Array(own, shards[part][0].file.name)} for part, own in tokens.items()}
         source = read_tokens(parts, TokenKeys(context=spec.context, test_share=spec.test_share), origin)
-    return with_vocabulary(source, spec.vocabulary or vocabulary or source.vocabulary)
+    return with_vocabulary(source, spec.vocabulary, encoder)

@@ -5,12 +5,13 @@ import itertools
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from skipjax.data.archives import cache_folder
 from skipjax.data.arrays import checked_tokens
+from skipjax.data.notation import Notation
 from skipjax.data.shards import Shard
 from skipjax.errors import SkipjaxError, blaming
 
@@ -20,12 +21,27 @@ Text = str | np.ndarray
 
 
 class Encoder:
-    """A Hugging Face tokenizer, by its model's name or its file. Without one, the tokens are UTF-8's bytes."""
+    """A Hugging Face tokenizer. Without one, the tokens are UTF-8's bytes."""
 
-    def __init__(self, name: str | None) -> None:
-        self._tokenizer = _tokenizer(name) if name else None
-        self.vocabulary: int = self._tokenizer.get_vocab_size() if self._tokenizer else 256
-        self.digest = hashlib.sha256(self._tokenizer.to_str().encode() if self._tokenizer else b"").digest()
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self.vocabulary: int = tokenizer.get_vocab_size() if tokenizer else 256
+        self.notation = Notation(tokenizer=tokenizer.to_str()) if tokenizer else Notation(unit="bytes")
+        self.digest = hashlib.sha256((self.notation.tokenizer or "").encode()).digest()
+
+    @classmethod
+    def named(cls, name: str | None) -> Self:
+        """By its model's name, or its file."""
+        return cls(_tokenizer(name, "from_file" if name.endswith(".json") else "from_pretrained") if name else None)
+
+    @classmethod
+    def defined_by(cls, content: str | None) -> Self:
+        """By what its file holds."""
+        return cls(_tokenizer(content, "from_str") if content else None)
+
+    def spellings(self, count: int) -> tuple[str, ...]:
+        """The text of each of the first tokens."""
+        return tuple(self._tokenizer.decode_batch([[token] for token in range(count)], skip_special_tokens=False))
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         if self._tokenizer is None:
@@ -39,13 +55,15 @@ class Encoder:
         return [end for end in ends if end is not None][:1] or self.encode(["\n\n"])[0]
 
 
-def _tokenizer(name: str) -> Any:
+def _tokenizer(name: str, reader: str) -> Any:
     try:
         from tokenizers import Tokenizer
     except ImportError:
         raise SkipjaxError("data.tokenizer needs the library tokenizers; install skipjax with its hub extra") from None
-    with blaming(f"cannot load the tokenizer {name!r}", "name a model on the Hugging Face Hub, or a tokenizer.json"):
-        tokenizer = Tokenizer.from_file(name) if name.endswith(".json") else Tokenizer.from_pretrained(name)
+    with blaming(
+        f"cannot load the tokenizer {name[:80]!r}", "name a model on the Hugging Face Hub, or a tokenizer.json"
+    ):
+        tokenizer = getattr(Tokenizer, reader)(name)
     with blaming("the library tokenizers is too new", "install skipjax with its hub extra"):
         # Its file may ask for every text to be cut or filled up to one length.
         tokenizer.no_truncation()

@@ -2,9 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from skipjax._common.tables import MISSING, MISSING_OR_A_VALUE, Cells
 from skipjax.errors import SkipjaxError
@@ -12,6 +15,7 @@ from skipjax.errors import SkipjaxError
 Markers = Sequence[str | int | float]
 _NINES = re.compile(r"-?9{2,}(\.(0|9+|25))?")
 _FAR = 3
+UNKNOWN = -1
 _WHOLE_WITH_A_MARK = re.compile(r"(?<=\d)[.,]0$")
 _CODE = re.compile(r"(?!YES$|NO$|TRUE$|FALSE$)[A-Z]{2,5}")
 
@@ -51,12 +55,15 @@ def refuse_sentinel(cells: Cells, values: np.ndarray) -> None:
             )
 
 
+def _likeness(value: str) -> str:
+    return unicodedata.normalize("NFKC", value).casefold().rstrip(".")
+
+
 def look_alikes(values: Sequence[str]) -> tuple[str, str] | None:
     """Two values that differ only in case, width or a closing full stop, if there are any."""
     spellings: dict[str, str] = {}
     for value in values:
-        key = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
-        if (first := spellings.setdefault(key, value)) != value:
+        if (first := spellings.setdefault(_likeness(value), value)) != value:
             return first, value
     return None
 
@@ -79,6 +86,28 @@ def categories(cells: Cells, mark: str, missing: frozenset[str]) -> tuple[np.nda
     values = sorted(set(spelt), key=lambda cell: (numbers.get(cell, -np.inf), cell))
     position = {value: index for index, value in enumerate(values)}
     return np.array([position[cell] for cell in spelt], np.int32)[codes], tuple(values)
+
+
+def _spellings(cells: Cells, mark: str) -> Iterator[list[Any]]:
+    """Ways to tell what each cell is, from the strictest. A spreadsheet may save 007 as 7, and True as TRUE."""
+    texts = [unicodedata.normalize("NFC", cell) for cell in cells.tolist()]
+    yield texts
+    yield [text.removeprefix("'") for text in texts]
+    yield ["" if text.lower() in MISSING else _likeness(text) for text in texts]
+    # Past 2^53, different whole numbers are one float.
+    yield [number if abs(number) < 2**53 else object() for number in cells.parsed(mark).tolist()]
+
+
+def positions_among(cells: Cells, known: Sequence[str], mark: str) -> np.ndarray:
+    """Each row's position among the `known` values, or `UNKNOWN`. Another spelling counts if it fits only one."""
+    different, codes = cells.distinct()
+    positions = np.full(len(different), UNKNOWN, np.int32)
+    as_cells = Cells(cells.name, pa.array(known, pa.string()), cells.place)
+    for given, own in zip(_spellings(different, mark), _spellings(as_cells, mark), strict=True):
+        times = Counter(own)
+        position = {spelling: at for at, spelling in enumerate(own) if times[spelling] == 1}
+        positions = np.where(positions == UNKNOWN, [position.get(spelling, UNKNOWN) for spelling in given], positions)
+    return positions[codes]
 
 
 def missing_labels(cells: Cells, mark: str, is_settled: bool) -> np.ndarray:

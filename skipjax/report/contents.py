@@ -5,7 +5,7 @@ from pathlib import Path
 
 from skipjax._common.shown_tables import Table, frame_to_csv
 from skipjax._common.wording import with_interval
-from skipjax.analysis import FEWEST_CELLS, GAP_NAMES, Findings, gains_table
+from skipjax.analysis import FEWEST_CELLS, TARGET_NAMES, Findings, gains_table
 from skipjax.errors import SkipjaxError
 from skipjax.report import (
     calibration,
@@ -89,13 +89,15 @@ class Report:
     def _gap_answer(self) -> list[str]:
         if not (rankings := self.findings.rankings):
             return []
-        spans = "; ".join(f"the {GAP_NAMES[one.gap]} {scores.span(self.findings, one.gap)}" for one in rankings)
+        spans = "; ".join(
+            f"the {TARGET_NAMES[one.target]} {scores.span(self.findings, one.target)}" for one in rankings[:-1]
+        )
         opening = (
             f"A gap is how much worse a network does on test examples than on its training examples. Here {spans}. "
             "A measure tries to predict it without the test labels, and scores +1 for the right order and 0 for a "
             "coin's."
         )
-        return [opening, *map(ranking.finding, rankings)]
+        return [opening, *map(ranking.finding, rankings), ranking.gap_is_no_guide(rankings)]
 
     @cached_property
     def answers(self) -> list[Answer]:
@@ -136,11 +138,11 @@ class Report:
         findings = self.findings
         blocks: list[Block] = [*ranking.EXPLANATION]
         for found in findings.rankings:
-            name = "ranking" if found.gap == "gap" else f"ranking-{found.gap.replace('_', '-')}"
+            name = "ranking" if found.target == "gap" else f"ranking-{found.target.replace('_', '-')}"
             caption = "Right of the line is the right order, and left is backwards. Bars are 95% intervals."
             drawn = [Plot(name, figures.ranking_figure(found), caption)] if found.measures else []
             numbers = Section("The numbers", [ranking.ranking_table(found, name)], folded=bool(drawn))
-            blocks.append(Section(f"The {GAP_NAMES[found.gap]}", [*drawn, numbers]))
+            blocks.append(Section(f"The {TARGET_NAMES[found.target]}", [*drawn, numbers]))
         checks: list[Block] = [ranking.trust_section(findings.trust)] if findings.trust else []
         if findings.at_equal_loss and findings.ranking:
             caption = "Blue: means over seeds, with their Kendall tau in brackets. Grey: single runs."

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from skipjax.analysis import GAP_NAMES, CellRuns, GapRanking
+from skipjax.analysis import TARGET_NAMES, CellRuns, TargetRanking
 from skipjax.measures import PREDICTING
 from skipjax.plots import COLOURS, literal
 from skipjax.report.ranking import RIVAL, rows_of
@@ -37,7 +37,7 @@ def grid(panels: int, columns: int, width: float, height: float) -> tuple[Figure
     return figure, axes
 
 
-def ranking_figure(ranking: GapRanking) -> Figure:
+def ranking_figure(ranking: TargetRanking) -> Figure:
     rows = rows_of(ranking)
     figure, (axes,) = grid(1, 1, 5.8, 1.1 + 0.24 * len(rows))
     styles, keys = dict(zip((*PREDICTING, RIVAL), zip(COLOURS, "^oDvs", strict=False), strict=True)), {}
@@ -49,23 +49,25 @@ def ranking_figure(ranking: GapRanking) -> Figure:
     axes.axvline(0, color="0.6", linewidth=0.8)
     axes.set_yticks(range(len(rows)), [literal(row.name) for row in rows], fontsize=10)
     axes.set_xticks([-1, 0, 1], ["-1\nbackwards", "0\na coin", "+1\nright"], fontsize=9)
-    axes.set(xlim=(-1.03, 1.03), ylim=(len(rows) - 0.4, -0.6), xlabel=f"Kendall tau with the {GAP_NAMES[ranking.gap]}")
+    axes.set(
+        xlim=(-1.03, 1.03), ylim=(len(rows) - 0.4, -0.6), xlabel=f"Kendall tau with the {TARGET_NAMES[ranking.target]}"
+    )
     return figure
 
 
-def scatter_figure(ranking: GapRanking) -> Figure:
+def scatter_figure(ranking: TargetRanking) -> Figure:
     figure, panels = grid(len(ranking.measures), 3, 2.2, 1.8)
     means = ranking.means
     for axes, (name, entry) in zip(panels, ranking.measures.items(), strict=True):
         runs = ranking.runs
-        axes.plot(runs[name], runs[ranking.gap], ".", color="0.75", markersize=3, rasterized=len(runs) > 1000)
-        axes.plot(means[name], means[ranking.gap], "o", color=COLOURS[0], markersize=4)
+        axes.plot(runs[name], runs[ranking.target], ".", color="0.75", markersize=3, rasterized=len(runs) > 1000)
+        axes.plot(means[name], means[ranking.target], "o", color=COLOURS[0], markersize=4)
         axes.set_title(f"{literal(name)} ({entry.kendall:+.2f})", fontsize=9)
         axes.xaxis.set_major_locator(MaxNLocator(3))
         axes.yaxis.set_major_locator(MaxNLocator(4))
         if 0 < 100 * runs[name].min() < runs[name].max():
             axes.set_xscale("log")
-    figure.supylabel(GAP_NAMES[ranking.gap], fontsize=10)
+    figure.supylabel(TARGET_NAMES[ranking.target], fontsize=10)
     return figure
 
 

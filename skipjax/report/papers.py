@@ -2,7 +2,7 @@
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import p_value, with_interval
-from skipjax.analysis import GAP_NAMES, Claims, Findings, Recovery, normalised
+from skipjax.analysis import TARGET_NAMES, Claims, Findings, Recovery, normalised
 from skipjax.report import figures
 from skipjax.report.page import Block, Plot, Section
 
@@ -17,7 +17,7 @@ def _claims_table(claims: Claims) -> Table:
         "An interval wholly above 0 supports the papers, and one wholly below contradicts them. Both measures of a row "
         "are scored on the same bootstrap resamples. The last row is a partial correlation."
     )
-    return Table("claims", ["test", *(text for gap in claims.gaps for text in (GAP_NAMES[gap], "p"))], rows, caption)
+    return Table("claims", ["test", *(text for gap in claims.gaps for text in (TARGET_NAMES[gap], "p"))], rows, caption)
 
 
 def _recovery(recovery: dict[str, Recovery]) -> Section:

@@ -1,4 +1,4 @@
-"""The sentences and sections on which measure predicts the gap."""
+"""The sentences and sections on which measure predicts the gap, and which the test score."""
 
 import math
 from typing import NamedTuple
@@ -6,30 +6,36 @@ from typing import NamedTuple
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import interval, p_value, with_interval
 from skipjax.analysis import (
-    GAP_NAMES,
     OTHER_SEEDS,
     SKIP_COUNT,
+    TARGET_NAMES,
     TRAINING_LOSS,
+    TRAINING_SCORE,
+    VALIDATION_SCORE,
     VALIDATION_SET,
     AtEqualLoss,
-    GapRanking,
+    TargetRanking,
     Trust,
+    crossing,
+    is_gap,
 )
 from skipjax.measures import PREDICTING, available
 from skipjax.report.page import Section
-from skipjax.stats import Association, Estimate
+from skipjax.stats import Association, Estimate, kendall_tau
 
 RIVAL = "simple rival"
 RIVALS = {
     SKIP_COUNT: "counting the skips",
     TRAINING_LOSS: "a lower training loss",
     VALIDATION_SET: "the gap on validation data",
+    TRAINING_SCORE: "the score on training data",
+    VALIDATION_SCORE: "the score on validation data",
     OTHER_SEEDS: "retraining from other seeds",
 }
 EXPLANATION = (
-    "A measure is of use if it is larger wherever the gap is larger. Kendall tau scores that: +1 if it puts every "
-    "pair of networks in the right order, 0 if it does no better than a coin, and -1 if it has them all backwards. "
-    "No measure sees a held-out label.",
+    "A measure predicts a gap, or a test score, if it is larger wherever that is larger. Kendall tau scores this: +1 "
+    "if it puts every pair of networks in the right order, 0 if it does no better than a coin, and -1 if it has them "
+    "all backwards. No measure sees a held-out label.",
     "Simple rivals stand beside the measures, and a measure that does not beat them adds little. One takes more skips "
     "to mean a larger gap, and one a lower training loss. Retraining from other seeds predicts the gap in half of "
     "the seeds from the gap in the rest; if even that is near 0, the differences are mostly luck.",
@@ -45,7 +51,7 @@ class Row(NamedTuple):
     association: Association | None
 
 
-def rows_of(ranking: GapRanking) -> list[Row]:
+def rows_of(ranking: TargetRanking) -> list[Row]:
     """The measures, from the group that sees least, and then the rivals."""
 
     def row(name: str, sees: str, entry: Association) -> Row:
@@ -59,7 +65,7 @@ def rows_of(ranking: GapRanking) -> list[Row]:
     return rows
 
 
-def ranking_table(ranking: GapRanking, name: str) -> Table:
+def ranking_table(ranking: TargetRanking, name: str) -> Table:
     def statistics(row: Row) -> list[str]:
         if (found := row.association) is None:
             return [""] * 5
@@ -69,7 +75,7 @@ def ranking_table(ranking: GapRanking, name: str) -> Table:
 
     rows = [[row.name, row.sees, with_interval(row.tau), *statistics(row), str(row.tau.n)] for row in rows_of(ranking)]
     caption = (
-        f"Against the {GAP_NAMES[ranking.gap]}, over means of seeds. "
+        f"Against the {TARGET_NAMES[ranking.target]}, over means of seeds. "
         f"Brackets are 95% intervals, from a bootstrap over {ranking.resampled}."
     )
     if ranking.undefined:
@@ -77,17 +83,29 @@ def ranking_table(ranking: GapRanking, name: str) -> Table:
     return Table(name, ["measure", "sees", "Kendall tau", "p", "Spearman", "p", "dCor", "p", "n"], rows, caption)
 
 
-def brief_table(rankings: list[GapRanking]) -> Table:
-    """Kendall's tau alone, with each gap."""
+def brief_table(rankings: list[TargetRanking]) -> Table:
+    """Kendall's tau alone, with each target."""
     taus = [{row.name: with_interval(row.tau) for row in rows_of(ranking)} for ranking in rankings]
-    rows = [[row.name, row.sees, *(tau.get(row.name, "n/a") for tau in taus)] for row in rows_of(rankings[0])]
-    header = ["measure", "sees", *(f"tau with {GAP_NAMES[ranking.gap]}" for ranking in rankings)]
+    names = dict.fromkeys(row.name for ranking in rankings for row in rows_of(ranking))
+    rows = [[name, *(tau.get(name, "") for tau in taus)] for name in names]
+    header = ["measure or rival", *(f"tau with {TARGET_NAMES[ranking.target]}" for ranking in rankings)]
     return Table("taus", header, rows, "Kendall tau, with its 95% interval.")
 
 
-def finding(ranking: GapRanking) -> str:
+def gap_is_no_guide(rankings: list[TargetRanking]) -> str:
+    """What the gap itself says of the test score here."""
+    gap, test = rankings[-2:]
+    tau = kendall_tau(gap.means[gap.target], gap.means[test.target], **crossing(gap.means))
+    here = f"Here the true {TARGET_NAMES[gap.target]} orders the {TARGET_NAMES[test.target]} with Kendall tau "
+    return (
+        "Choose a network by its score on validation data, and never by a predicted gap: one that learns little has a "
+        f"small gap.{f' {here}{with_interval(tau)}.' if math.isfinite(tau.value) else ''}"
+    )
+
+
+def finding(ranking: TargetRanking) -> str:
     """The best measure, every one that is clearly right or backwards, and how the rivals do."""
-    scope = f"the {len(ranking.means)} {ranking.unit} by their {GAP_NAMES[ranking.gap]}"
+    scope = f"the {len(ranking.means)} {ranking.unit} by their {TARGET_NAMES[ranking.target]}"
     if not ranking.measures:
         return f"No measure varies enough to order {scope}."
     right, backwards = ([name for name in ranking.measures if ranking.is_clear(name, sign)] for sign in (1, -1))
@@ -105,7 +123,8 @@ def finding(ranking: GapRanking) -> str:
     if right[1:]:
         said.append(f"Also clearly right: {', '.join(right[1:])}.")
     if backwards:
-        said.append(f"Clearly backwards, so larger where the gap is smaller: {', '.join(reversed(backwards))}.")
+        target = "gap" if is_gap(ranking.target) else TARGET_NAMES[ranking.target]
+        said.append(f"Clearly backwards, so larger where the {target} is smaller: {', '.join(reversed(backwards))}.")
     if rivals := [f"{row.name} {row.tau.value:+.2f}" for row in rows_of(ranking) if row.sees == RIVAL]:
         said.append(f"Simple rivals score: {', '.join(rivals)}.")
     return " ".join(said)
@@ -119,15 +138,15 @@ def trust_section(trust: Trust) -> Section:
         "measures that are defined in all their runs."
     )
     header, tables = ["measure", "held-out Kendall tau", "chosen in"], []
-    for gap, found in trust.by_gap.items():
+    for target, found in trust.by_target.items():
         rivals = found.yardsticks | {OTHER_SEEDS: found.seeds}
         rows = [
             ["whichever is chosen", with_interval(found.procedure), ""],
             *([name, with_interval(found.measures[name]), f"{share:.1%}"] for name, share in found.chosen.items()),
             *([RIVALS[name], with_interval(tau), RIVAL] for name, tau in rivals.items() if tau.n),
         ]
-        caption = f"Against the {GAP_NAMES[gap]}. Brackets hold the middle 95% of the splits."
-        tables.append(Table(f"held-out-{GAP_NAMES[gap].lower().replace(' ', '-')}", header, rows, caption))
+        caption = f"Against the {TARGET_NAMES[target]}. Brackets hold the middle 95% of the splits."
+        tables.append(Table(f"held-out-{TARGET_NAMES[target].lower().replace(' ', '-')}", header, rows, caption))
     return Section("Would the best measure stay the best?", [text, *tables], folded=True)
 
 
@@ -139,5 +158,5 @@ def equal_loss_section(found: AtEqualLoss) -> Section:
     partials = found.measures | {"training loss, by itself": found.training_loss}
     rows = [[name, *map(with_interval, by_gap)] for name, by_gap in partials.items()]
     caption = "Partial Spearman correlations given the training loss, with 95% intervals."
-    table = Table("at-equal-training-loss", ["measure", *(GAP_NAMES[gap] for gap in found.gaps)], rows, caption)
+    table = Table("at-equal-training-loss", ["measure", *(TARGET_NAMES[gap] for gap in found.gaps)], rows, caption)
     return Section("Do the measures only follow the training loss?", [text, table], folded=True)

@@ -1,4 +1,4 @@
-"""Statistics: how well a measure predicts, which candidate is best, and how often a classifier errs. NumPy and SciPy only."""
+"""How well a measure predicts, which candidate is best, and how often a classifier errs. NumPy and SciPy only."""
 
 from skipjax.stats.association import (
     Association,

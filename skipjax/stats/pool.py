@@ -145,16 +145,18 @@ class Pool:
         return rows
 
     def _positions(self, given: ArrayLike, count: int) -> np.ndarray:
-        labels = _flat(given)
+        # As objects, since NumPy would make text of a -1 among names.
+        labels = np.array(given, object) if isinstance(given, list | tuple) else _flat(given)
         if labels.shape != (count,):
             raise SkipjaxError(
                 f"there are {count} rows and labels of shape {labels.shape}; give one class for each row"
             )
-        position = {_NO_CLASS: -1, str(_NO_CLASS): -1} | {name: at for at, name in enumerate(self.classes)}
-        if unknown := [label for label in labels.tolist() if label not in position]:
+        named = [label.item() if hasattr(label, "item") else label for label in labels.tolist()]
+        position = {_NO_CLASS: -1} | {name: at for at, name in enumerate(self.classes)}
+        if unknown := [label for label in named if label not in position]:
             known = suggest(str(unknown[0]), map(str, self.classes[:200]))
             raise SkipjaxError(f"the label {unknown[0]!r} is none of the pool's `classes`, and not -1; {known}")
-        return np.array([position[label] for label in labels.tolist()])
+        return np.array([position[label] for label in named])
 
     def _drawn_by(self, rows: np.ndarray, given: ArrayLike | None) -> np.ndarray:
         if given is None:

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -106,10 +106,17 @@ class Store:
         except DamagedError as error:
             raise SkipjaxError(f"in {self.root}, {error}; run the sweep again, which keeps the finished runs") from None
 
-    def write_columns(self, examples: str, columns: Sequence[Mapping[str, Any]]) -> None:
-        """What was made of a table's columns, under the digest of the examples that its runs have in their identity."""
-        (self.root / "columns").mkdir(exist_ok=True)
-        files.write_record(self.root / "columns" / f"{examples}.json", {"columns": columns}, indent=1)
+    def write_encoding(self, examples: str, encoding: Mapping[str, Any]) -> None:
+        """How raw inputs become the network's, under the digest of the examples that runs have in their identity."""
+        (self.root / "encodings").mkdir(exist_ok=True)
+        files.write_record(self.root / "encodings" / f"{examples}.json", encoding)
+
+    def encoding(self, examples: str) -> dict[str, Any] | None:
+        """None if it is damaged, or if a release that kept none trained the runs. The data gives it again."""
+        try:
+            return files.read_record(self.root / "encodings" / f"{examples}.json")
+        except DamagedError:
+            return None
 
     def keep_table(self) -> Path | None:
         """Copy results.csv to a name that no sweep overwrites, if there is one."""

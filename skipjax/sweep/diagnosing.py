@@ -1,4 +1,4 @@
-"""The diagnosis of a sweep's networks: which runs it is of, and on which examples."""
+"""The diagnosis of a sweep's networks: on which examples it is made."""
 
 import dataclasses
 import math
@@ -8,37 +8,15 @@ from typing import Any
 import numpy as np
 
 from skipjax._common.progress import OnProgress
-from skipjax.analysis import Findings, cause_of, failure_of, in_study_terms
+from skipjax.analysis import cause_of, failure_of, in_study_terms
 from skipjax.data import Split
 from skipjax.diagnosis import FEWEST_EXAMPLES, Diagnosis, ExampleBatch, JaxNetwork, JaxPrograms, Sample, examine
-from skipjax.errors import SkipjaxError, suggest
-from skipjax.store import Run, StoredStudy
+from skipjax.errors import SkipjaxError
+from skipjax.store import Run
 from skipjax.training import Task
 
 _USUAL_EXAMPLES, _USUAL_TOKENS = 2048, 32_768
 _LIGHT_BATCH = 256
-
-
-def _usual_label(stored: StoredStudy) -> str:
-    """The recommended configuration, or else the best on held-out data."""
-    findings = Findings(stored)
-    if standing := next((verdict.recommended for verdict in findings.verdicts if verdict.recommended), None):
-        return standing.cell.label
-    split = "validation" if any("validation_loss" in run.result.metrics for run in stored.runs) else "test"
-    best = min(findings.trained, key=lambda cell: cell.metric(f"{split}_loss").value, default=findings.cells[0])
-    return best.label
-
-
-def runs_named(stored: StoredStudy, name: str | None) -> list[Run]:
-    """One run, or a configuration's. Failed seeds are left out, unless all failed."""
-    if not stored.runs:
-        raise SkipjaxError(f"no run in {stored.store.root} is finished; run its sweep again")
-    name = name or _usual_label(stored)
-    runs = [run for run in stored.runs if name in (run.name, run.cell.label)]
-    runs = runs or [run for run in stored.runs if run.cell.topology == name]
-    if len(labels := dict.fromkeys(run.cell.label for run in runs or stored.runs)) > 1 or not runs:
-        raise SkipjaxError(f"{name!r} is not one of the study's configurations or runs; {suggest(name, labels)}")
-    return [run for run in runs if not failure_of(run)] or [run for run in runs if run.ok] or runs
 
 
 def _samples(task: Task, examples: int | None) -> tuple[Sample, Sample]:

@@ -1,5 +1,6 @@
 """A folder's finished runs, as a user reads them from Python."""
 
+import logging
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
@@ -10,15 +11,22 @@ import pandas as pd
 
 from skipjax._common.defaults import defaults_of, filled
 from skipjax._common.progress import OnProgress, unwatched
-from skipjax.data import Dataset, DataSpec
+from skipjax.analysis import failure_of
+from skipjax.data import Dataset, DataSpec, Encoding
 from skipjax.diagnosis import KINDS, Diagnosis
 from skipjax.errors import SkipjaxError
 from skipjax.models import Inputs, ModelSpec, architecture_of
+from skipjax.prediction import Predictor
+from skipjax.stats import Pool
 from skipjax.store import Run, StoredStudy, digest
 from skipjax.studies import load_data, loader_for, refuse_code
-from skipjax.sweep.diagnosing import diagnose_runs, runs_named
+from skipjax.sweep.diagnosing import diagnose_runs
+from skipjax.sweep.naming import runs_named
+from skipjax.sweep.panel import Panel
 from skipjax.sweep.planning.study import Cell, Study, cells_of
 from skipjax.training import Recipe, Task
+
+logger = logging.getLogger("skipjax")
 
 
 class Results:
@@ -38,6 +46,7 @@ class Results:
         self._stored = StoredStudy(folder)
         self._study = study if study is None or isinstance(study, Study) else Study.from_toml(study)
         self._moved = {"path": str(Path(data).absolute())} if data else {}
+        self._encodings: dict[str, Encoding] = {}
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -102,6 +111,85 @@ class Results:
         if data.digest != found.result.identity["data"]["examples"]:
             raise SkipjaxError(f"run {run} was trained on other examples; give the study and its data as they were")
         return data
+
+    def predictor(self, name: str | None = None) -> Predictor:
+        """Make trained networks ready for raw inputs. This needs no training data, unless release 0.2 made the folder.
+
+        Args:
+            name: a topology, a configuration's label or one run. By default, the recommended or else the best one.
+                A configuration's seeds predict together, without any that failed.
+
+        Returns:
+            An object with `predict` and `export`.
+        """
+        runs = self._trained(name)
+        # What a task of the user's own gives, such as an embedding, may mean something else under each seed.
+        return self._predictor(runs[:1] if self._stored.manifest.task == "custom" else runs)
+
+    def pool(self, inputs: Any, *, runs: bool = False, decimal: str | None = None) -> Pool:
+        """Apply all the classifiers to new inputs, so that they can be ranked and their errors estimated.
+
+        Args:
+            inputs: as `Predictor.predict` takes them.
+            runs: make each run a member of the pool. By default each configuration is one, with its seeds together.
+            decimal: "point" or "comma", for a table that could be read either way.
+
+        Returns:
+            The pool, without any run that failed. It takes labels as the classes' names.
+        """
+        return self.panel(inputs, runs=runs, decimal=decimal).pool(unwatched)
+
+    def panel(self, inputs: Any, name: str | None = None, *, runs: bool = False, decimal: str | None = None) -> Panel:
+        """For skipjax's own use.
+
+        Args:
+            inputs: as for `pool`.
+            name: as for `predictor`.
+            runs: as for `pool`.
+            decimal: as for `pool`.
+
+        Returns:
+            The members of the pool, with the inputs read and nothing yet predicted.
+        """
+        if self._stored.manifest.task != "classification":
+            raise SkipjaxError(
+                "errors are estimated for classifiers, and this sweep has none; score its predictions instead"
+            )
+        return Panel(self._stored.runs, self._trained(name), self._predictor, inputs, decimal, runs)
+
+    def _trained(self, name: str | None) -> list[Run]:
+        runs = runs_named(self._stored, name)
+        if not runs[0].ok:
+            raise SkipjaxError(
+                f"{name or 'every run'} diverged, and has no trained weights; name another, or sweep again"
+            )
+        if failure_of(runs[0]):
+            logger.warning(f"{runs[0].cell.label} did no better than guessing in training, so its answers mean little")
+        return runs
+
+    def _predictor(self, runs: list[Run]) -> Predictor:
+        """Of runs of one configuration."""
+        first = runs[0]
+        seeds = f"{len(runs)} seeds together" if runs[1:] else f"seed {first.result.seed}"
+        weights = {run.name: self.weights(run.name) for run in runs}
+        return Predictor(self.model(first.name), weights, self._encoding(first), f"{first.cell.label} ({seeds})")
+
+    def _encoding(self, run: Run) -> Encoding:
+        examples = run.result.identity["data"]["examples"]
+        if examples not in self._encodings:
+            self._encodings[examples] = self._read_encoding(run, examples)
+        return self._encodings[examples]
+
+    def _read_encoding(self, run: Run, examples: str) -> Encoding:
+        if stored := self._stored.store.encoding(examples):
+            return Encoding.from_json(stored)
+        try:
+            return Encoding.of(self.data(run.name))
+        except SkipjaxError as error:
+            raise SkipjaxError(
+                f"{self._stored.store.root} has no record of how its inputs were encoded, and its data cannot be read "
+                f"({error}); run its sweep again, which keeps the runs, or say where the data lies with --data"
+            ) from None
 
     def diagnose(
         self,

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from skipjax._common.progress import OnProgress
+from skipjax.data import Encoding
 from skipjax.errors import SkipjaxError
 from skipjax.store import DamagedError, SearchRecord, Store, StoredStudy, is_disk_full
 from skipjax.studies import for_folder
@@ -75,8 +76,8 @@ class Session:
             self._refuse_another_study(self._store)
             self._runner.set_damaged_aside(grid.runs)
             self._keep_superseded_table()
-            for data in {job.static.data for job in grid.jobs if job.static.data.columns}:
-                self._store.write_columns(data.digest, [dataclasses.asdict(column) for column in data.columns])
+            for data in {job.static.data for job in grid.jobs if not job.is_trial}:
+                self._store.write_encoding(data.digest, Encoding.of(data).as_json())
             self._store.write_manifest(self.manifest)
 
     def _keep_superseded_table(self) -> None:

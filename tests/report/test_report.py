@@ -13,7 +13,7 @@ from skipjax._common import shown_tables as tables
 from skipjax._common.shown_tables import Table
 from skipjax.analysis.descent import at_train_loss
 from skipjax.analysis.findings import Findings
-from skipjax.analysis.ranking import GapRanking, normalised, ok_runs
+from skipjax.analysis.ranking import TargetRanking, normalised, ok_runs
 from skipjax.analysis.trust import trust_in
 from skipjax.report import descent, figures, papers
 from skipjax.report.contents import Report
@@ -35,9 +35,9 @@ def test_the_ranking_is_scipys_on_the_seed_means(results, findings):
 
 def test_skips_are_no_yardstick_if_some_networks_have_none_to_count(findings):
     runs = ok_runs(findings.study)
-    assert "counting the skips" in finding(GapRanking.of(runs, {"pbgc": "weights"}))
+    assert "counting the skips" in finding(TargetRanking.of(runs, {"pbgc": "weights"}))
     runs = runs.assign(skips=runs.skips.where(runs.topology != "0,0,0"))
-    assert "counting the skips" not in finding(GapRanking.of(runs, {"pbgc": "weights"}))
+    assert "counting the skips" not in finding(TargetRanking.of(runs, {"pbgc": "weights"}))
 
 
 def tables_in(blocks):
@@ -55,7 +55,7 @@ def test_the_opening_names_every_measure_that_is_clearly_right_or_backwards():
     gap = np.arange(20.0)
     runs = pd.DataFrame({"topology": gap.astype(str), "gap": gap, "seed": 0, "setup": "", "skips": 1, "train_loss": 0})
     runs = runs.assign(best=gap, good=gap + 3 * (gap % 2), coin=abs(gap - 9.4), bad=3 * (gap % 2) - gap, worst=-gap)
-    said = finding(GapRanking.of(runs, dict.fromkeys(["bad", "best", "coin", "good", "worst"], "weights")))
+    said = finding(TargetRanking.of(runs, dict.fromkeys(["bad", "best", "coin", "good", "worst"], "weights")))
     assert "loss gap is best, with Kendall tau +1.00" in said and "Also clearly right: good." in said
     assert "the gap is smaller: worst, bad." in said and "coin" not in said
 

@@ -191,8 +191,11 @@ def _first_marked(cells: Cells) -> dict[tuple[str, bool], str]:
     return {kind: f"{cells[row]!r} on {cells.place(row)}" for kind, row in first.items()}
 
 
-def decimal_mark(columns: Iterable[Cells], setting: str) -> str:
-    """The one decimal mark that these columns' numbers allow. `setting` is how the user can name it."""
+def decimal_mark(columns: Iterable[Cells], setting: str, usual: str | None = None) -> str:
+    """The one decimal mark that these columns' numbers allow. `setting` is how the user can name it.
+
+    If they allow both, and have only the mark that is `usual` for their source, it is that.
+    """
     seen: dict[tuple[str, bool], str] = {}
     for cells in columns:
         if not cells.own_mark:
@@ -201,6 +204,7 @@ def decimal_mark(columns: Iterable[Cells], setting: str) -> str:
     fix = f"say which the table uses with {setting} point or comma"
     if len(proof) == 2:
         raise SkipjaxError(f"{proof['.']} has a decimal point but {proof[',']} a decimal comma; {fix}")
-    if not proof and (cell := seen.get((",", False)) or seen.get((".", False))):
-        raise SkipjaxError(f"the mark in {cell} may set off decimals or thousands; {fix}")
-    return next(iter(proof), ".")
+    doubtful = [seen[mark, False] for mark in ",." if (mark, False) in seen and mark != usual]
+    if not proof and doubtful:
+        raise SkipjaxError(f"the mark in {doubtful[0]} may set off decimals or thousands; {fix}")
+    return next(iter(proof), usual if usual and seen else ".")

@@ -30,8 +30,8 @@ def _first_rows(content: bytes, delimiter: str) -> Iterator[Row]:
         return  # The quotes do not pair up under this delimiter.
 
 
-def find_header(content: bytes, key: str) -> HeaderLine:
-    return headers({delimiter: _first_rows(content, delimiter) for delimiter in _DELIMITERS}, key)[0]
+def find_header(content: bytes, key: str, is_alone: bool) -> HeaderLine:
+    return headers({delimiter: _first_rows(content, delimiter) for delimiter in _DELIMITERS}, key, is_alone)[0]
 
 
 def _parsed(content: bytes, header: HeaderLine) -> tuple[pa.Table, dict[int, list[str]]]:

@@ -32,8 +32,11 @@ class HeaderLine(NamedTuple):
         return names
 
 
-def headers(readings: Mapping[str, Iterable[Row]], key: str) -> list[HeaderLine]:
-    """For each reading that has one, the first row that names `key` among other columns. Refuses if none has."""
+def headers(readings: Mapping[str, Iterable[Row]], key: str, is_alone: bool) -> list[HeaderLine]:
+    """For each reading that has one, the first row that names `key` among other columns. Refuses if none has.
+
+    If `key` `is_alone`, it is the only column that the table must have.
+    """
     found, widest = [], list[str]()
     for reading, rows in readings.items():
         trimmed = ((line, [cell.strip() for cell in cells]) for line, cells in rows)
@@ -41,7 +44,7 @@ def headers(readings: Mapping[str, Iterable[Row]], key: str) -> list[HeaderLine]
             names = [cell for cell in cells if cell]
             if key not in names:
                 cells = [key if cell.casefold() == key.casefold() else cell for cell in cells]
-            if key in cells and len(names) > 1:
+            if key in cells and (len(names) > 1 or is_alone):
                 found.append(HeaderLine(reading, line, cells))
                 break
             if len(names) > len(widest) and not _NUMBER.fullmatch(names[-1]):

@@ -74,7 +74,7 @@ def _content(path: Path) -> bytes:
     return content
 
 
-def _read_delimited(path: Path, key: str, most_rows: int) -> RawTable:
+def _read_delimited(path: Path, key: str, most_rows: int, is_alone: bool) -> RawTable:
     try:
         content = _content(path)
         if b"\0" in content:
@@ -82,7 +82,7 @@ def _read_delimited(path: Path, key: str, most_rows: int) -> RawTable:
         is_tight = content.isascii() and not any(space in content for space in (b" ", b"\t", b'"'))
         if not is_tight:
             content.decode()
-        header = delimited.find_header(content, key)
+        header = delimited.find_header(content, key, is_alone)
         rows, lines = delimited.read_rows(content, header)
     except UnicodeError:
         raise SkipjaxError(f"{path} is not UTF-8 text; save the table as CSV UTF-8") from None
@@ -107,7 +107,7 @@ def _spelt(value: Any) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _read_excel(path: Path, key: str, most_rows: int, sheet: str | None) -> RawTable:
+def _read_excel(path: Path, key: str, most_rows: int, sheet: str | None, is_alone: bool) -> RawTable:
     import pandas as pd
 
     try:
@@ -123,7 +123,7 @@ def _read_excel(path: Path, key: str, most_rows: int, sheet: str | None) -> RawT
         raise SkipjaxError(f"{path} has no sheet {sheet!r}; {suggest(sheet, frames)}")
     sheets = {name: frame.to_numpy() for name, frame in frames.items() if sheet in (None, name)}
     rows = {name: enumerate((list(map(_spelt, row)) for row in values), 1) for name, values in sheets.items()}
-    header, *others = headers(rows, key)
+    header, *others = headers(rows, key, is_alone)
     if others:
         raise SkipjaxError(
             f"the sheets {header.reading!r} and {others[0].reading!r} of {path} both have a column {key!r}; "
@@ -194,13 +194,16 @@ def from_frame(frame: Any) -> RawTable:
     return _from_arrow([str(name) for name in frame.columns], columns, [str(name) for name in index])
 
 
-def read_table(path: Path, key: str, most_rows: int, sheet: str | None = None) -> RawTable:
-    """Read Parquet, Excel or delimited UTF-8 text. In the last two, the header is the first row that names `key`."""
+def read_table(path: Path, key: str, most_rows: int, sheet: str | None = None, is_alone: bool = False) -> RawTable:
+    """Read Parquet, Excel or delimited UTF-8 text. In the last two, the header is the first row that names `key`.
+
+    It must name another column too, unless `key` `is_alone`.
+    """
     if path.suffix.lower() in _EXCEL:
-        return _read_excel(path, key, most_rows, sheet)
+        return _read_excel(path, key, most_rows, sheet, is_alone)
     if sheet is not None:
         raise SkipjaxError(f"{path} is no Excel file, so it has no sheets; remove data.sheet")
     if path.suffix.lower() in _PARQUET:
         _refuse_too_large(path, path.stat().st_size)
         return _read_parquet(path, most_rows)
-    return _read_delimited(path, key, most_rows)
+    return _read_delimited(path, key, most_rows, is_alone)
