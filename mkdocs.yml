@@ -31,6 +31,7 @@ nav:
       - docs/tutorials/test-a-design.md
       - docs/tutorials/diagnose-a-network.md
       - docs/tutorials/measure-a-checkpoint.md
+      - docs/tutorials/predict-new-rows.md
       - docs/tutorials/certify-a-network.md
   - Guides:
       - docs/guides/concepts.md
@@ -43,6 +44,8 @@ nav:
       - docs/guides/report.md
       - docs/guides/clusters.md
       - docs/guides/diagnosing.md
+      - docs/guides/predicting.md
+      - docs/guides/estimating.md
       - docs/guides/measuring.md
       - docs/guides/scoring.md
       - docs/guides/ranking.md
@@ -74,6 +77,7 @@ nav:
   - Results:
       - docs/results/verdicts.md
       - docs/results/leaderboard.md
+      - docs/results/estimates.md
       - docs/results/choosing-results.md
       - docs/results/designs.md
       - docs/results/certificate-results.md

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_info
 
 USUAL = (
     *("determinants", "measures", "training", "convolutions", "transformer"),
-    *("depth", "layouts", "commands", "tables", "tokens", "signals"),
+    *("depth", "layouts", "commands", "tables", "tokens", "signals", "pool"),
 )
 
 

@@ -18,8 +18,11 @@ from skipjax.sweep import Results
 from skipjax.sweep.zoo import BUILT_IN, Zoo
 
 DEVELOPED_ON = ("held-out-mnist", "held-out-cifar10", "held-out-wide")
-UNSEEN = ("unseen-diamonds", "unseen-cifar100", "unseen-turned")
-TRIALS, DEGREES = 400, 25
+UNSEEN = ("unseen-diamonds", "unseen-cifar100", "unseen-turned", "unseen-turned-far")
+# By how many degrees the test digits are turned. The second was added once the first had been scored, to see a
+# mistake that all the networks share.
+TURNS = {"unseen-turned": 25, "unseen-turned-far": 60}
+TRIALS = 400
 RANDOM_COUNTS = (25, 50, 100, 200, 400, 800, 1600, 2800)
 
 
@@ -46,7 +49,7 @@ class Sweep:
         return np.nan_to_num(stats.kendalltau(self.means(values), self.means(self.error)).statistic)
 
 
-def load(folder, is_turned):
+def load(folder, degrees):
     results = Results(folder)
     table = results.table[results.table.status == "ok"]
     cells = pd.factorize(table.run.str.rsplit("-", n=1).str[0])[0]
@@ -55,7 +58,7 @@ def load(folder, is_turned):
     for _, run in table.iterrows():
         key = tuple(run[varied])
         own = data[key] = data.get(key) or results.data(run.run)
-        x = ndimage.rotate(own.test.x, DEGREES, axes=(1, 2), reshape=False, order=1) if is_turned else own.test.x
+        x = ndimage.rotate(own.test.x, degrees, axes=(1, 2), reshape=False, order=1) if degrees else own.test.x
         predictor = results.predictor(run.run)
         test.append(predictor.predict(np.asarray(x)).probabilities)
         validation.append(predictor.predict(np.asarray(own.validation.x)).probabilities)
@@ -166,11 +169,11 @@ def main():
     for zoo in zoos.values():
         if zoo.untrained:
             zoo.train(lambda _: None)
-    folders = {name: arguments.runs / name for name in (*UNSEEN, *DEVELOPED_ON)}
+    folders = {name: arguments.runs / name.removesuffix("-far") for name in (*UNSEEN, *DEVELOPED_ON)}
     tables = {"without-labels": [], "with-labels": []}
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name, folder in (folders | {name: zoo.folder for name, zoo in zoos.items()}).items():
-        sweep = load(folder, is_turned=name == "unseen-turned")
+        sweep = load(folder, TURNS.get(name, 0))
         pool = Pool((str(at), p) for at, p in enumerate(sweep.test))
         about = {"sweep": name, "error": sweep.error.mean(), "spread": sweep.means(sweep.error).std()}
         tables["without-labels"] += [about | row for row in without_labels(sweep, pool)]

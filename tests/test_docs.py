@@ -57,7 +57,7 @@ def test_ci_runs_the_readmes_test_command():
 
 def test_the_api_page_lists_the_public_names():
     rows = re.findall(r"^\| `(skipjax\.\w+)` \| (.*?) \|", (ROOT / "docs/reference/api.md").read_text(), re.MULTILINE)
-    assert len(rows) == 16
+    assert len(rows) == 17
     for module, names in rows:
         documented = re.findall(r"`(\w+)`", names)
         # The export list goes on with the names that only skipjax's other packages use.

@@ -111,6 +111,17 @@ def _check_terms(stated: Json, true: FixedTerms) -> None:
             raise SkipjaxError(f"the certificate is false: its {name} is {said!r}, and should be {value!r}; {RESTORE}")
 
 
+def _check_encoding(stated: Json, true: Encoding) -> None:
+    """`load_certified` reads new inputs by the stored one."""
+
+    def reading(encoding: Encoding) -> tuple[Any, ...]:
+        columns = [(column.name, column.values, column.fill) for column in encoding.columns if column.is_input]
+        return encoding.names, encoding.offset, columns
+
+    if stated and reading(Encoding.from_json(stated)) != reading(true):
+        raise SkipjaxError(f"the encoding in {RECORD} has other classes or columns than the data gives; {RESTORE}")
+
+
 def _check_page(page: Path, true: NetworkCertificate) -> None:
     """The page is what most people read, and it has no checksum."""
     text = Markup(page.read_text(encoding="utf-8", errors="replace")).striptags()
@@ -155,5 +166,7 @@ def verify(folder: str | Path, *, data: str | Path | None = None, code: str | No
     _check_terms(stated.numbers() | stored, as_issued)
     if (folder / PAGE).exists():
         _check_page(folder / PAGE, as_issued.certificate)
+    encoding = Encoding.of(examples)
+    _check_encoding(record.about.encoding, encoding)
     older_rules.warn_if_corrected(record.bound, true.certificate, folder)
-    return _certified(true.certificate, network, variables, Encoding.of(examples).as_json())
+    return _certified(true.certificate, network, variables, encoding.as_json())

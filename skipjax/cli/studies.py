@@ -141,6 +141,8 @@ def conclude(report: "Report", out: Path, folder: Path | None = None) -> None:
     say("Next, open that page. It has the figures and defines every term.")
     if all(map(failure_of, report.findings.study.runs)):
         return
+    if report.findings.manifest.task != "custom":
+        say_next("To apply the network to new inputs", "predict", folder or out, "INPUTS")
     say_next("To see which skips and blocks the trained networks need", "diagnose", folder or out)
     if report.findings.manifest.task == "classification":
         say_next("To bound the best run's error (with --study FILE if it has code of yours)", "certify", folder or out)

@@ -6,8 +6,8 @@ from skipjax._common.shown_tables import Table
 from skipjax._common.wording import counted, with_interval
 from skipjax.stats import Errors, Pool
 
-# In points of error: the mean and the largest over the sweeps in docs/results/estimates.md.
-GUESS_MISSED_BY = (0, 0)
+# In points of error, from docs/results/estimates.md: on average over ten sweeps, and under the far shift.
+GUESS_MISSED_BY = (3, 34)
 _MOST_ROWS = 12
 
 
@@ -22,11 +22,11 @@ def _ranking(errors: Errors, usual: str) -> str:
 def answer(pool: Pool, errors: Errors | None, usual: str) -> list[str]:
     inputs = counted(pool.inputs, "input")
     if errors is None:
-        first, (mean, most) = next(iter(pool.guess)), GUESS_MISSED_BY
+        first, (usually, far) = next(iter(pool.guess)), GUESS_MISSED_BY
         return [
             f"Without labels there is only a guess: {usual} is wrong on {pool.guess[usual]:.0%} of these {inputs}. In "
-            f"our tests such guesses missed by {mean} points on average and by up to {most}, since they cannot see a "
-            "mistake that all the networks share.",
+            f"our tests such guesses missed by {usually} points on average, but by {far} on inputs far from the training "
+            "data: no guess sees a mistake that all the networks share.",
             *(
                 [f"{'That one' if first == usual else first} looks best of the {len(pool.names)}."]
                 * (len(pool.names) > 1)

@@ -49,7 +49,7 @@ def test_a_table_is_verified_in_any_order_and_so_is_what_the_page_says(cli):
     Path("study.toml").write_text(COMPRESSION + 'data = { path = "visits.csv", target = "label", group = "patient" }')
     record = certify_study("study.toml", "out")
     assert (record["examples"], record["set_aside"]) == (120, 360) and "one of a new group" in record["statement"]
-    assert [column["name"] for column in record["columns"] if column["fill"] is not None] == ["0"]
+    assert [column["name"] for column in record["encoding"]["columns"] if column["fill"] is not None] == ["0"]
     assert record["bits"] == record["codeword_bits"] + record["description_bits"]
     pd.read_csv("visits.csv", dtype=str).sample(frac=1, random_state=0).to_csv("shuffled.csv", index=False)
     assert cli("verify", "out", "--data", "shuffled.csv").code == 0

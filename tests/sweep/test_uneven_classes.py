@@ -98,7 +98,7 @@ def test_a_sweep_chooses_the_highest_auc_and_stores_its_columns(tmp_path, monkey
     means, choice = table.groupby("topology").validation_auc.mean(), json.loads((tmp_path / "choice.json").read_text())
     assert (choice["best"], choice["metric"]) == (means.idxmax(), "validation_auc") and means.nunique() == 2
     assert choice["gain"]["value"] == pytest.approx(means.max() - means["residual"])
-    (stored,) = (tmp_path / "columns").iterdir()
+    (stored,) = (tmp_path / "encodings").iterdir()
     assert [column["kind"] for column in json.loads(stored.read_text())["columns"]] == [*["number"] * 3, "target"]
 
 

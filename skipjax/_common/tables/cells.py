@@ -191,10 +191,10 @@ def _first_marked(cells: Cells) -> dict[tuple[str, bool], str]:
     return {kind: f"{cells[row]!r} on {cells.place(row)}" for kind, row in first.items()}
 
 
-def decimal_mark(columns: Iterable[Cells], setting: str, usual: str | None = None) -> str:
+def decimal_mark(columns: Iterable[Cells], setting: str, stated: str | None = None) -> str:
     """The one decimal mark that these columns' numbers allow. `setting` is how the user can name it.
 
-    If they allow both, and have only the mark that is `usual` for their source, it is that.
+    If they allow both, and have only the mark that was `stated` for another table of their source, it is that.
     """
     seen: dict[tuple[str, bool], str] = {}
     for cells in columns:
@@ -204,7 +204,7 @@ def decimal_mark(columns: Iterable[Cells], setting: str, usual: str | None = Non
     fix = f"say which the table uses with {setting} point or comma"
     if len(proof) == 2:
         raise SkipjaxError(f"{proof['.']} has a decimal point but {proof[',']} a decimal comma; {fix}")
-    doubtful = [seen[mark, False] for mark in ",." if (mark, False) in seen and mark != usual]
+    doubtful = [seen[mark, False] for mark in ",." if (mark, False) in seen and mark != stated]
     if not proof and doubtful:
         raise SkipjaxError(f"the mark in {doubtful[0]} may set off decimals or thousands; {fix}")
-    return next(iter(proof), usual if usual and seen else ".")
+    return next(iter(proof), stated if stated and seen else ".")

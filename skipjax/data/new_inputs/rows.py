@@ -151,9 +151,10 @@ def read_rows(inputs: Any, encoding: Encoding, decimal: str | None) -> Encoded:
 
     cells = {column.name: marked(table[column.name], column.name) for column in columns}
     numbers = {column.name: _bare(cells[column.name], column) for column in columns if column.kind == "number"}
-    if not mark and not notation.is_mark_stated:
-        mark = decimal_mark(numbers.values(), "--decimal", usual=notation.decimal_mark)
-    mark, features = mark or notation.decimal_mark, _Features(encoding)
+    if len(cells) > 2 and (is_empty := np.all([own.absent for own in cells.values()], axis=0)).any():
+        raise SkipjaxError(f"{table.place(int(is_empty.argmax()))} has none of the network's inputs; remove it")
+    stated = notation.decimal_mark if notation.is_mark_stated else None
+    mark, features = mark or decimal_mark(numbers.values(), "--decimal", stated), _Features(encoding)
     for column in columns:
         add = features.add_number if column.kind == "number" else features.add_category
         add(marked((cells | numbers)[column.name], column.name), column, mark)
