@@ -25,8 +25,8 @@ def answer(pool: Pool, errors: Errors | None, usual: str) -> list[str]:
         first, (usually, far) = next(iter(pool.guess)), GUESS_MISSED_BY
         return [
             f"Without labels there is only a guess: {usual} is wrong on {pool.guess[usual]:.0%} of these {inputs}. In "
-            f"our tests such guesses missed by {usually} points on average, but by {far} on inputs far from the training "
-            "data: no guess sees a mistake that all the networks share.",
+            f"our tests such guesses missed by {usually} points on average, but by {far} on inputs far from the "
+            "training data: no guess sees a mistake that all the networks share.",
             *(
                 [f"{'That one' if first == usual else first} looks best of the {len(pool.names)}."]
                 * (len(pool.names) > 1)

@@ -54,7 +54,9 @@ def table_named(findings, name):
 def test_the_opening_names_every_measure_that_is_clearly_right_or_backwards():
     gap = np.arange(20.0)
     runs = pd.DataFrame({"topology": gap.astype(str), "gap": gap, "seed": 0, "setup": "", "skips": 1, "train_loss": 0})
-    runs = runs.assign(best=gap, good=gap + 3 * (gap % 2), coin=abs(gap - 9.4), bad=3 * (gap % 2) - gap, worst=-gap)
+    runs = runs.assign(
+        test_loss=gap, best=gap, good=gap + 3 * (gap % 2), coin=abs(gap - 9.4), bad=3 * (gap % 2) - gap, worst=-gap
+    )
     said = finding(TargetRanking.of(runs, dict.fromkeys(["bad", "best", "coin", "good", "worst"], "weights")))
     assert "loss gap is best, with Kendall tau +1.00" in said and "Also clearly right: good." in said
     assert "the gap is smaller: worst, bad." in said and "coin" not in said
@@ -102,15 +104,21 @@ def test_trust_leaves_out_incomplete_cells_and_undefined_measures():
         {"topology": cell.astype(str), "seed": seed, "skips": -cell, "gap": cell, "error_gap": -cell}, cell
     )
     runs = runs.assign(
-        setup="", train_loss=0, rising=cell + 0.1 * seed, falling=-cell, patchy=np.where(seed, cell, np.nan)
+        setup="",
+        train_loss=0,
+        train_error=0,
+        test_error=cell,
+        rising=cell + 0.1 * seed,
+        falling=-cell,
+        patchy=np.where(seed, cell, np.nan),
     ).iloc[1:]
-    text, by_loss, by_error = trust_section(trust_in(runs, ["patchy", "falling", "rising"])).blocks
+    text, by_loss, by_error, by_test_error = trust_section(trust_in(runs, ["patchy", "falling", "rising"])).blocks
     assert "the 9 configurations" in text and "the 2 measures" in text
     assert by_loss.rows[1:3] == [
         ["rising", "+1.00 [+1.00, +1.00]", "100.0%"],
         ["counting the skips", "-1.00 [-1.00, -1.00]", "simple rival"],
     ]
-    assert by_error.rows[1][0] == "falling"
+    assert (by_error.rows[1][0], by_test_error.rows[1][0]) == ("falling", "rising")
     assert trust_in(runs[runs.seed == 1], ["rising"]) is None
 
 

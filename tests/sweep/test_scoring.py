@@ -81,7 +81,7 @@ def test_rankings_have_groups_and_yardsticks_but_nothing_that_saw_a_held_out_lab
         by_loss=runs.validation_loss - runs.train_loss, by_error=runs.validation_error - runs.train_error
     )
     means = runs.groupby("topology").mean(True)
-    loss, error = findings.rankings
+    loss, error, test = findings.rankings
     named = ("path_count", "wc", "shift_response", "disagreement")
     assert tuple(loss.sees[name] for name in named) == measures.needs.PREDICTING
     held_out = {"temperature", "calibrated_gap", "overconfidence"}
@@ -90,6 +90,9 @@ def test_rankings_have_groups_and_yardsticks_but_nothing_that_saw_a_held_out_lab
         (loss.yardsticks["minus the training loss"], -means.train_loss, means.gap),
         (loss.yardsticks["validation set"], means.by_loss, means.gap),
         (error.yardsticks["validation set"], means.by_error, means.error_gap),
+        (test.measures["wc"], means.wc, means.test_error),
+        (test.yardsticks["training score"], means.train_error, means.test_error),
+        (test.yardsticks["validation score"], means.validation_error, means.test_error),
     ]:
         assert found.kendall == pytest.approx(stats.kendalltau(values, gap).statistic)
     assert findings.calibration.comparison.left.value == pytest.approx(means.calibrated_gap.std() / means.gap.std())
@@ -126,6 +129,9 @@ def test_a_stored_sweep_is_a_zoo_and_is_left_as_it_was(here, cli):
     assert code == 0
     assert found["mine:reach"]["kendall"] == pytest.approx(stats.kendalltau(means.own, means.gap).statistic)
     assert found["shift_response"]["error_gap"]["lead"]["value"] == pytest.approx(own - rival)
+    with_test = stats.kendalltau(means.own, means.test_error).statistic
+    assert found["mine:reach"]["test_error"]["kendall"] == pytest.approx(with_test)
+    assert "value" in found["mine:reach"]["at_equal_loss"] and not found["mine:reach"]["test_error"]["at_equal_loss"]
     assert found["mine:reach"]["granulated_kendall"] == pytest.approx(found["mine:reach"]["kendall"])
     assert {"stable_rank", "skip count", "other seeds"} <= found.keys() and "temperature" not in found
     assert kept == {name: (here / "out" / name).read_bytes() for name in kept}
