@@ -1,13 +1,16 @@
 import importlib
 import re
 import runpy
+import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *ROOT.glob("ex*/README.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
 WITH_PYTHON = [page for page in PAGES if page not in TUTORIALS and "```python" in page.read_text(encoding="utf-8")]
 
 
@@ -29,6 +32,67 @@ def test_toml_examples_are_valid_studies(page, tmp_path):
     for example in blocks(page, "toml"):
         (tmp_path / "study.toml").write_text(example, encoding="utf-8")
         (CertificateStudy if "method =" in example else Study).from_toml(tmp_path / "study.toml")
+
+
+def pasted_studies(page):
+    """The page's TOML snippets pasted in order, and the same again for each snippet that stands in for a table.
+
+    A later snippet whose first line names a file, as in `# other.toml`, is another study, and is left out.
+    """
+    first, *later = blocks(page, "toml")
+    main = [first, *(snippet for snippet in later if not re.match(r"# (instead of |\S+\.toml\n)", snippet))]
+    studies = ["\n".join(main)]
+    for snippet in later:
+        if table := re.match(r"# instead of the (\[\w+\]) above\n", snippet):
+            replaced, count = re.subn(rf"(?m)^{re.escape(table[1])}\n(.+\n)*", snippet, studies[0])
+            assert count == 1, f"{page.name} has no {table[1]} to replace"
+            studies.append(replaced)
+    return studies
+
+
+@pytest.mark.parametrize("page", [page for page in GUIDES if blocks(page, "toml")], ids=lambda page: page.name)
+def test_a_guides_snippets_make_one_study(page):
+    from skipjax.sweep import CertificateStudy, Study
+
+    for study in map(tomllib.loads, pasted_studies(page)):
+        (CertificateStudy if "method" in study else Study).from_dict(study)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [0, 1], ids=["own-work.md-block", "own-work.md-module"])
+def test_the_pasted_study_of_your_own_work_trains(model, tmp_path, monkeypatch):
+    from skipjax.sweep import sweep
+
+    page = ROOT / "docs/guides/own-work.md"
+    monkeypatch.chdir(tmp_path)
+    for code in blocks(page, "python"):
+        Path(re.match(r"# (\w+\.py)\n", code)[1]).write_text(code, encoding="utf-8")
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    np.savetxt("houses.csv", np.c_[x, x.sum(axis=1)], "%.4f", ",", header="area,age,price", comments="")
+
+    text = page.read_text(encoding="utf-8")
+    (top,) = re.findall(r"`([^`]+)` at the top of the study", text)
+    study = f"{top}\nseeds = 1\ntune = false\n{pasted_studies(page)[model]}"
+    additions = re.findall(r"Add `([^`]+)` under `(\[\w+\])`", text)
+    assert len(additions) == 2
+    for line, table in [*additions, ("steps = 10", "[training]")]:
+        study = study.replace(f"\n{table}\n", f"\n{table}\n{line}\n")
+    Path("study.toml").write_text(study, encoding="utf-8")
+
+    table = sweep("study.toml", "runs", page=False).table
+    assert sorted(table.topology) == sorted(tomllib.loads(study)["topologies"])
+    assert (table.status == "ok").all() and np.isfinite(table.test_mae).all()
+
+
+@pytest.mark.parametrize("table", ["data", "model", "training", "search", "execution", "slurm"])
+def test_each_key_has_one_row_under_its_full_name(table):
+    from skipjax.sweep import Study
+
+    names = ["study-file", "data", "tables", "splits", "models", "training"]
+    text = "".join((ROOT / f"docs/reference/{name}.md").read_text(encoding="utf-8") for name in names)
+    first_cells = " ".join(re.findall(r"^\| ([^|]*) \|", text, re.MULTILINE))
+    keys = Study.model_fields[table].annotation.model_fields
+    assert sorted(re.findall(rf"`{table}\.(\w+)`", first_cells)) == sorted(keys)
 
 
 def test_the_glossary_is_that_of_the_reports():
