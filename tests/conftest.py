@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
 
 def overflows(line):
     """Only a path, or a line to copy, may be wider than 100 columns."""
-    return len(line) > 100 and " " in line.strip() and not line.startswith(("  skipjax ", "The winner,", "And for a"))
+    return len(line) > 100 and " " in line.strip() and not line.startswith(("  skipjax ", "  topologies = "))
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from skipjax._common.shown_numbers import as_numbers
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -40,9 +42,9 @@ class Table:
 
 
 def facts(name: str, described: Mapping[str, Iterable[str]]) -> Table:
-    """A row for each different value of each fact."""
-    rows = [[fact, value] for fact, values in described.items() for value in dict.fromkeys(values) if value]
-    return Table(name, ["", ""], rows)
+    """A row for each fact that is known, with a line for each of its different values."""
+    lines = {fact: "\n".join(filter(None, dict.fromkeys(values))) for fact, values in described.items()}
+    return Table(name, ["", ""], [[fact, text] for fact, text in lines.items() if text])
 
 
 def _inert(cell: Any) -> Any:
@@ -66,7 +68,10 @@ def frame_to_csv(frame: "pd.DataFrame") -> str:
 
 
 def to_csv(table: Table) -> str:
-    return rows_to_csv([table.header, *table.rows])
+    """With numbers as a program reads them. The first column holds names, even if they look like numbers."""
+    names, *others = zip(table.header, *table.rows, strict=True)
+    columns = [column for heading, *cells in others for column in as_numbers(heading, cells)]
+    return rows_to_csv(zip(names, *columns, strict=True))
 
 
 def to_markdown(table: Table) -> str:
@@ -86,20 +91,19 @@ def to_latex(table: Table) -> str:
         return " & ".join(map(_in_latex, cells)) + r" \\"
 
     top, middle, bottom = (r"\toprule", r"\midrule", r"\bottomrule") if table.is_for_paper else [r"\hline"] * 3
-    opening = rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}"
-    lines = [opening, top, line(table.header), middle, *map(line, table.rows), bottom, r"\end{tabular}"]
+    places = range(len(table.header))
+    columns = "".join(r"p{0.45\linewidth}" if at in table.prose else "r" if at else "l" for at in places)
+    lines = [
+        r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\small\setlength{\tabcolsep}{4pt}%",
+        *(rf"\begin{{tabular}}{{{columns}}}", top, line(table.header), middle, *map(line, table.rows), bottom),
+        r"\end{tabular}}",
+    ]
     if table.is_for_paper:
-        lines = [
-            r"% Needs \usepackage{booktabs,graphicx}. It shrinks only if it would be wider than the text.",
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{_in_latex(table.caption)}}}\smallskip",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\small\setlength{\tabcolsep}{4pt}%",
-            *lines,
-            "}",
-            r"\end{table}",
-        ]
-    return "\n".join(lines) + "\n"
+        caption = rf"\caption{{{_in_latex(table.caption)}}}\smallskip"
+        lines = [r"\begin{table}", r"\centering", caption, *lines, r"\end{table}"]
+    packages = "booktabs,graphicx" if table.is_for_paper else "graphicx"
+    needs = rf"% Needs \usepackage{{{packages}}}. It shrinks only if it would be wider than the text."
+    return "\n".join([needs, *lines]) + "\n"
 
 
 FORMATS = {"csv": to_csv, "md": to_markdown, "tex": to_latex}

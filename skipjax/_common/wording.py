@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterable
 from typing import Protocol
 
-_LEAST_P = 0.001
-
 
 class Bounded(Protocol):
     @property
@@ -37,7 +35,7 @@ def with_interval(estimate: Bounded, spec: str = "+.2f") -> str:
 
 
 def p_value(p: float) -> str:
-    return f"<{_LEAST_P}" if p < _LEAST_P else number(p, ".2g")
+    return number(p, ".2g")
 
 
 def counted(count: int, one: str, many: str = "") -> str:

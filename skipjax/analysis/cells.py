@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from skipjax.analysis.examples import ExampleReader
+from skipjax.analysis.failures import failure_of
 from skipjax.stats import Estimate, mean_interval
 from skipjax.store import CellEntry, Run
 
@@ -38,7 +39,9 @@ class CellRuns:
         return float(np.array([run.measured.values.get(key) for run in self.runs] or [None], float).mean())
 
     def curve(self, name: str) -> np.ndarray:
-        return np.mean([run.history(name) for run in self.runs], axis=0)
+        """The mean over the runs that did not blow up, unless all did."""
+        tame = [run for run in self.runs if failure_of(run) != "blew up"]
+        return np.mean([run.history(name) for run in tame or self.runs], axis=0)
 
     def mean_rho(self) -> np.ndarray:
         """The weight correlation at each logged epoch, as a mean over the layers and the runs."""

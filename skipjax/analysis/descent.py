@@ -78,7 +78,7 @@ def _estimates(reader: ExampleReader, pairs: list[tuple[Run, Run]], name: str, m
 def _changes(plain: CellRuns, penalised: CellRuns, score: str) -> list[Change]:
     by_seed = {run.result.seed: run for run in plain.runs}
     pairs = [(by_seed[run.result.seed], run) for run in penalised.runs if run.result.seed in by_seed]
-    targets = [max(run.history("train_loss").min() for run in pair) for pair in pairs]
+    targets = [max(np.nanmin(run.history("train_loss")) for run in pair) for pair in pairs]
     moments: dict[Literal["end", "matched"], list[list[dict[str, float]]]] = {
         "end": [[at_end(run, score) for run in pair] for pair in pairs],
         "matched": [[at_train_loss(run, score, low) for run in pair] for pair, low in zip(pairs, targets, strict=True)],

@@ -1,5 +1,6 @@
 """All that a study's finished runs show. Each finding is computed when it is first asked for."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,7 +41,7 @@ _MOST_FILTER_MAPS = 8
 
 @dataclass(frozen=True)
 class Cautions:
-    """What a reader must know first. `shrinkages` are the factors below 1, and `undefined` counts runs."""
+    """What a reader must know first. `shrinkages` are the factors that matter, and `undefined` counts runs."""
 
     planned: int
     diverged: list[Run]
@@ -71,6 +72,23 @@ class Findings:
     @cached_property
     def verdicts(self) -> list[Verdict]:
         return verdicts_in(self.study, self._lineups)
+
+    @cached_property
+    def best_verdict(self) -> Verdict | None:
+        """Of those that choose, the one whose recommendation scores best."""
+
+        def score(verdict: Verdict) -> float:
+            found = verdict.recommended.scores[verdict.split].value if verdict.recommended else None
+            return math.inf if found is None else -found if verdict.prefers_highest else found
+
+        return min((verdict for verdict in self.verdicts if verdict.chosen), key=score, default=None)
+
+    @cached_property
+    def is_about_the_gap(self) -> bool:
+        """Whether it names measures and has no single choice to make, or compares topologies and cannot choose."""
+        names_measures = bool(self.manifest.measures.keys() - {*measures.PAPERS, *measures.CALIBRATION})
+        is_asked = (names_measures and len(self.verdicts) != 1) or (bool(self.verdicts) and not self.best_verdict)
+        return is_asked and self.ranking is not None
 
     @cached_property
     def series(self) -> list[SizeSeries]:
@@ -179,5 +197,5 @@ class Findings:
             [run for run in runs if failure_of(run) == "at chance"],
             [name for name, key in keys.items() if name in built_in and revision_in(key) < built_in[name].revision],
             {str(name): count for name, count in self._runs[self._names].isna().sum().items() if count},
-            [factor for factor in self._runs["shrinkage"] if factor < 1],
+            [factor for factor in self._runs["shrinkage"] if factor < measures.NOTABLE_SHRINKAGE],
         )

@@ -8,8 +8,19 @@ from skipjax._common.wording import settings
 from skipjax.bounds import percent_up
 from skipjax.certificates import fixed_wording, stochastic_wording
 from skipjax.certificates.record import FixedTerms, Record
-from skipjax.report.page import Answer, Command, Section, render
+from skipjax.report.networks import described
+from skipjax.report.page import Answer, Lead, Section, next_steps, render
 from skipjax.store import digest
+
+_USING = {
+    "To compute every term again from the weights and the data, run this in the page's folder:": "skipjax verify .",
+    "To apply exactly this network to new inputs:": "skipjax predict . INPUTS",
+    "To ship it without skipjax:": "skipjax export .",
+}
+_FOR_ONE_NETWORK = {
+    "This bound is for a classifier that draws new weights for every input. For a bound on one network that you can "
+    "ship, start from:": "skipjax init certify"
+}
 
 
 class Account(NamedTuple):
@@ -25,8 +36,7 @@ def _network(record: Record) -> str:
     terms = record.terms
     model = dict(terms.claim.network.model if isinstance(terms, FixedTerms) else record.about.study.get("model", {}))
     name = model.pop("name", "mlp")
-    described = f"{name} ({settings(model)})" if model else name
-    return f"{described}, with the topology {record.topology}"
+    return f"{described(name)}, with {f'{settings(model)} and ' if model else ''}the topology {record.topology}"
 
 
 def account_of(record: Record, records: list[Record]) -> Account:
@@ -52,7 +62,7 @@ def page(record: Record, records: list[Record], command: str) -> str:
     """`command` is the one that made the certificate, if a command did."""
     about = record.about
     account = account_of(record, records)
-    described = {
+    known = {
         "command": [command],
         "network": [_network(record)],
         "run": [about.run],
@@ -64,12 +74,13 @@ def page(record: Record, records: list[Record], command: str) -> str:
         "skipjax": [__version__],
     }
     sections = [
-        Section("What was run", [facts("provenance", described)]),
+        Section("What was run", [facts("provenance", known)]),
         Section("The terms of the bound", [account.terms]),
     ]
     if account.comparison:
         sections.append(Section("Every certificate of the study", [account.comparison]))
-    if isinstance(record.terms, FixedTerms):
-        how = "To compute every term again from the weights and the data, run this in the page's folder:"
-        sections.append(Section("Check it yourself", [how, Command("skipjax verify .")]))
-    return render(f"Certificate: {about.name}", account.answers, sections, account.warnings)
+    sections.append(next_steps(_USING if isinstance(record.terms, FixedTerms) else _FOR_ONE_NETWORK))
+    (_, (statement, *conditions)), *answers = account.answers
+    # These qualify the guarantee itself, and so are not folded away.
+    answers += [Answer("What to beware of?", account.warnings)] if account.warnings else []
+    return render(f"Certificate: {about.name}", Lead(statement, conditions), answers, sections)

@@ -8,7 +8,7 @@ import typer
 
 from skipjax.cli import weights
 from skipjax.cli.output import print_answers, print_json, print_table, say, warn
-from skipjax.cli.studies import progress_bar, showing_warnings, use_compilation_cache
+from skipjax.cli.studies import command_as_typed, progress_bar, showing_warnings, use_compilation_cache
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
@@ -136,5 +136,5 @@ def diagnose(
     if html:
         from skipjax.report.checkpoint_pages import write_diagnosis
 
-        write_diagnosis(html, subject, found)
+        write_diagnosis(html, subject, found, command_as_typed())
         warn(f"The page is {html}")

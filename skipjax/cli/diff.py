@@ -8,6 +8,7 @@ import typer
 
 from skipjax.cli import weights
 from skipjax.cli.output import err, print_json, print_table, say, warn
+from skipjax.cli.studies import command_as_typed
 
 
 def diff(
@@ -60,5 +61,5 @@ def diff(
     if html:
         from skipjax.report.checkpoint_pages import write_diff
 
-        write_diff(html, before, after, changes)
+        write_diff(html, before, after, changes, command_as_typed())
         warn(f"The page is {html}")

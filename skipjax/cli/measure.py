@@ -9,7 +9,7 @@ import typer
 
 from skipjax.cli import weights
 from skipjax.cli.output import print_json, print_table, say, warn
-from skipjax.cli.studies import progress_bar
+from skipjax.cli.studies import command_as_typed, progress_bar
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
@@ -246,5 +246,7 @@ def measure(
     if html:
         from skipjax.report.checkpoint_pages import write_summaries
 
-        write_summaries(html, [(result.source, result.summary) for result in results], shares, warnings)
+        write_summaries(
+            html, [(result.source, result.summary) for result in results], shares, warnings, command_as_typed()
+        )
         warn(f"The page is {html}")

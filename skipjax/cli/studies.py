@@ -123,29 +123,23 @@ def resumable() -> Iterator[Callable[[float], None]]:
 
 
 def conclude(report: "Report", out: Path, folder: Path | None = None) -> None:
-    """Print the answers, the figures behind them, and what to do next. `folder` has the runs, if `out` does not."""
-    from skipjax.analysis import failure_of
-
-    print_answers(report.answers)
-    for line in report.to_paste:
-        say_verbatim(line)
+    """Print the answer, the figures behind it, and what to do next. `folder` has the runs, if `out` does not."""
     for warning in report.warnings:
         warn(f"warning: {warning}")
-    for table in report.brief:
-        print_table(table)
+    opening = report.opening
     say()
-    for sentence in report.recommendations:
-        say(sentence)
-    gains = f", {out / 'gains.csv'}" if report.findings.gains else ""
-    say(f"Wrote {out / 'results.csv'}{gains} and {out / 'report.html'}")
-    say("Next, open that page. It has the figures and defines every term.")
-    if all(map(failure_of, report.findings.study.runs)):
-        return
-    if report.findings.manifest.task != "custom":
-        say_next("To apply the network to new inputs", "predict", folder or out, "INPUTS")
-    say_next("To see which skips and blocks the trained networks need", "diagnose", folder or out)
-    if report.findings.manifest.task == "classification":
-        say_next("To bound the best run's error (with --study FILE if it has code of yours)", "certify", folder or out)
+    say(opening.headline)
+    for pasted in opening.to_paste[:1]:
+        say_verbatim(f"  {pasted.lines[0]}")
+    for paragraph in opening.details:
+        say(paragraph)
+    if opening.table:
+        print_table(opening.table)
+    print_answers(report.answers)
+    say()
+    say(f"Wrote results.csv and {out / 'report.html'}, which has the figures and defines every term.")
+    for purpose, (name, *rest) in report.next_commands.items():
+        say_verbatim(f"  {shlex.join(['skipjax', name, str(folder or out), *rest])}  # {purpose.lower()}")
 
 
 def command_as_typed() -> str:

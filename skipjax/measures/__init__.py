@@ -23,7 +23,7 @@ from skipjax.measures.reasons import WITHHELD
 from skipjax.measures.recovery import area_under_curve, evidence_in, reach, skip_evidence, skip_recovery
 from skipjax.measures.spectra import operator_norm, power_law_exponent, spectral_norm
 from skipjax.measures.stream import PathShares, path_shares
-from skipjax.measures.summary import Summary, check_weights, summarise
+from skipjax.measures.summary import NOTABLE_SHRINKAGE, Summary, check_weights, summarise
 from skipjax.measures.terms import within_terms
 from skipjax.measures.traceable import (
     SampledMatrix,
@@ -65,6 +65,7 @@ __all__ += [
     "CALIBRATION",
     "CATALOGUE",
     "HELD_OUT",
+    "NOTABLE_SHRINKAGE",
     "PAPERS",
     "PREDICTING",
     "TRAINING",

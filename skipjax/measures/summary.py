@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # The units that are drawn from each layer when exact R is over the budget.
 SAMPLE = 64
+# A factor above this changes nothing that a reader would see.
+NOTABLE_SHRINKAGE = 0.99
 # The columns of a layer's row that come from its `Layer`, and are no figures.
 _DESCRIBING = ("name", "shape", "axes", "basis", "alternatives", "role", "heads", "units", "fan_in", "taps", "channels")
 
@@ -157,10 +159,10 @@ def _warnings(network: Network, shrinkage: float, rows: list[Row]) -> list[str]:
         )
     if tied := [entry.name for entry in inventory.skipped if entry.tied_to]:
         warnings.append(f"counted once, as repeats of other arrays: {some(tied, 3)}; --untied counts them apart")
-    if shrinkage < 1:
+    if shrinkage < NOTABLE_SHRINKAGE:
         warnings.append(
             "the layers are more alike than the skip paper's formula allows, so gwc_term, cross_term and pbgc count "
-            f"only {shrinkage:.1%} of the likeness between layers; read those as rough. No other measure is affected"
+            f"only {shrinkage:.0%} of the likeness between layers; read those as rough. No other measure is affected"
         )
     if options.sample is not None:
         warnings.append(

@@ -43,6 +43,7 @@ def section(calibration: Calibration, labels: dict[str, str]) -> Section:
     header = ["configuration", "loss gap", "temperature", "overconfidence", "calibrated gap"]
     blocks: list[Block] = [text]
     if found := calibration.comparison:
+        blocks.insert(0, finding(found))
         caption = (
             f"Means over seeds. The loss gap follows the temperature with Kendall tau {with_interval(found.tau)}. Its "
             f"standard deviation is {found.spread:.2g} as trained, and {found.calibrated_spread:.2g} once calibrated."

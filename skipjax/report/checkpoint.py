@@ -36,7 +36,7 @@ _DIFF_COLUMNS = {
     "spectral_after": ".4g",
 }
 _HEADINGS = {
-    "rho_standard_error": "+-",
+    "rho_standard_error": "its error",
     "power_law_alpha": "alpha",
     "rho_within_heads": "rho in a head",
     "stable_rank": "rank",
@@ -47,8 +47,8 @@ LEGEND = (
     "fan_in: the inputs of each unit; basis: the evidence for its axes."
 )
 NO_VERDICT = (
-    "None of these tells by itself how well a network generalises: the measures that rank networks best also run "
-    "them on data (skipjax.measures.compute)."
+    "None of these tells how well a network does on new inputs. To compare networks, score them on validation data, "
+    "or give their predictions to skipjax.stats.Pool."
 )
 DIFF_LEGEND = (
     "relative_move is |after - before| / |before|; cosine is 1 if the weights only changed in scale; rho is how alike "

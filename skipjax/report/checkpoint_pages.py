@@ -1,20 +1,41 @@
 """The pages of `skipjax measure`, `skipjax diff` and `skipjax diagnose`."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from skipjax import plots
-from skipjax._common.shown_tables import Table
+from skipjax import __version__, plots
+from skipjax._common.shown_tables import Table, facts
 from skipjax._common.wording import some
 from skipjax.measures import Diff, PathShares, Summary
 from skipjax.report import checkpoint
-from skipjax.report.page import Answer, Block, Plot, Section, render
+from skipjax.report.page import Answer, Block, Lead, Plot, Section, next_steps, render
 
 if TYPE_CHECKING:
     from skipjax.diagnosis import Diagnosis
 
-_MOST_IN_THE_TITLE = 3
+_MOST_IN_THE_TITLE, _MOST_LAYERS_NAMED = 3, 6
+
+
+def _what_was_run(command: str, models: Sequence[str]) -> Section:
+    return Section(
+        "What was run", [facts("provenance", {"command": [command], "model": models, "skipjax": [__version__]})]
+    )
+
+
+def _model(source: str, summary: Summary) -> str:
+    layers = some((row["name"] for row in summary.layers), _MOST_LAYERS_NAMED)
+    return f"{source}, with the layers {layers}"
+
+
+def _diagnosing(source: str) -> dict[str, str]:
+    return {
+        "To find dead units, and the blocks that it can spare, run it on examples. Name its class and an npz file of x "
+        "and y; a Hugging Face language model needs only a text as --data:": (
+            f"skipjax diagnose {shlex.quote(source)} --model MODULE:CLASS --data EXAMPLES.npz"
+        )
+    }
 
 
 def _sections(summary: Summary, paths: PathShares | None) -> dict[str, list[Block]]:
@@ -33,32 +54,43 @@ def _sections(summary: Summary, paths: PathShares | None) -> dict[str, list[Bloc
 
 
 def write_summaries(
-    path: Path, summaries: Sequence[tuple[str, Summary]], paths: Sequence[PathShares | None], warnings: Sequence[str]
+    path: Path,
+    summaries: Sequence[tuple[str, Summary]],
+    paths: Sequence[PathShares | None],
+    warnings: Sequence[str],
+    command: str,
 ) -> None:
     sections = []
     for (source, summary), shares in zip(summaries, paths, strict=True):
         prefix = f"{source}: " if len(summaries) > 1 else ""
         sections += [Section(prefix + heading, blocks) for heading, blocks in _sections(summary, shares).items()]
     sections.append(Section("Measures", [checkpoint.measure_table(summaries)]))
-    answers = [
-        Answer("What stands out?", [checkpoint.finding(source, summary) for source, summary in summaries]),
-        Answer("Will it generalise?", [checkpoint.NO_VERDICT]),
-    ]
+    sections.append(_what_was_run(command, [_model(*one) for one in summaries]))
+    source = summaries[0][0]
+    comparing = {"To see what training or fine-tuning changed:": f"skipjax diff EARLIER {shlex.quote(source)}"}
+    sections.append(next_steps(_diagnosing(source) | comparing))
+    first, *others = (checkpoint.finding(*one) for one in summaries)
+    answers = [Answer("Will it generalise?", [checkpoint.NO_VERDICT])]
     title = f"The weights of {some((source for source, _ in summaries), _MOST_IN_THE_TITLE)}"
-    path.write_text(render(title, answers, sections, warnings), encoding="utf-8")
+    path.write_text(render(title, Lead(first, others), answers, sections, warnings), encoding="utf-8")
 
 
-def write_diff(path: Path, before: str, after: str, diff: Diff) -> None:
+def write_diff(path: Path, before: str, after: str, diff: Diff, command: str) -> None:
     figure = Plot("moves", plots.moves(diff), "A bar for each shared layer.", plots.moves(diff, stacked=True))
     sections = [
         Section("Shared layers", [figure, checkpoint.diff_table(diff)]),
         Section("Other layers", checkpoint.unshared(diff) or ["The two have the same layers."]),
+        _what_was_run(command, [f"before: {before}", f"after: {after}"]),
+        next_steps(
+            {"To look for unusual layers:": shlex.join(["skipjax", "measure", after, "--init", before])}
+            | _diagnosing(after)
+        ),
     ]
-    answers = [Answer("What changed?", [checkpoint.diff_finding(diff)])]
-    path.write_text(render(f"From {before} to {after}", answers, sections, diff.warnings), encoding="utf-8")
+    lead = Lead(checkpoint.diff_finding(diff))
+    path.write_text(render(f"From {before} to {after}", lead, [], sections, diff.warnings), encoding="utf-8")
 
 
-def write_diagnosis(path: Path, subject: str, found: "Diagnosis") -> None:
+def write_diagnosis(path: Path, subject: str, found: "Diagnosis", command: str) -> None:
     from skipjax.report import diagnosis
 
     caption = "Blue: blocks. Orange: skips. Green: those that can go together."
@@ -67,6 +99,9 @@ def write_diagnosis(path: Path, subject: str, found: "Diagnosis") -> None:
     sections = [
         *([Section("Without each part", cuts)] if found.cuts else []),
         Section("The signal, by depth", [*signal, diagnosis.state_table(found), diagnosis.layer_table(found)]),
+        _what_was_run(command, [subject]),
+        Section("What to do next", [diagnosis.next_step(found)]),
     ]
-    answers = [Answer(*answer) for answer in diagnosis.answers(found)]
-    path.write_text(render(f"A diagnosis of {subject}", answers, sections), encoding="utf-8")
+    (_, (health,)), *others = diagnosis.answers(found)
+    answers = [Answer(*answer) for answer in others]
+    path.write_text(render(f"A diagnosis of {subject}", Lead(health), answers, sections), encoding="utf-8")

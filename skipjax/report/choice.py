@@ -5,16 +5,16 @@ import math
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.strict_json import plain
 from skipjax._common.wording import significant, with_interval
 from skipjax.analysis import Standing, Verdict
-from skipjax.plots import COLOURS, literal
-from skipjax.report.page import Block, Command, Plot, Section
+from skipjax.plots import COLOURS, literal, scale_to_most
+from skipjax.report.figures import in_its_units
+from skipjax.report.page import Block, Plot, Section
 from skipjax.report.scores import format_of, spoken
-from skipjax.report.verdict import failures_of, finding, recommendation, to_paste
+from skipjax.report.verdict import failures_of, finding, in_brief, recommendation
 from skipjax.stats import Estimate
 from skipjax.store import Cost, SearchRecord
 
@@ -59,22 +59,27 @@ def table(verdict: Verdict, costs: dict[str, Cost], name: str) -> Table:
     return Table(name, list(rows[0]), [list(row.values()) for row in rows], caption)
 
 
-def brief_table(verdict: Verdict, costs: dict[str, Cost], most: int) -> Table:
-    """The first `most` topologies and the baseline, in the columns that fit a terminal."""
-    shown = [one for rank, one in enumerate(verdict.standings) if rank < most or one is verdict.baseline]
-    rows = [_row(standing, verdict, costs.get(standing.cell.entry.id)) for standing in shown]
+def _leading(verdict: Verdict, most: int) -> list[Standing]:
+    """The first `most` topologies, the baseline and the recommended one."""
+    named = (verdict.baseline, verdict.recommended)
+    return [one for rank, one in enumerate(verdict.standings) if rank < most or any(one is other for other in named)]
+
+
+def brief_table(verdict: Verdict, most: int, search: SearchRecord | None) -> Table:
+    """The leading topologies, in the columns that fit a terminal."""
+    rows = [_row(standing, verdict, None) for standing in _leading(verdict, most)]
     unshown = {"more seeds", "parameters", "operations", "ms a step"}
     unshown |= {name for name in ("rate", "merge") if len({row[name] for row in rows}) == 1}
     header = [name for name in rows[0] if name not in unshown]
-    caption = "Means over seeds, with 95% intervals."
-    if verdict.setting:
-        caption = f"With {verdict.setting}. {caption}"
+    rest = len(verdict.standings) - len(rows)
+    said = [in_brief(verdict, search), "Brackets hold 95% intervals.", f"The page has {rest} more." if rest else ""]
+    caption = " ".join(filter(None, said))
     return Table("choice", header, [[row[name] for name in header] for row in rows], caption)
 
 
-def _figure(verdict: Verdict) -> Figure:
-    shown = [standing for standing in verdict.standings if standing.cell.runs][:_MOST_DRAWN]
-    figure = Figure(figsize=(5.6, 0.9 + 0.26 * len(shown)), layout="constrained")
+def _figure(verdict: Verdict, most: int) -> Figure:
+    shown = [standing for standing in _leading(verdict, most) if standing.cell.runs]
+    figure = Figure(figsize=(5.6, 1.3 + 0.26 * len(shown)), layout="constrained")
     axes = figure.add_subplot(xlabel=spoken(verdict.metric), ylim=(len(shown) - 0.4, -0.6))
     for row, standing in enumerate(shown):
         values, colour = [run.metric(verdict.metric) for run in standing.cell.runs], COLOURS[0 if standing.tied else 7]
@@ -82,11 +87,20 @@ def _figure(verdict: Verdict) -> Figure:
         axes.plot(standing.scores[verdict.split].value, row, "o", color=colour)
     if verdict.baseline:
         axes.axvline(verdict.baseline.scores[verdict.split].value, color=COLOURS[1], linewidth=0.8)
-    if verdict.score in ("error", "balanced_error"):
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    in_its_units(axes.xaxis, verdict.score)
+    scale_to_most(axes, "x", [run.metric(verdict.metric) for standing in shown for run in standing.cell.runs])
     axes.set_yticks(range(len(shown)), [literal(standing.name) for standing in shown], fontsize=9)
+    for name, standing in zip(axes.get_yticklabels(), shown, strict=True):
+        name.set_fontweight("bold" if standing is verdict.recommended else "normal")
     axes.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def plot(verdict: Verdict, name: str, most: int = _MOST_DRAWN) -> Plot:
+    caption = "Dots are means, and ticks single seeds. Blue: the best and those tied with it. The line: the baseline."
+    if len(verdict.standings) > most:
+        caption += f" These are the leaders of {len(verdict.standings)}."
+    return Plot(name, _figure(verdict, most), caption)
 
 
 def _trials(search: SearchRecord, verdict: Verdict) -> Table:
@@ -116,15 +130,12 @@ def _trials(search: SearchRecord, verdict: Verdict) -> Table:
 
 def blocks(verdicts: list[Verdict], costs: dict[str, Cost], search: SearchRecord | None) -> list[Block]:
     found: list[Block] = []
-    caption = "Dots are means, and ticks single seeds. Blue: the best and those tied with it. The line: the baseline."
     for count, verdict in enumerate(verdicts, 1):
         name = "choice" if count == 1 else f"choice-{count}"
-        # The page has opened with a lone verdict.
-        found += [finding(verdict, search)] if len(verdicts) > 1 else []
-        found += [Plot(name, _figure(verdict), caption), table(verdict, costs, name)]
+        drawn = Section("Every topology, drawn", [plot(verdict, name)], folded=True)
+        found += [finding(verdict, search), table(verdict, costs, name), drawn]
         if search:
-            trials = Section("Every trial", [_trials(search, verdict)], folded=True)
-            found += [Command("\n".join(to_paste(verdict))), trials]
+            found.append(Section("Every trial", [_trials(search, verdict)], folded=True))
     return found
 
 

@@ -1,11 +1,11 @@
 """What a sweep's report says, in the order of a reader's questions."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from skipjax._common.shown_tables import Table, frame_to_csv
-from skipjax._common.wording import with_interval
-from skipjax.analysis import FEWEST_CELLS, TARGET_NAMES, Findings, gains_table
+from skipjax._common.shown_tables import frame_to_csv
+from skipjax.analysis import TARGET_NAMES, Findings, failure_of, gains_table
 from skipjax.errors import SkipjaxError
 from skipjax.report import (
     calibration,
@@ -15,6 +15,7 @@ from skipjax.report import (
     explorer,
     figures,
     gains,
+    opening,
     overview,
     papers,
     posterior,
@@ -23,22 +24,13 @@ from skipjax.report import (
     signals,
     training,
     tuning,
+    warnings,
 )
 from skipjax.report.export import export
-from skipjax.report.page import Answer, Block, Command, Plot, Section, render
-from skipjax.report.verdict import finding, recommendation, to_paste
-from skipjax.store import MOST_COSTED, is_read_only, write_bytes
-
-_MOST_VERDICTS, _MOST_SCORES_IN_THE_TERMINAL = 6, 16
-_EXPORTING = Section(
-    "Take it with you",
-    [
-        "Each table and figure has its own download link. Beside this page, results.csv has a row for every run. To "
-        "write all tables as CSV, Markdown and LaTeX, all figures as SVG, PDF and PNG, and the numbers behind every R "
-        "and every curve, run this in the folder that holds this page:",
-        Command("skipjax report . --export export"),
-    ],
-)
+from skipjax.report.opening import Opening
+from skipjax.report.page import Answer, Block, Plot, Section, next_steps, render
+from skipjax.report.verdict import under_its_setting
+from skipjax.store import is_read_only, write_bytes
 
 
 class Report:
@@ -51,79 +43,47 @@ class Report:
         self._chosen = [verdict for verdict in findings.verdicts if verdict.chosen]
 
     @cached_property
+    def opening(self) -> Opening:
+        return opening.opening_of(self.findings)
+
+    @cached_property
     def warnings(self) -> list[str]:
-        return list(overview.warnings(self.findings))
-
-    @property
-    def to_paste(self) -> list[str]:
-        return to_paste(self._chosen[0]) if self._manifest.search and self._chosen else []
-
-    @property
-    def recommendations(self) -> list[str]:
-        """What to do, in a sentence for each of the first few settings."""
-        shown = self._chosen[:_MOST_VERDICTS]
-        return [(f"With {one.setting}: " if one.setting else "") + recommendation(one) for one in shown]
-
-    def _topology_answer(self) -> list[str]:
-        """Under each of the first few settings. Or why none is chosen."""
-        shown = self._chosen[:_MOST_VERDICTS] or self.findings.verdicts[:1]
-        said = [finding(verdict, self._manifest.search) for verdict in shown]
-        if len(self._chosen) > _MOST_VERDICTS:
-            said.append(f"The report has all {len(self._chosen)} settings.")
-        return said
-
-    def _score_answer(self) -> list[str]:
-        """Empty if the answer on topologies has said it."""
-        findings, score = self.findings, scores.headline(self._manifest)
-        if not findings.trained:
-            return ["No run has finished without diverging, so there is nothing to rank."]
-        if findings.ranking:
-            return [] if findings.verdicts else [f"The {scores.spoken(score)} {scores.span(findings, score)}."]
-        facts = [
-            f"{cell.label} has {scores.spoken(score)} {with_interval(cell.metric(score), scores.format_of(score))} "
-            f"and loss gap (test less training loss) {with_interval(cell.metric('gap'), '.3f')}."
-            for cell in findings.trained
-        ]
-        return [*facts, f"Finding what predicts the gap takes at least {FEWEST_CELLS} configurations."]
-
-    def _gap_answer(self) -> list[str]:
-        if not (rankings := self.findings.rankings):
-            return []
-        spans = "; ".join(
-            f"the {TARGET_NAMES[one.target]} {scores.span(self.findings, one.target)}" for one in rankings[:-1]
-        )
-        opening = (
-            f"A gap is how much worse a network does on test examples than on its training examples. Here {spans}. "
-            "A measure tries to predict it without the test labels, and scores +1 for the right order and 0 for a "
-            "coin's."
-        )
-        return [opening, *map(ranking.finding, rankings), ranking.gap_is_no_guide(rankings)]
+        of_measures = warnings.of_the_measures(self.findings) if self.findings.is_about_the_gap else ()
+        return [*warnings.of_the_runs(self.findings), *of_measures]
 
     @cached_property
     def answers(self) -> list[Answer]:
-        """What the study found, in words."""
-        penalty, split = self.findings.descent, self.findings.calibration
+        """What else a reader must know at once."""
+        best, is_told = self.findings.best_verdict, self.opening.chosen or self.findings.descent
         found = {
-            **gains.answers(self.findings),
-            "Which topology should I use?": self._topology_answer(),
+            "Which topology should I use?": [under_its_setting(best)] if best and not is_told else [],
             "Why did runs fail?": signals.answer(self.findings),
-            "Does the penalty help?": [descent.finding(penalty)] if penalty else [],
-            "How well did it do?": self._score_answer(),
-            "What predicts the gap?": self._gap_answer(),
-            "Why do the gaps differ?": [calibration.finding(split.comparison)] if split and split.comparison else [],
         }
         return [Answer(question, paragraphs) for question, paragraphs in found.items() if paragraphs]
 
     @property
-    def brief(self) -> list[Table]:
-        """The tables for a terminal."""
-        costs, findings = self._study.store.costs(), self.findings
-        tables = [choice.brief_table(verdict, costs, MOST_COSTED) for verdict in self._chosen[:_MOST_VERDICTS]]
-        if not tables and 0 < len(findings.trained) <= _MOST_SCORES_IN_THE_TERMINAL:
-            tables.append(scores.held_out_scores(findings)[0])
-        if not self._chosen and findings.ranking and findings.ranking.measures:
-            tables.append(ranking.brief_table(findings.rankings))
-        return tables
+    def next_commands(self) -> dict[str, list[str]]:
+        """By their purpose: the command, and any arguments after the folder."""
+        if all(map(failure_of, self._study.runs)):
+            return {}
+        commands = {
+            "To apply the network to new inputs": ["predict", "INPUTS"],
+            "To see which skips and blocks it needs": ["diagnose"],
+        }
+        if self._manifest.task == "classification":
+            commands["To bound its error"] = ["certify"]
+        return commands
+
+    def _next_section(self) -> Section:
+        commands = {
+            f"{why}:": " ".join(["skipjax", name, ".", *rest]) for why, (name, *rest) in self.next_commands.items()
+        }
+        exporting = "To write every table as CSV, Markdown and LaTeX, and every figure as SVG, PDF and PNG:"
+        steps = next_steps(commands | {exporting: "skipjax report . --export export"})
+        where = "Run these in this page's folder, where results.csv has a row for every run."
+        return Section(
+            steps.title, [f"{where} If the model is code of yours, the first ones need --study FILE.", *steps.blocks]
+        )
 
     def _topology_section(self) -> Section:
         findings = self.findings
@@ -136,11 +96,11 @@ class Report:
 
     def _prediction_section(self) -> Section:
         findings = self.findings
-        blocks: list[Block] = [*ranking.EXPLANATION]
+        cautions = () if findings.is_about_the_gap else warnings.of_the_measures(findings)
+        blocks: list[Block] = [*opening.gap_answer(findings), *ranking.EXPLANATION, *cautions]
         for found in findings.rankings:
             name = "ranking" if found.target == "gap" else f"ranking-{found.target.replace('_', '-')}"
-            caption = "Right of the line is the right order, and left is backwards. Bars are 95% intervals."
-            drawn = [Plot(name, figures.ranking_figure(found), caption)] if found.measures else []
+            drawn = [Plot(name, figures.ranking_figure(found), ranking.CAPTION)] if found.measures else []
             numbers = Section("The numbers", [ranking.ranking_table(found, name)], folded=bool(drawn))
             blocks.append(Section(f"The {TARGET_NAMES[found.target]}", [*drawn, numbers]))
         checks: list[Block] = [ranking.trust_section(findings.trust)] if findings.trust else []
@@ -157,18 +117,23 @@ class Report:
     @cached_property
     def sections(self) -> list[Section]:
         findings = self.findings
-        sections = [
-            overview.section(findings),
-            descent.section(findings.descent) if findings.descent else None,
-            gains.section(findings),
-            self._topology_section() if findings.cells else None,
+        on_gaps = [
             self._prediction_section() if findings.ranking else None,
             calibration.section(findings.calibration, findings.labels) if findings.calibration else None,
+            *papers.sections(findings),
+        ]
+        folded = [replace(section, folded=True) for section in on_gaps if section]
+        sections = [
+            descent.section(findings.descent) if findings.descent else None,
+            gains.section(findings),
+            *(on_gaps if findings.is_about_the_gap else ()),
+            self._topology_section() if findings.cells else None,
             training.section(findings) if findings.trained else None,
             signals.section(findings),
-            *papers.sections(findings),
+            Section("The gap between training and test", folded) if folded and not findings.is_about_the_gap else None,
             *posterior.sections(findings.posteriors, self._study.store),
-            _EXPORTING,
+            overview.section(findings),
+            self._next_section(),
         ]
         return [section for section in sections if section]
 
@@ -180,8 +145,9 @@ class Report:
         """
         files = {"results.csv": frame_to_csv(self._study.table)}
         if page:
-            answers = [Answer("What was run?", [overview.what_was_run(self.findings)]), *self.answers]
-            files["report.html"] = render(f"skipjax: {self._manifest.name}", answers, self.sections, self.warnings)
+            title, lead = f"skipjax: {self._manifest.name}", opening.lead(self.findings, self.opening)
+            answers = [*self.answers, Answer("What was run?", [overview.what_was_run(self.findings)])]
+            files["report.html"] = render(title, lead, answers, self.sections, self.warnings)
         if self._chosen:
             files["choice.json"] = choice.as_json(self._chosen, self._study.store.costs())
 

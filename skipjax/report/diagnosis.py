@@ -82,6 +82,14 @@ def answers(found: Diagnosis) -> list[tuple[str, list[str]]]:
     return [(question, paragraphs) for question, paragraphs in said.items() if paragraphs]
 
 
+def next_step(found: Diagnosis) -> str:
+    if found.cause:
+        return f"Train it again, but first {found.cause.remedy}."
+    if found.spare and found.spare.cuts:
+        return "Remove the spare parts, and score the smaller network on your own held-out data before you rely on it."
+    return "It needs no cure. To trade some loss for a smaller network, run this again with a larger --tolerance."
+
+
 def cut_table(found: Diagnosis) -> Table:
     spared = found.spare.cuts if found.spare else ()
     rows = [[cut.name, cut.kind, _rise(cut), _points(cut), "yes" if cut in spared else ""] for cut in found.cuts]
@@ -98,10 +106,14 @@ def state_table(found: Diagnosis) -> Table:
 
 def layer_table(found: Diagnosis) -> Table:
     rows = [
-        [layer.name, number(layer.gradient), f"{layer.dead} of {layer.watched}" if layer.watched else ""]
+        [
+            layer.name,
+            number(layer.gradient),
+            *(str(count) if layer.watched else "" for count in (layer.dead, layer.watched)),
+        ]
         for layer in found.layers
     ]
-    return Table("layers", ["layer", "gradient", "dead units"], rows)
+    return Table("layers", ["layer", "gradient", "dead units", "of"], rows)
 
 
 def start_table(signals: Mapping[str, tuple[Outline, Signal]]) -> Table:

@@ -14,7 +14,7 @@ from skipjax._common.shown_tables import Table
 from skipjax._common.wording import with_interval
 from skipjax.analysis import Effects, Skip
 from skipjax.plots import COLOURS
-from skipjax.report.figures import grid
+from skipjax.report.figures import grid, in_its_units
 from skipjax.report.page import Block, Plot, Section
 from skipjax.report.scores import format_of, spoken
 from skipjax.stats import Estimate
@@ -24,7 +24,7 @@ def _differs(estimate: Estimate, centre: float = 0) -> bool:
     return estimate.low > centre or estimate.high < centre
 
 
-def _arcs(axes: Axes, states: int, estimates: dict[Skip, Estimate], centre: float, label: str) -> None:
+def _arcs(axes: Axes, states: int, estimates: dict[Skip, Estimate], centre: float, label: str, score: str) -> None:
     known = {skip: estimate for skip, estimate in estimates.items() if math.isfinite(estimate.value)}
     reach = max((abs(estimate.value - centre) for estimate in known.values()), default=0) or 1
     colours, turn = ScalarMappable(CenteredNorm(centre, reach), colormaps["coolwarm"]), np.linspace(0, np.pi, 40)
@@ -36,11 +36,14 @@ def _arcs(axes: Axes, states: int, estimates: dict[Skip, Estimate], centre: floa
     axes.set(xlabel="the values between layers, from the input", yticks=[])
     axes.xaxis.set_major_locator(MaxNLocator(12, integer=True))
     axes.spines[:].set_visible(False)
-    axes.figure.colorbar(colours, ax=axes, label=label, shrink=0.85)
+    in_its_units(axes.figure.colorbar(colours, ax=axes, label=label, shrink=0.85).ax.yaxis, score)
 
 
 def _graph_figure(effects: Effects) -> Figure:
-    layers = [(effects.skips, 0, f"change in {spoken(effects.metric)}"), (effects.gates, 1, "learnt gate")]
+    layers = [
+        (effects.skips, 0, f"change in {spoken(effects.metric)}", effects.metric),
+        (effects.gates, 1, "learnt gate", "gate"),
+    ]
     layers = [layer for layer in layers if layer[0]]
     figure = Figure(figsize=(6.8, 3 * len(layers)), layout="constrained")
     for row, layer in enumerate(layers, 1):
@@ -50,6 +53,9 @@ def _graph_figure(effects: Effects) -> Figure:
 
 def _kinds_figure(effects: Effects, columns: int) -> Figure:
     figure, panels = grid(len(effects.kinds), columns, 3.3, 2.6)
+    # Before anything is drawn, or the first panel's range would stand for all.
+    for axes in panels[1:]:
+        axes.sharey(panels[0])
     for axes, (kind, estimates) in zip(panels, effects.kinds.items(), strict=True):
         for value, estimate in estimates.items():
             helps = (estimate.value > 0) == effects.prefers_highest
@@ -58,8 +64,7 @@ def _kinds_figure(effects: Effects, columns: int) -> Figure:
         axes.axhline(0, color="0.6", linewidth=0.8)
         axes.set_xlabel(f"the skip's {kind}")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        if axes is not panels[0]:
-            axes.sharey(panels[0])
+        in_its_units(axes.yaxis, effects.metric)
     figure.supylabel(f"change in {spoken(effects.metric)}", fontsize=10)
     return figure
 

@@ -47,6 +47,8 @@ def _details(cell: CellRuns, matrices: Matrices, scores: list[str]) -> dict[str,
         curves = {name: plain(values[points].round(4)) for name, values in _curves(cell, scores).items()}
     skips = some((f"{source}>{target}" for source, target in graph.skips), _MOST_SKIPS_SPELT) if graph else None
     return {
+        "name": cell.label,
+        "cell": rows_to_csv([[cell.label]]).removesuffix("\n"),
         "skips": "" if skips is None else f"skips: {skips or 'none'}",
         "curves": curves,
         "matrices": {
@@ -66,8 +68,8 @@ def _columns(cell: CellRuns, findings: Findings) -> dict[str, tuple[float, str]]
     for name in _MEASURES:
         value = cell.measure(manifest.measures[name])
         columns[name] = value, significant(value, 4) if np.isfinite(value) else "n/a"
-    seeds = f"{len(cell.runs)} (+{cell.diverged} diverged)" if cell.diverged else str(len(cell.runs))
-    return columns | {"seeds": (len(cell.runs), seeds)}
+    counts = {"seeds": len(cell.runs)} | ({"diverged": cell.diverged} if findings.cautions.diverged else {})
+    return columns | {name: (count, str(count)) for name, count in counts.items()}
 
 
 def section(findings: Findings) -> Section:
@@ -112,5 +114,6 @@ def data_files(findings: Findings) -> dict[str, str]:
         lines = _curves(cell, scores_of(findings.manifest))
         lines |= {f"rho_{layer}": values for layer, values in enumerate(cell.curve("rho").T, 1)}
         epochs = lines.pop("epoch")
-        curves += [[cell.label, name, *point] for name in lines for point in zip(epochs, lines[name], strict=True)]
+        points = ((name, *point) for name in lines for point in zip(epochs, lines[name], strict=True))
+        curves += [[cell.label, *point] for point in points if not np.isnan(point[-1])]
     return {"matrices.csv": rows_to_csv(matrices), "curves.csv": rows_to_csv(curves)}

@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from skipjax.analysis import TARGET_NAMES, CellRuns, TargetRanking
 from skipjax.measures import PREDICTING
-from skipjax.plots import COLOURS, literal
+from skipjax.plots import COLOURS, literal, scale_to_most, scale_to_most_curves
 from skipjax.report.ranking import RIVAL, rows_of
-from skipjax.report.scores import spoken
+from skipjax.report.scores import format_of, spoken
 
 _LOG_SCALE_FROM_EPOCHS = 300
 _MOST_LABELLED_CELLS = 40
@@ -35,6 +36,12 @@ def grid(panels: int, columns: int, width: float, height: float) -> tuple[Figure
         panel.spines[["top", "right"]].set_visible(False)
         panel.tick_params(labelsize=8)
     return figure, axes
+
+
+def in_its_units(axis: Axis, score: str) -> None:
+    """As tables show this score."""
+    if format_of(score).endswith("%"):
+        axis.set_major_formatter(PercentFormatter(1))
 
 
 def ranking_figure(ranking: TargetRanking) -> Figure:
@@ -67,6 +74,7 @@ def scatter_figure(ranking: TargetRanking) -> Figure:
         axes.yaxis.set_major_locator(MaxNLocator(4))
         if 0 < 100 * runs[name].min() < runs[name].max():
             axes.set_xscale("log")
+        scale_to_most(axes, "y", runs[ranking.target])
     figure.supylabel(TARGET_NAMES[ranking.target], fontsize=10)
     return figure
 
@@ -107,6 +115,8 @@ def calibration_figure(means: pd.DataFrame) -> Figure:
     axes.plot(means["temperature"], means["gap"], "o", color=COLOURS[0], markersize=4, label="as trained")
     axes.plot(means["temperature"], means["calibrated_gap"], "s", color=COLOURS[1], markersize=4, label="calibrated")
     axes.set(xlabel="temperature (above 1 is overconfident)", ylabel="loss gap")
+    scale_to_most(axes, "y", means[["gap", "calibrated_gap"]])
+    scale_to_most(axes, "x", means["temperature"])
     axes.legend(fontsize=8, frameon=False)
     return figure
 
@@ -131,6 +141,9 @@ def curves_figure(cells: list[CellRuns], scores: list[str], columns: int) -> Fig
                 epochs, cell.curve(f"train_{name}")[1:], "--", color=COLOURS[index if few else 1], linewidth=width
             )
         correlation.plot(epochs, cell.mean_rho()[1:], color=colour, linewidth=width)
+    for axes, name in zip(panels, scores, strict=True):
+        in_its_units(axes.yaxis, name)
+        scale_to_most_curves(axes, [[cell.curve(f"{part}_{name}")[1:] for part in ("train", "test")] for cell in cells])
     for axes, title in zip([*panels, correlation], [*map(spoken, scores), "mean weight correlation"], strict=True):
         axes.set_title(title, fontsize=10)
         _epoch_axis(axes, max(cell.curve("epoch")[-1] for cell in cells))

@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from skipjax.analysis import Gain, SizeSeries, loss_curve
-from skipjax.plots import COLOURS, literal
-from skipjax.report.figures import grid
-from skipjax.report.scores import format_of, spoken
+from skipjax.plots import COLOURS, literal, scale_to_most, scale_to_most_curves
+from skipjax.report.figures import grid, in_its_units
+from skipjax.report.scores import spoken
 from skipjax.stats import Estimate
 
 _TEXT_WIDTH, _LEGEND_COLUMNS, _LEGEND_ROW = 6.5, 4, 0.17
@@ -56,8 +56,9 @@ def size_figure(series: SizeSeries, topologies: Sequence[str], score: str) -> Fi
     axes.set(xscale="log", xlabel=series.axis, ylabel=f"gain in {spoken(f'test_{score}')}")
     axes.set_xticks(sizes, [f"{size:,g}" for size in sizes])
     axes.minorticks_off()
-    if format_of(score).endswith("%"):
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    in_its_units(axes.yaxis, score)
+    drawn = [gain.on_test for size in sizes for gain in series.compared[size] if gain.topology in styles]
+    scale_to_most(axes, "y", [(one.value, one.low, one.high, 0) for one in drawn])
     _name_the_lines(figure, {series.gains[sizes[0]][0].baseline.entry.topology: _BASELINE} | styles)
     return figure
 
@@ -76,11 +77,14 @@ def curves_figure(columns: dict[str, list[Gain]], topologies: Sequence[str]) -> 
     figure, panels = grid(2 * len(columns), len(columns), _TEXT_WIDTH / len(columns), 2.1)
     styles = {first.baseline.entry.topology: _BASELINE} | _styles(topologies)
     for (title, gains), upper, lower in zip(columns.items(), panels, panels[len(columns) :], strict=False):
-        for gain in (gain for gain in gains if gain.topology in styles):
-            if curve := loss_curve(gain):
-                _band(upper, curve.tokens, curve.loss, styles[gain.topology])
-                if curve.lead:
-                    _band(lower, curve.tokens, curve.lead, styles[gain.topology])
+        curves = {gain.topology: curve for gain in gains if gain.topology in styles and (curve := loss_curve(gain))}
+        for topology, curve in curves.items():
+            _band(upper, curve.tokens, curve.loss, styles[topology])
+            if curve.lead:
+                _band(lower, curve.tokens, curve.lead, styles[topology])
+        scale_to_most_curves(upper, [_ends(curve.loss)[0] for curve in curves.values()])
+        leads = [_ends(curve.lead) for curve in curves.values() if curve.lead]
+        scale_to_most(lower, "y", [(np.nanmean(ends[0]), np.nanmin(ends[0]), np.nanmax(ends[0])) for ends in leads])
         upper.set_title(literal(title) if len(columns) > 1 else "", fontsize=9)
         lower.set_xlabel("tokens" if first.cell.entry.vocabulary else "examples", fontsize=9)
         lower.sharex(upper)

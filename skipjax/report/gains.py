@@ -8,12 +8,13 @@ from skipjax._common.wording import counted, number, some, with_interval
 from skipjax.analysis import Findings, Gain, SizeSeries
 from skipjax.report.gain_figures import curves_figure, size_figure
 from skipjax.report.page import Block, Plot, Section
-from skipjax.report.scores import format_of, spoken
+from skipjax.report.scores import ON_A_SAMPLE, format_of, spoken
 from skipjax.stats import Estimate
 
 # What fits on a page of a paper, and can be told apart in a figure.
 _MOST_TOPOLOGIES, _MOST_SIZES, _MOST_SERIES = 24, 4, 6
 _NO_VALUE = "n/a"
+_GAIN_BY_SIZE = "Each topology's gain over the baseline, with 95% intervals."
 _COURSES = {
     "grows": "the gain grows",
     "holds": "the gain holds",
@@ -25,7 +26,7 @@ _COURSES = {
 def _times(speedup: Estimate) -> str:
     if math.isnan(speedup.value):
         return _NO_VALUE
-    high = f"{speedup.high:.2f}" if speedup.high < 100 else "100+"
+    high = f"{speedup.high:.2f}" if speedup.high < 100 else f"{speedup.high:.3g}"
     return f"{speedup.value:.2f}" + (f" [{speedup.low:.2f}, {high}]" if math.isfinite(speedup.low) else "")
 
 
@@ -140,12 +141,12 @@ def _for_a_paper(columns: dict[str, list[Gain]], series: SizeSeries | None, scor
     columns = dict(list(columns.items())[-_MOST_SIZES:])
     shown, blocks = _shown(columns), list[Block]()
     if series:
-        caption = "Each topology's gain over the baseline, with 95% intervals."
-        blocks.append(Plot(f"paper-gain{suffix}", size_figure(series, shown, score), caption))
+        blocks.append(Plot(f"paper-gain{suffix}", size_figure(series, shown, score), _GAIN_BY_SIZE))
     blocks.append(_paper_table(columns, series, score, f"paper-table{suffix}"))
     if figure := curves_figure(columns, shown):
         caption = "Test loss in training, and how far it lies below the baseline's. Bands are 95% intervals over seeds."
-        blocks.append(Plot(f"paper-curves{suffix}", figure, caption))
+        is_sampled = any(gain.cell.entry.is_scored_on_samples for gains in columns.values() for gain in gains)
+        blocks.append(Plot(f"paper-curves{suffix}", figure, f"{caption} {ON_A_SAMPLE}" if is_sampled else caption))
     return blocks
 
 
@@ -160,14 +161,17 @@ def _series_blocks(series: SizeSeries, score: str, suffix: str) -> list[Block]:
     ]
 
 
-def answers(findings: Findings) -> dict[str, list[str]]:
+def answers(findings: Findings) -> list[str]:
+    """A comparison that was named in advance, from the largest size down, and then how the gains fare with size."""
     named = [gain for gain in findings.gains if gain.cell.entry.is_compared and not gain.is_baseline]
-    return {
-        "How did the comparison that was named in advance go?": [
-            named_comparison(gain, findings.manifest.score) for gain in named[-_MOST_SERIES:]
-        ],
-        "Does the gain survive scale?": [finding(series) for series in findings.series[:_MOST_SERIES]],
-    }
+    compared = [named_comparison(gain, findings.manifest.score) for gain in reversed(named[-_MOST_SERIES:])]
+    return [*compared, *map(finding, findings.series[:_MOST_SERIES])]
+
+
+def first_plot(findings: Findings) -> Plot:
+    series = findings.series[0]
+    shown = _shown({str(size): series.gains[size] for size in series.compared})
+    return Plot("verdict", size_figure(series, shown, findings.manifest.score), _GAIN_BY_SIZE)
 
 
 def section(findings: Findings) -> Section | None:

@@ -1,22 +1,17 @@
-"""What a sweep ran, and what to know before trusting its findings."""
+"""What a sweep ran."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
+from skipjax._common.live import is_own
 from skipjax._common.shown_tables import facts
 from skipjax._common.wording import counted, settings, some
 from skipjax.analysis import Findings
+from skipjax.report.networks import described
 from skipjax.report.page import Section
-from skipjax.store import CellEntry, Run
+from skipjax.store import CellEntry
 
-_MOST_NAMED, _MOST_MODELS = 12, 4
-_KINDS = {
-    "mlp": "a fully connected network",
-    "cnn": "a convolutional network",
-    "compact": "a small convolutional network",
-    "vit": "a vision transformer",
-    "gpt": "a transformer for text",
-}
+_MOST_MODELS = 4
 
 
 def _range(values: Iterable[float | None], unit: str) -> str:
@@ -32,7 +27,7 @@ def _network(findings: Findings) -> str:
     layers = _range((len(run.measured.layers or ()) for run in runs), "layer")
     parameters = _range((run.measured.values.get(manifest.measures["parameters"]) for run in runs), "parameter")
     size = " and ".join(filter(None, [layers, parameters]))
-    kind = f"the networks {some(names, _MOST_MODELS)}" if names[1:] else _KINDS.get(names[0], names[0])
+    kind = f"the networks {some(names, _MOST_MODELS)}" if names[1:] else described(names[0])
     return f"{kind} with {size}" if size else kind
 
 
@@ -74,37 +69,18 @@ def what_was_run(findings: Findings) -> str:
     )
 
 
-def _named(runs: list[Run]) -> str:
-    return some((f"{run.cell.label} seed {run.result.seed}" for run in runs), _MOST_NAMED, "; ")
-
-
-def warnings(findings: Findings) -> Iterator[str]:
-    cautions = findings.cautions
-    finished = len(findings.study.runs)
-    if cautions.outdated:
-        yield f"Corrected since they were stored: {', '.join(cautions.outdated)}. Sweep again to retake them."
-    if finished < cautions.planned:
-        yield f"Only {finished} of {cautions.planned} runs are finished; run the sweep again for the rest."
-    for name, why in findings.study.damaged.items():
-        yield f"Run {name} is damaged ({why}) and is left out."
-    if diverged := cautions.diverged:
-        yield f"{len(diverged)} of {finished} runs diverged and have no scores: {_named(diverged)}."
-    if blown := cautions.blown_up:
-        yield f"{len(blown)} runs blew up: their training loss ended far above that of guessing: {_named(blown)}."
-    if guessing := cautions.guessing:
-        yield (
-            f"{len(guessing)} runs stayed at chance: they learnt nothing, so their small gaps mean little: "
-            f"{_named(guessing)}."
-        )
-    if shrinkages := cautions.shrinkages:
-        yield (
-            f"In {len(shrinkages)} runs the layers are more alike than the skip paper's formula allows. There, "
-            f"gwc_term, cross_term and pbgc count as little as {min(shrinkages):.1%} of the likeness between layers, "
-            "so read those three as rough. Nothing else is affected."
-        )
-    if cautions.undefined:
-        undefined = ", ".join(f"{name} ({count})" for name, count in cautions.undefined.items())
-        yield f"These measures have no value in some runs (how many, in brackets): {undefined}."
+def _applying(cell: CellEntry) -> dict[str, Any]:
+    """Its [training] table without the keys that had no effect."""
+    table = cell.configuration.training
+    idle = {
+        ("epochs", "tail_epochs", "log_every"): cell.is_scored_on_samples,
+        ("decorrelation", "decorrelation_every", "cross_layer"): not table.get("decorrelation"),
+        ("beta2",): table["optimizer"] == "sgd",
+        ("momentum", "beta2"): is_own(table["optimizer"]),
+        ("rate", "tail_rate", "schedule", "warmup_steps"): not cell.has_rate,
+    }
+    unused = {key for keys, is_idle in idle.items() if is_idle for key in keys}
+    return {key: value for key, value in table.items() if key not in unused}
 
 
 def _shared(tables: list[dict[str, Any]]) -> str:
@@ -115,17 +91,18 @@ def _shared(tables: list[dict[str, Any]]) -> str:
 def section(findings: Findings) -> Section:
     manifest = findings.manifest
     segments = [segment for run in findings.study.runs for segment in run.result.execution]
-    described: dict[str, list[str]] = {
+    known: dict[str, list[str]] = {
         "command": [manifest.command],
         "data": [cell.data for cell in manifest.cells],
         "targets": [cell.class_counts for cell in manifest.cells],
         "reading": [line for cell in manifest.cells for line in cell.reading],
         "model": [_shared([cell.configuration.model for cell in manifest.cells])],
-        "training": [_shared([cell.configuration.training for cell in manifest.cells])],
+        "training": [_shared([_applying(cell) for cell in manifest.cells])],
         "varied": [", ".join(manifest.varied) or "nothing but the topology"],
         "seeds": [", ".join(map(str, manifest.seeds))],
         "pairing": [manifest.pairing],
-        "device": [f"{one.devices} x {one.device}, {one.runs_per_batch} runs in a batch" for one in segments],
+        "device": [f"{one.devices} x {one.device}" for one in segments],
+        "batches": [_range((one.runs_per_batch for one in segments), "run")],
         "versions": [", ".join(f"{name} {version}" for name, version in one.versions.items()) for one in segments],
     }
-    return Section("What was run", [facts("provenance", described)])
+    return Section("What was run", [facts("provenance", known)])

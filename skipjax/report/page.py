@@ -2,16 +2,20 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
+from skipjax._common.shown_numbers import value_in
 from skipjax._common.shown_tables import FORMATS, Table
 from skipjax.report.glossary import Linker
+
+if TYPE_CHECKING:
+    from skipjax.store import Drawing
 
 
 def data_uri(content: bytes, kind: str) -> str:
@@ -76,8 +80,24 @@ class Answer(NamedTuple):
     paragraphs: Sequence[str]
 
 
-def render(title: str, answers: Sequence[Answer], sections: Sequence[Section], warnings: Sequence[str] = ()) -> str:
-    """The page. It opens with the answers and what to know before trusting them, and ends by defining its terms."""
+class Lead(NamedTuple):
+    """The page's verdict, what stands under it, the figure that shows it, and any skip graph that it names."""
+
+    headline: str
+    blocks: Sequence[Block] = ()
+    picture: Plot | None = None
+    graph: "Drawing | None" = None
+
+
+def next_steps(commands: Mapping[str, str]) -> Section:
+    """Each command under its purpose."""
+    return Section("What to do next", [block for why, text in commands.items() for block in (why, Command(text))])
+
+
+def render(
+    title: str, lead: Lead, answers: Sequence[Answer], sections: Sequence[Section], warnings: Sequence[str] = ()
+) -> str:
+    """The page. It opens with its verdict and further answers, folds its warnings, and ends by defining its terms."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("skipjax.report"),
         autoescape=True,
@@ -88,7 +108,9 @@ def render(title: str, answers: Sequence[Answer], sections: Sequence[Section], w
     templates.globals["terms"] = Linker()
     templates.filters["kind"] = lambda block: type(block).__name__
     templates.filters["svg_uri"] = lambda figure: data_uri(_saved(figure, "svg"), "image/svg+xml")
+    templates.filters["pdf_uri"] = lambda figure: data_uri(_saved(figure, "pdf"), "application/pdf")
+    templates.filters["value_in"] = value_in
     templates.filters["file_uri"] = lambda table, format: data_uri(FORMATS[format](table).encode(), "text/plain")
     return templates.get_template("page.html").render(
-        title=title, answers=answers, sections=sections, warnings=warnings
+        title=title, lead=lead, answers=answers, sections=sections, warnings=warnings
     )

@@ -17,7 +17,12 @@ def _claims_table(claims: Claims) -> Table:
         "An interval wholly above 0 supports the papers, and one wholly below contradicts them. Both measures of a row "
         "are scored on the same bootstrap resamples. The last row is a partial correlation."
     )
-    return Table("claims", ["test", *(text for gap in claims.gaps for text in (TARGET_NAMES[gap], "p"))], rows, caption)
+    return Table(
+        "claims",
+        ["test", *(text for gap in claims.gaps for text in (TARGET_NAMES[gap], f"p of the {TARGET_NAMES[gap]}"))],
+        rows,
+        caption,
+    )
 
 
 def _recovery(recovery: dict[str, Recovery]) -> Section:
@@ -27,7 +32,7 @@ def _recovery(recovery: dict[str, Recovery]) -> Section:
         "alignment (R with the flow pairing, over chance) is higher for two values that skips join than for two that "
         "they do not."
     )
-    header = ["values", "AUC", "above chance, joined", "not joined", "pairs joined", "not joined"]
+    header = ["values", "AUC", "above chance, joined", "above chance, apart", "pairs joined", "pairs apart"]
     rows = [
         [
             name,

@@ -1,10 +1,11 @@
 """The sentences and sections on which measure predicts the gap, and which the test score."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from skipjax._common.shown_tables import Table
-from skipjax._common.wording import interval, p_value, with_interval
+from skipjax._common.wording import interval, number, p_value, with_interval
 from skipjax.analysis import (
     OTHER_SEEDS,
     SKIP_COUNT,
@@ -32,6 +33,7 @@ RIVALS = {
     VALIDATION_SCORE: "the score on validation data",
     OTHER_SEEDS: "retraining from other seeds",
 }
+CAPTION = "Right of the line is the right order, and left is backwards. Bars are 95% intervals."
 EXPLANATION = (
     "A measure predicts a gap, or a test score, if it is larger wherever that is larger. Kendall tau scores this: +1 "
     "if it puts every pair of networks in the right order, 0 if it does no better than a coin, and -1 if it has them "
@@ -65,12 +67,16 @@ def rows_of(ranking: TargetRanking) -> list[Row]:
     return rows
 
 
+def leading(ranking: TargetRanking, most: int) -> TargetRanking:
+    """With only its best measures."""
+    return replace(ranking, measures=dict(list(ranking.measures.items())[:most]))
+
+
 def ranking_table(ranking: TargetRanking, name: str) -> Table:
     def statistics(row: Row) -> list[str]:
         if (found := row.association) is None:
             return [""] * 5
-        spearman = interval(found.spearman, found.spearman_low, found.spearman_high)
-        dcor = interval(found.dcor, found.dcor_low, found.dcor_high, ".2f")
+        spearman, dcor = interval(found.spearman, found.spearman_low, found.spearman_high), number(found.dcor, ".2f")
         return [p_value(found.kendall_p), spearman, p_value(found.spearman_p), dcor, p_value(found.dcor_p)]
 
     rows = [[row.name, row.sees, with_interval(row.tau), *statistics(row), str(row.tau.n)] for row in rows_of(ranking)]
@@ -80,16 +86,22 @@ def ranking_table(ranking: TargetRanking, name: str) -> Table:
     )
     if ranking.undefined:
         caption += " Not ranked: " + "; ".join(f"{name} ({why})" for name, why in ranking.undefined.items()) + "."
-    return Table(name, ["measure", "sees", "Kendall tau", "p", "Spearman", "p", "dCor", "p", "n"], rows, caption)
+    return Table(
+        name,
+        ["measure", "sees", "Kendall tau", "p of tau", "Spearman", "p of Spearman", "dCor", "p of dCor", "n"],
+        rows,
+        caption,
+    )
 
 
-def brief_table(rankings: list[TargetRanking]) -> Table:
-    """Kendall's tau alone, with each target."""
+def brief_table(rankings: list[TargetRanking], most: int) -> Table:
+    """Kendall's tau alone, with each target, for the rivals and the `most` best measures of the first."""
     taus = [{row.name: with_interval(row.tau) for row in rows_of(ranking)} for ranking in rankings]
-    names = dict.fromkeys(row.name for ranking in rankings for row in rows_of(ranking))
+    rivals = (row.name for ranking in rankings for row in rows_of(ranking) if row.sees == RIVAL)
+    names = dict.fromkeys([*list(rankings[0].measures)[:most], *rivals])
     rows = [[name, *(tau.get(name, "") for tau in taus)] for name in names]
     header = ["measure or rival", *(f"tau with {TARGET_NAMES[ranking.target]}" for ranking in rankings)]
-    return Table("taus", header, rows, "Kendall tau, with its 95% interval.")
+    return Table("taus", header, rows, "Kendall tau, with its 95% interval. The page has every measure.")
 
 
 def gap_is_no_guide(rankings: list[TargetRanking]) -> str:
@@ -103,23 +115,25 @@ def gap_is_no_guide(rankings: list[TargetRanking]) -> str:
     )
 
 
-def finding(ranking: TargetRanking) -> str:
-    """The best measure, every one that is clearly right or backwards, and how the rivals do."""
+def best_measure(ranking: TargetRanking) -> str:
     scope = f"the {len(ranking.means)} {ranking.unit} by their {TARGET_NAMES[ranking.target]}"
     if not ranking.measures:
         return f"No measure varies enough to order {scope}."
-    right, backwards = ([name for name in ranking.measures if ranking.is_clear(name, sign)] for sign in (1, -1))
+    right = [name for name in ranking.measures if ranking.is_clear(name, 1)]
     best = (right or list(ranking.measures))[0]
     entry = ranking.measures[best]
     tau = f"Kendall tau {interval(entry.kendall, entry.kendall_low, entry.kendall_high)}"
-    meaning = f" ({available()[best].summary})" if best in available() else ""
-    said = [
-        f"The measure that best orders {scope} is {best}{meaning}, with {tau}."
-        if right
-        else f"No measure clearly orders {scope}; the best of {len(ranking.measures)} is {best}, with {tau}."
-    ]
-    if not right and entry.kendall_low > 0:
-        said.append("Among so many, one may do that well by luck.")
+    if right:
+        meaning = f" ({available()[best].summary})" if best in available() else ""
+        return f"The measure that best orders {scope} is {best}{meaning}, with {tau}."
+    luck = " Among so many, one may do that well by luck." if entry.kendall_low > 0 else ""
+    return f"No measure clearly orders {scope}; the best of {len(ranking.measures)} is {best}, with {tau}.{luck}"
+
+
+def finding(ranking: TargetRanking) -> str:
+    """The best measure, every one that is clearly right or backwards, and how the rivals do."""
+    right, backwards = ([name for name in ranking.measures if ranking.is_clear(name, sign)] for sign in (1, -1))
+    said = [best_measure(ranking)]
     if right[1:]:
         said.append(f"Also clearly right: {', '.join(right[1:])}.")
     if backwards:

@@ -5,6 +5,7 @@ from skipjax._common.wording import number, with_interval
 from skipjax.analysis import Findings
 from skipjax.store import Manifest, usual_score
 
+ON_A_SAMPLE = "Curves are of a fixed sample of the examples, so their ends differ a little from the final scores."
 _NAMES = {"rmse": "RMSE", "rho": "correlation", "auc": "AUC"}
 _FORMATS = {"error": ".2%", "rmse": ".4g", "auc": ".4f"}
 

@@ -12,8 +12,7 @@ _MOST_NAMED = 6
 
 
 def _listed(standings: list[Standing]) -> str:
-    # By itself, "none" would read as an empty list.
-    names = ("none (no skips)" if standing.name == "none" else standing.name for standing in standings)
+    names = (f"{one.name} (no skips)" if one.cell.entry.skips == 0 else one.name for one in standings)
     return some(names, _MOST_NAMED, "; ")
 
 
@@ -28,7 +27,8 @@ def setting_of(standing: Standing) -> str:
 def _in_full(standing: Standing) -> str:
     graph = standing.cell.entry.graph
     is_veiled = graph is not None and graph.is_residual and "residual" not in standing.name
-    details = ", ".join(filter(None, ["plain residual" if is_veiled else "", setting_of(standing)]))
+    kind = "plain residual" if is_veiled else "no skips" if standing.cell.entry.skips == 0 else ""
+    details = ", ".join(filter(None, [kind, setting_of(standing)]))
     return f"{standing.name} ({details})" if details else standing.name
 
 
@@ -86,13 +86,10 @@ def _over_the_baseline(verdict: Verdict) -> str:
     return f"Its gain over the baseline, {verdict.baseline.name}, is {_gain(verdict.gain, verdict.score)}{on_test}."
 
 
-def _compared(verdict: Verdict) -> str:
+def _best(verdict: Verdict) -> str:
     best = verdict.standings[0]
     criterion = f"highest {spoken(verdict.metric)}" if verdict.prefers_highest else spoken(verdict.metric)
-    return (
-        f"Best by {criterion}: {_in_full(best)}, with {_scored(best, verdict)}. {_ties(verdict)} "
-        f"{_over_the_baseline(verdict)}"
-    )
+    return f"Best by {criterion}: {_in_full(best)}, with {_scored(best, verdict)}."
 
 
 def _searched(verdict: Verdict, search: SearchRecord) -> str:
@@ -113,7 +110,7 @@ def _failures(verdict: Verdict) -> str:
     return f"Failed runs count as chance: {some(failing, _MOST_NAMED, '; ')}." if failing else ""
 
 
-def _fairness(verdict: Verdict, search: SearchRecord | None) -> str:
+def fairness(verdict: Verdict, search: SearchRecord | None) -> str:
     if unsettled := [standing for standing in verdict.standings if standing.untried_rates]:
         rates = " and ".join(map(str, sorted({rate for standing in unsettled for rate in standing.untried_rates})))
         if any(standing.rates.get("training.rate") for standing in unsettled):
@@ -168,19 +165,26 @@ def finding(verdict: Verdict, search: SearchRecord | None) -> str:
     if not verdict.chosen:
         sentences = [_unchosen(verdict), _failures(verdict)]
     elif verdict.recommended is None:
-        sentences = [_fairness(verdict, search), recommendation(verdict)]
+        sentences = [fairness(verdict, search), recommendation(verdict)]
     else:
-        found = _searched(verdict, search) if search else _compared(verdict)
-        sentences = [found, _failures(verdict), _fairness(verdict, search), recommendation(verdict)]
+        ties = "" if search else _ties(verdict)
+        sentences = [
+            in_brief(verdict, search),
+            ties,
+            _failures(verdict),
+            fairness(verdict, search),
+            recommendation(verdict),
+        ]
     said = " ".join(filter(None, sentences))
     return f"With {verdict.setting}: {said}" if verdict.setting else said
 
 
-def to_paste(verdict: Verdict) -> list[str]:
-    """A search's winner as a study and as a model take it."""
-    (winner,) = (standing for standing in verdict.standings if standing.topology == WINNER)
-    graph, edges = winner.cell.entry.graph, winner.cell.entry.edges
-    assert graph is not None and edges is not None
-    made = f'Mask("{edges}")' if "-" in edges else f'Topology.parse("{edges}", {graph.states + 1})'
-    lines = [f'The winner, for a study: topologies = ["{edges}"]', f"And for a model: skipjax.topology.{made}"]
-    return lines + ([f"It was trained with {setting_of(winner)}"] if setting_of(winner) else [])
+def under_its_setting(verdict: Verdict) -> str:
+    return (f"With {verdict.setting}: " if verdict.setting else "") + recommendation(verdict)
+
+
+def in_brief(verdict: Verdict, search: SearchRecord | None) -> str:
+    """Who came first, and by how much."""
+    if verdict.recommended is None:
+        return ""
+    return _searched(verdict, search) if search else f"{_best(verdict)} {_over_the_baseline(verdict)}"

@@ -136,12 +136,15 @@ def _check_resamples(resamples: int) -> None:
         raise SkipjaxError(f"resamples is {resamples}; choose from 1 to 1,000,000")
 
 
-def _p_values(x: np.ndarray, y: np.ndarray, resamples: int, seed: int) -> list[float]:
-    if why_undefined(y, x):
-        return [math.nan] * 3
-    # The t approximation gives 0 for a perfect order, even of three rows, where 2 of the n! orders do as well.
-    spearman = max(stats.spearmanr(x, y).pvalue, 2 * math.exp(-math.lgamma(len(x) + 1)))
-    return [float(stats.kendalltau(x, y).pvalue), float(spearman), dcor_p_value(x, y, resamples, seed)]
+def _tested(value: float, draws: np.ndarray, units: Units, exact: float | None) -> tuple[float, float, float]:
+    """A correlation's interval and p-value, which agree on whether it may be 0: the more doubting one decides.
+
+    Independent rows have an `exact` p-value. None is below 2 / g!, the chance that g groups fall in order by luck.
+    """
+    low, high = units.interval(value, draws)
+    p = units.p_value(value, draws) if exact is None or (low <= 0 <= high and exact < _LEVEL) else exact
+    p = max(p, _LEVEL * (low <= 0 <= high), 0 if units.crossed else 2 * math.exp(-math.lgamma(units.freedom + 2)))
+    return (low, high, p) if p < _LEVEL else (min(low, 0.0), max(high, 0.0), p)
 
 
 def associate(
@@ -155,8 +158,9 @@ def associate(
 ) -> Association:
     """How well a measure orders networks by their gap: Kendall's tau-b, Spearman's rho and distance correlation.
 
-    With `groups`, the p-values test the groups' means; the correlations are still those of the rows. With `settings`
-    too, the bootstrap draws both and gives the p-values, and distance correlation has no interval or test.
+    A correlation's interval excludes 0 exactly if its p-value is below 0.05. With `groups`, one bootstrap gives both,
+    and distance correlation's p-value tests the groups' means. With `settings` too, the bootstrap draws both, and
+    distance correlation has no interval or test.
 
     Args:
         values: the measure, with a number for each network.
@@ -185,19 +189,20 @@ def associate(
     if not units.factors:
         return Association(**fields, note=_TOO_FEW_GROUPS)
     draws = dict(zip(names, np.hstack(list(map(pairs.statistics, units.counts(resamples, seed)))), strict=True))
-    with_interval = names[:2] if units.crossed else names
-    for name in with_interval:
-        fields[f"{name}_low"], fields[f"{name}_high"] = units.interval(fields[name], draws[name])
+    is_ungrouped = not units.crossed and units.freedom + 1 == len(x)
+    for name, test in {"kendall": stats.kendalltau, "spearman": stats.spearmanr}.items():
+        found = _tested(fields[name], draws[name], units, float(test(x, y).pvalue) if is_ungrouped else None)
+        fields |= zip((f"{name}_low", f"{name}_high", f"{name}_p"), found, strict=True)
     if units.crossed:
-        fields |= {f"{name}_p": units.p_value(fields[name], draws[name]) for name in with_interval}
         return Association(**fields)
+    low, fields["dcor_high"] = units.interval(fields["dcor"], draws["dcor"])
+    # Distance correlation is biased upward, and more so in a resample, so its percentiles alone could never reach 0.
+    fields["dcor_low"] = max(0.0, min(low, 2 * fields["dcor"] - fields["dcor_high"], fields["dcor"]))
     (labels,) = units.factors
     means = [np.bincount(labels, column / np.bincount(labels)[labels]) for column in (x, y)]
-    fields |= zip((f"{name}_p" for name in names), _p_values(means[0], means[1], resamples, seed), strict=True)
-    # Distance correlation is biased upward, and more so in a resample, so its percentiles alone could never reach 0.
-    fields["dcor_low"] = max(0.0, min(fields["dcor_low"], 2 * fields["dcor"] - fields["dcor_high"], fields["dcor"]))
-    note = "the groups' means are constant" if why_undefined(means[1], means[0]) else ""
-    return Association(**fields, note=note)
+    if why_undefined(means[1], means[0]):
+        return Association(**fields, note="the groups' means are constant")
+    return Association(**fields, dcor_p=dcor_p_value(means[0], means[1], resamples, seed))
 
 
 def kendall_tau(

@@ -64,11 +64,11 @@ class Units:
         return float(low), float(high)
 
     def p_value(self, value: float, draws: np.ndarray) -> float:
-        """Two-sided against 0: the share of resamples on its far side or, if crossed and none is, Student's tail."""
+        """Two-sided against 0: the share of resamples on its far side or, if none is, Student's tail."""
         widened = self._widened(value, draws)[np.isfinite(draws)]
         tail = min(np.sum(widened <= 0), np.sum(widened >= 0))
         p = min(1.0, float(2 * (1 + tail) / (1 + len(widened))))
-        if tail or not self.crossed or len(widened) < 2 or not (spread := np.nanstd(draws)):
+        if tail or len(widened) < 2 or not (spread := np.nanstd(draws)):
             return p
         return min(p, float(2 * stats.t.sf(abs(value) / spread, self.freedom)))
 

@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from skipjax.training import LENGTH_KEYS
+
 # The label of the topology that a search found.
 WINNER = "winner"
 # How many of a comparison's best networks have a `Cost` taken, besides the baseline.
@@ -104,6 +106,11 @@ class CellEntry(StoredRecord):
     @property
     def rate(self) -> float | None:
         return self.configuration.training["rate"] if self.has_rate else None
+
+    @property
+    def is_scored_on_samples(self) -> bool:
+        """Whether its curves are those of a fixed sample of the examples."""
+        return any(self.configuration.training.get(key) for key in LENGTH_KEYS)
 
     @property
     def tuned_rate(self) -> bool:

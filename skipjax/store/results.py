@@ -14,6 +14,7 @@ from skipjax.store.batches import stored_batches
 from skipjax.store.files import DamagedError
 from skipjax.store.folder import Store, run_name
 from skipjax.store.records import CellEntry, Manifest, Measured, RunResult
+from skipjax.training import SAMPLED
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,14 @@ class Run:
         return math.nan if value is None else value
 
     def history(self, name: str) -> np.ndarray:
-        return np.array(self.result.history[name], float)
+        """One kind of value throughout. A run of a fixed length scores a sample until its last log, which is whole.
+
+        The sample's score then takes that place. Release 0.2 kept none, and its curves end with NaN.
+        """
+        values = np.array(self.result.history[name], float)
+        if self.cell.is_scored_on_samples and name not in ("epoch", "rho"):
+            values[-1:] = np.array(self.result.history.get(SAMPLED + name, [None])[-1:], float)
+        return values
 
 
 class StoredStudy:

@@ -10,10 +10,9 @@ from skipjax.store import Run, StoredStudy
 def _usual_label(stored: StoredStudy) -> str:
     """The recommended configuration under the best setting, or else the best on held-out data."""
     findings = Findings(stored)
+    if findings.best_verdict and findings.best_verdict.recommended:
+        return findings.best_verdict.recommended.cell.label
     sign = -1 if stored.manifest.prefers_highest else 1
-    chosen = [(one.recommended, one.split) for one in findings.verdicts if one.recommended]
-    if chosen:
-        return min(chosen, key=lambda pair: sign * pair[0].scores[pair[1]].value)[0].cell.label
     split = "validation" if any("validation_loss" in run.result.metrics for run in stored.runs) else "test"
     scores = {cell.label: sign * cell.metric(f"{split}_{stored.manifest.score}").value for cell in findings.trained}
     known = {label: score for label, score in scores.items() if math.isfinite(score)}

@@ -2,7 +2,7 @@
 
 from skipjax.training.checks import profile_of, refuse_untrainable
 from skipjax.training.lengths import in_steps
-from skipjax.training.loop import MAX_SEED, BatchState, Outcome, outcomes, proceed, train, train_task
+from skipjax.training.loop import MAX_SEED, SAMPLED, BatchState, Outcome, outcomes, proceed, train, train_task
 from skipjax.training.memory import bytes_of
 from skipjax.training.operations import TRAINING_FACTOR, operations_of
 from skipjax.training.optimizer import schedule_free_in, takes_rate
@@ -22,6 +22,7 @@ __all__ += [
     "MAX_SEED",
     "OPTIMIZERS",
     "RATE_KEYS",
+    "SAMPLED",
     "TRAINING_FACTOR",
     "BatchState",
     "Observer",

@@ -29,6 +29,8 @@ MAX_SEED = 2**32 - 1
 # Each call allocates its scratch memory anew, which on CPU costs a convolutional network as much as a step.
 SECONDS_PER_CALL = 1.0
 _BLOWN_UP = 10
+# In a history, before the name of a score that the last log took on the same sample as the earlier logs.
+SAMPLED = "sampled "
 _SIGNAL_KEYS = tuple(f"signal {name}" for name in Signal._fields)
 
 
@@ -83,6 +85,8 @@ def _log(trainer: Trainer, progress: BatchState) -> None:
     scores = trainer.score(progress.state, timeline.samples(progress.step))
     epoch = np.full(len(progress.state.seed), timeline.epoch(progress.step))
     row = {"epoch": epoch, **scores, "rho": trainer.correlations(progress.state)}
+    if timeline.ends_its_samples(progress.step):
+        row |= {SAMPLED + name: value for name, value in trainer.score(progress.state, sampled=True).items()}
     row |= _signal(trainer, progress) if progress.records_signal else {}
     # A batch that an earlier release began has no signal in its first logs.
     logged = len(progress.history.get("epoch", ()))
@@ -114,8 +118,12 @@ def proceed(trainer: Trainer, progress: BatchState) -> Iterator[None]:
         yield
 
 
+def _is_a_score(name: str) -> bool:
+    return name not in ("epoch", "rho") and not name.startswith(SAMPLED)
+
+
 def _metrics(history: dict[str, np.ndarray], tail_epochs: int, metric: str | None) -> dict[str, float]:
-    tail = {name: values[-max(1, tail_epochs) :] for name, values in history.items() if name not in ("epoch", "rho")}
+    tail = {name: values[-max(1, tail_epochs) :] for name, values in history.items() if _is_a_score(name)}
     means = {name: float(values.mean()) for name, values in tail.items()}
     gaps = {
         "gap": means["test_loss"] - means["train_loss"],

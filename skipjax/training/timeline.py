@@ -103,12 +103,16 @@ class Timeline:
         """Whether a sample will do for that score. A run of a fixed length may be far shorter than a pass over all."""
         return bool(self.recipe.steps) and step < self.total
 
+    def ends_its_samples(self, step: int) -> bool:
+        """Whether to score the sample beside the whole, so that a curve has one kind of score to its end."""
+        return bool(self.recipe.steps) and not self.stop and step == self.total
+
     def scorings(self) -> tuple[int, int]:
         """How many times a run is scored on whole splits, and how many on samples."""
         if self.stop:
             return (1, 1) if self.recipe.steps else (2, 0)
         if self.recipe.steps:
-            return 1, math.ceil(self.total / self._between_logs)
+            return 1, 1 + math.ceil(self.total / self._between_logs)
         return sum(map(self.logs, range(0, self.total + 1, self.steps_per_epoch))), 0
 
     def epoch(self, step: int) -> float:

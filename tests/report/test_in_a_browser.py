@@ -1,5 +1,9 @@
+import base64
 import json
+import re
 import shutil
+import subprocess
+import tomllib
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -10,7 +14,8 @@ import pytest
 from skipjax import measures
 from skipjax.certificates.page import page as certificate_page
 from skipjax.certificates.record import Record
-from skipjax.sweep import Study, certify_run, search, sweep
+from skipjax.sweep import Results, Study, certify_run, search, sweep
+from skipjax.sweep.planning.grid import Grid
 
 pytestmark = pytest.mark.slow
 RESULTS = Path(__file__).parents[2] / "experiments/results"
@@ -21,7 +26,17 @@ TINY = {
     "seeds": 2,
 }
 PHONE, DESKTOP, PAPER = 390, 1280, 700
-KINDS = ["sweep", "search", "posterior", "measure", "diff", "held-out", "compression", "stochastic"]
+SAYS_IF_CUT_OFF = """async all => {
+  await new Promise(requestAnimationFrame); await new Promise(requestAnimationFrame);
+  return all.every(one => one.previousSibling.hidden === one.scrollWidth <= one.clientWidth + 1);
+}"""
+SORTS = """all => all.every(head => [...head.querySelectorAll("button")].every(button => {
+  button.click();
+  const rows = [...head.parentNode.tBodies[0].rows];
+  const values = rows.map(row => +row.cells[button.parentNode.cellIndex].dataset.value).filter(Number.isFinite);
+  return !location.hash && values.every((value, at) => !at || values[at - 1] <= value);
+}) && head.querySelector("[aria-sort]"))"""
+KINDS = ["sweep", "search", "posterior", "measure", "diff", "diagnosis", "held-out", "compression", "stochastic"]
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +83,8 @@ def page_of(kind, folder, results, out, cli):
         cli("measure", first / "final.safetensors", "--init", first / "init.safetensors", "--html", path)
     elif kind == "diff":
         cli("diff", first / "init.safetensors", first / "final.safetensors", "--html", path)
+    elif kind == "diagnosis":
+        cli("diagnose", folder, "--html", path)
     elif kind == "held-out":
         certify_run(folder, out)
     else:
@@ -88,7 +105,11 @@ def wider_than_the_page(page, selector):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_page_on_a_phone_a_desktop_and_paper(visit, kind, folder, results, tmp_path, cli):
     page = visit(page_of(kind, folder, results, tmp_path, cli), PHONE)
+    assert page.locator(".headline").bounding_box()["y"] < 150
+    assert {"What was run", "What to do next"} < set(page.locator("h2").all_inner_texts())
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert page.eval_on_selector_all(".scroll", SAYS_IF_CUT_OFF)
+    assert page.eval_on_selector_all("thead", SORTS)
     assert page.locator("details:not([open])").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE
     assert not wider_than_the_page(page, "img:not(.heatmap), .facts, #certificate-terms")
@@ -110,11 +131,11 @@ def test_every_kind_of_page_on_a_phone_a_desktop_and_paper(visit, kind, folder, 
 def test_the_first_screen_says_what_was_run_and_terms_are_defined(visit, report, hostile):
     page = visit(report, DESKTOP)
     assert page.inner_text("h1") == f"skipjax: {hostile}"
-    opening = page.locator(".answers dd").first
-    assert opening.bounding_box()["y"] < 300
+    opening = page.locator(".answers dd").last
+    assert opening.bounding_box()["y"] < 700
     assert all(fact in opening.inner_text() for fact in ("fashion-mnist-sample", "5 layers", "2 random seeds"))
     defined = page.locator("#terms dt").all_inner_texts()
-    assert {"pbgc", "R", "dCor", "1,1,1(4) and the like", "the papers", "loss gap"} < set(defined)
+    assert {"pbgc", "R", "dCor", "study", "1,1,1(4) and the like", "the papers", "loss gap"} < set(defined)
     assert "test examples" in page.locator("a.term", has_text="loss gap").first.get_attribute("title")
 
 
@@ -146,7 +167,9 @@ def test_two_ticked_rows_are_compared_in_view_and_survive_a_reload(visit, report
     box = page.locator("#compared").bounding_box()
     assert box["y"] > 0 and box["y"] + box["height"] <= 501
     page.reload()
-    assert page.locator("#compared b").all_inner_texts() == [f"A: {hostile} 0,0,0", f"B: {hostile} 1,0,0(3)"]
+    names = [f"{hostile} 0,0,0", f"{hostile} 1,0,0(3)"]
+    assert page.locator("#compared b").all_inner_texts() == names
+    assert "".join(page.locator("#compared figure").last.locator(".key").all_text_contents()) == "".join(names)
     assert page.locator("#cells input:checked").count() == 2 and page.locator("#compared figure").count() == 7
     assert "layer" in page.locator("#compared svg").first.text_content()
     page.click("#compared button")
@@ -164,13 +187,111 @@ def test_downloads_hold_what_the_page_shows(visit, report, results, hostile):
 
     cells = pd.read_csv(downloaded("cells.csv"))
     assert cells.configuration[0] == f"'{hostile} 0,0,0" and list(cells.skips) == [0, 1, 2, 6, 6]
-    assert downloaded("cells.tex").read_text().startswith("\\begin{tabular}")
+    assert downloaded("cells.tex").read_text().count("\\begin{tabular}") == 1
+    numbers = cells.drop(columns="configuration")
+    assert all(kind.kind in "if" for kind in numbers.dtypes) and (cells["loss gap low"] < cells["loss gap"]).all()
+    means = results.table.groupby(["variant", "topology"], sort=False).test_error.mean()
+    np.testing.assert_allclose(cells["test error"], means, atol=1e-4)
     page.locator("#cells input").last.check()
-    for name in ("ranking.svg", "R-flow-A.svg", "loss.svg"):
+    for name in ("curves.svg", "R-flow-penalised-3-2-1-1.svg", "loss.svg"):
         assert ElementTree.parse(downloaded(name)).getroot().tag == "{http://www.w3.org/2000/svg}svg"
     runs = results.table[results.table.variant == "penalised"]
     R = np.mean([measures.correlation_matrix(results.weights(run), "flow") for run in runs.run], axis=0)
-    matrix = pd.read_csv(downloaded("R-flow-A.csv")).pivot(index="row", columns="column", values="R")
+    matrix = pd.read_csv(downloaded("R-flow-penalised-3-2-1-1.csv")).pivot(index="row", columns="column", values="R")
     np.testing.assert_allclose(matrix, R, atol=1e-4)
-    losses = pd.read_csv(downloaded("loss.csv")).groupby("line").value.last()
-    assert losses["A test_loss"] == pytest.approx(runs.test_loss.mean(), abs=1e-4)
+    losses = pd.read_csv(downloaded("loss.csv")).groupby(["configuration", "curve"]).value.last()
+    assert losses["penalised 3,2,1", "test_loss"] == pytest.approx(runs.test_loss.mean(), abs=1e-4)
+    page.locator("#cells input").first.check()
+    assert set(pd.read_csv(downloaded("loss.csv")).configuration) == {"penalised 3,2,1", f"'{hostile} 0,0,0"}
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1, 1900, 3e8])
+def test_a_charts_numbers_are_whole_at_any_size(visit, report, tmp_path, scale):
+    text = report.read_text("utf-8")
+    before, opening, rest = text.partition('id="details">')
+    details, closing, after = rest.partition("</script>")
+    scaled = json.loads(details)
+    for one in scaled.values():
+        one["curves"] |= {
+            name: [scale * value for value in one["curves"][name]] for name in ("test_loss", "train_loss")
+        }
+    (tmp_path / "page.html").write_text(
+        before + opening + json.dumps(scaled).replace("<", "\\u003c") + closing + after, "utf-8"
+    )
+    page = visit(tmp_path / "page.html", PHONE)
+    page.locator("#cells input").first.check()
+    inside = "all => all.every(text => text.getBBox().x >= 0 && text.getBBox().x + text.getBBox().width <= 201)"
+    assert page.eval_on_selector_all("#compared text[text-anchor=end]", inside)
+    ticks = page.locator("#compared figure", has=page.locator('[download="loss.csv"]')).locator("[text-anchor=end]")
+    low, middle, high = (float(tick.replace(",", "")) for tick in ticks.all_text_contents()[:3])
+    assert 0.1 * scale < low < middle < high < 10 * scale
+
+
+@pytest.fixture(scope="module")
+def chosen(tmp_path_factory):
+    """A study in steps that chooses among many topologies, of which one blows up."""
+    out = tmp_path_factory.mktemp("chosen")
+    study = {
+        "topologies": ["residual", "dense", "random:12"],
+        "seeds": 2,
+        "tune": False,
+        "data": {"name": "fashion-mnist-sample", "train_size": 1000, "test_size": 600, "resize": 7},
+        "model": {"width": 12, "depth": 9, "merge": "sum"},
+        "training": {"steps": 200, "batch_size": 16, "optimizer": "sgd", "rate": 0.05},
+    }
+    sweep(Study.from_dict(study), out)
+    return out, study
+
+
+@pytest.mark.parametrize("width", [PHONE, DESKTOP])
+def test_a_choice_opens_with_its_verdict_its_drawing_and_its_figure(visit, chosen, width):
+    page, choice = visit(chosen[0] / "report.html", width), json.loads((chosen[0] / "choice.json").read_text())
+    assert page.inner_text(".headline") == choice["recommendation"]
+    assert page.locator(".lead .drawing").bounding_box()["y"] < page.locator(".lead pre").first.bounding_box()["y"]
+    assert page.locator(".lead img").bounding_box()["y"] < 450
+    shown = page.evaluate("document.body.innerText").partition("Which topology to use")[0]
+    assert "gap" not in shown and "seed 0" not in page.content() and not page.locator(".warnings li:visible").count()
+
+
+def test_the_lines_to_paste_work_as_pasted(visit, chosen):
+    out, study = chosen
+    for_a_study, for_a_model = visit(out / "report.html", DESKTOP).locator(".lead pre").all_inner_texts()
+    results, names = Results(out), {}
+    exec(for_a_model, names)
+    (cell,) = Grid(Study.from_dict(study | tomllib.loads(for_a_study))).cells
+    trained = results.model(next(iter(results.predictor().weights)))
+    assert names["wiring"].topology == cell.graph == trained.topology and names["wiring"].merge == trained.merge
+
+
+def test_what_was_run_has_each_fact_once_and_only_settings_that_applied(visit, chosen):
+    page = visit(chosen[0] / "report.html", DESKTOP)
+    names, text = page.locator("#provenance th").all_inner_texts(), page.inner_text("#provenance")
+    assert len(set(names)) == len(names) and "steps = 200" in text and text.count("x cpu") <= 1
+    assert not [key for key in ("epochs", "log_every", "beta2", "decorrelation") if key in text]
+
+
+def test_each_tau_and_its_p_are_one_test(visit, chosen):
+    rows = visit(chosen[0] / "report.html", DESKTOP).eval_on_selector_all(
+        "table[id^=ranking] tbody tr", "all => all.map(row => [2, 3].map(at => row.cells[at].textContent))"
+    )
+    tested = [(*map(float, re.findall(r"[+-][\d.]+", tau)[1:]), float(p)) for tau, p in rows if p]
+    # At 0.00 an end may have been rounded from either side.
+    assert len(tested) > 20 and all((low * high > 0) == (p < 0.05) for low, high, p in tested if low * high)
+
+
+def test_downloads_fit_a_latex_article(visit, chosen, tmp_path):
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex on the PATH")
+    links = visit(chosen[0] / "report.html", DESKTOP).eval_on_selector_all(
+        "a[download$='.tex'], a[download$='.pdf']", "all => all.map(link => [link.download, link.href])"
+    )
+    body = []
+    for name, address in links:
+        (tmp_path / name).write_bytes(base64.b64decode(address.partition(",")[2]))
+        body.append(
+            rf"\input{{{name}}}" if name.endswith("tex") else rf"\noindent\includegraphics[width=\linewidth]{{{name}}}"
+        )
+    article = [r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}", *body, r"\end{document}"]
+    (tmp_path / "article.tex").write_text("\n\n".join(article))
+    log = subprocess.check_output(["pdflatex", "-interaction=nonstopmode", "article"], cwd=tmp_path, text=True)
+    assert {"choice.tex", "verdict.pdf"} < {name for name, _ in links} and r"Overfull \hbox" not in log

@@ -15,7 +15,7 @@ from skipjax.analysis.descent import at_train_loss
 from skipjax.analysis.findings import Findings
 from skipjax.analysis.ranking import TargetRanking, normalised, ok_runs
 from skipjax.analysis.trust import trust_in
-from skipjax.report import descent, figures, papers
+from skipjax.report import descent, figures, opening, papers
 from skipjax.report.contents import Report
 from skipjax.report.ranking import finding, trust_section
 from skipjax.store.records import RunResult
@@ -62,9 +62,10 @@ def test_the_opening_names_every_measure_that_is_clearly_right_or_backwards():
     assert "the gap is smaller: worst, bad." in said and "coin" not in said
 
 
-def test_the_opening_covers_both_gaps(findings):
-    answer = " ".join(dict(Report(findings).answers)["What predicts the gap?"])
-    assert "by their loss gap" in answer and "by their error gap" in answer
+def test_the_answer_on_gaps_covers_both_and_the_test_error(findings):
+    answer = " ".join(opening.gap_answer(findings))
+    assert all(f"by their {target}" in answer for target in ("loss gap", "error gap", "test error"))
+    assert "never by a predicted gap" in answer
 
 
 @pytest.mark.parametrize("other", [{"task": "regression"}, {"name": "mine:mlp"}, {"name": "vit"}, {"block": "mine:B"}])
@@ -140,7 +141,7 @@ def test_the_penalty_is_compared_seed_by_seed(results, findings, hostile):
     assert row[5] == f"{(penalised - plain).mean():+.3f} [{low:+.3f}, {high:+.3f}]"
     assert (penalised < plain).all()
     errors = table.groupby("variant").test_error.mean()
-    assert f"changes test error by {errors['penalised'] - errors[hostile]:+.2%}" in str(Report(findings).answers)
+    assert f"changes test error by {errors['penalised'] - errors[hostile]:+.2%}" in Report(findings).opening.headline
 
 
 def test_matched_training_loss_interpolates_at_the_first_crossing():
@@ -169,7 +170,7 @@ def test_export_writes_every_format(cli, folder, results, hostile, tmp_path):
 def test_names_stay_text_in_each_export():
     table = Table("t", ["a_b", "n"], [["[x](y) <b>|\n\\input{z} 5%", "-1"]])
     assert tables.to_markdown(table).splitlines()[2] == r"| [x\](y) \<b\>\| \\input{z} 5% | -1 |"
-    assert tables.to_latex(table).splitlines()[4] == (
+    assert tables.to_latex(table).splitlines()[6] == (
         r"{[}x{]}(y) \textless{}b\textgreater{}\textbar{} \textbackslash{}input\{z\} 5\% & -1 \\"
     )
     frame = pd.DataFrame({"@name": ["=A1", "-0.5", "-2+3", None], "value": [-1.0, np.nan, 2, 3]})

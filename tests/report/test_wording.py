@@ -3,7 +3,7 @@ import re
 import pytest
 
 from skipjax import measures
-from skipjax._common.shown_tables import Table, rows_to_csv
+from skipjax._common.shown_tables import Table, rows_to_csv, to_csv
 from skipjax._common.wording import p_value, significant, some
 from skipjax.cli.output import print_table
 from skipjax.report import glossary
@@ -17,8 +17,8 @@ def test_three_significant_digits(value, shown):
     assert significant(value) == shown
 
 
-def test_small_p_values_and_long_lists_are_cut_short():
-    assert [p_value(p) for p in (3e-9, 0.0123, float("nan"))] == ["<0.001", "0.012", "n/a"]
+def test_p_values_and_long_lists_are_cut_short():
+    assert [p_value(p) for p in (3e-9, 0.0123, float("nan"))] == ["3e-09", "0.012", "n/a"]
     assert (some("abcd", 2), some("ab", 2)) == ("a, b and 2 more", "a, b")
 
 
@@ -33,7 +33,26 @@ def test_a_page_defines_the_terms_that_it_uses_and_those_that_they_use():
     assert linked.startswith("&lt;b&gt; ")
     defined = {term.name: meaning.striptags() for term, meaning in linker.definitions()}
     assert measures.available()["pbgc"].summary in defined["pbgc"]
-    assert {"pb", "gwc_term", "wc_term", "the papers"} < set(defined) and "distance" not in defined
+    assert {"skip", "weight correlation", "the papers"} < set(defined) and "distance" not in defined
+
+
+def test_no_definition_rests_on_a_measures_name():
+    coded = [name for name in measures.available() if "_" in name or name in ("pb", "pbc", "pbgc", "wc", "sosp")]
+    terms = [*glossary.general_terms(), *glossary.measure_terms()]
+    assert [term.name for term in terms if set(re.findall(r"\w+", term.meaning)) & set(coded)] == []
+    assert {"study", "block", "state", "wiring", "zoo"} < {term.name for term in terms}
+
+
+def test_a_table_is_saved_as_numbers_with_their_bounds_apart():
+    rows = [
+        ["007", "+0.43 [+0.16, +0.67]", "56,840 +- 250", "14.3% ± 0.2%", "=a", "3e-09"],
+        ["1,000", "constant", "withheld", "n/a", "b", "1"],
+    ]
+    assert to_csv(Table("t", ["name", "tau", "size", "gain", "kind", "p"], rows)).splitlines() == [
+        "name,tau,tau low,tau high,tau note,size,size standard error,size note,gain,gain low,gain high,kind,p",
+        "007,0.43,0.16,0.67,,56840,250,,0.143,0.141,0.145,'=a,3e-09",
+        '"1,000",,,,constant,,,withheld,,,,b,1',
+    ]
 
 
 def test_terms_have_anchors_of_their_own_and_patterns_without_groups():

@@ -88,7 +88,7 @@ def test_without_validation_data_nothing_is_chosen(tmp_path):
     )
     sweep(asked, tmp_path, page=False)
     assert (
-        "These are test figures, so no topology is chosen" in Report(Findings(StoredStudy(tmp_path))).answers[0][1][0]
+        "These are test figures, so no topology is chosen" in Report(Findings(StoredStudy(tmp_path))).opening.headline
     )
     assert {path.name for path in tmp_path.glob("*.*")} == {"results.csv", "skipjax.json", "study.json"}
 

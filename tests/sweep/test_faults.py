@@ -216,7 +216,7 @@ def test_a_search_killed_half_way(tmp_path, searched, launch, cli):
     finish(process, -signal.SIGKILL)
     assert "Stage: " in cli("status", out).out
     assert "is unfinished" in cli("report", out).err
-    assert "The winner, for a study" in finish(launch("search", study, "--out", out))
+    assert "topologies = [" in finish(launch("search", study, "--out", out))
     assert stored(out) == expected
 
 

@@ -99,6 +99,6 @@ def temperature(network: Network) -> float:
     return network.once(_fit_temperature).temperature
 
 
-@measure("loss gap after dividing by the temperature", *_NEEDS)
+@measure("the loss gap that is left once the logits are scaled for the lowest loss on new examples", *_NEEDS)
 def calibrated_gap(network: Network) -> float:
     return network.once(_fit_temperature).gap

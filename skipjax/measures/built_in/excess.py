@@ -14,7 +14,7 @@ def _excess(network: Network, term: str) -> jax.Array:
 
 
 @measure(
-    "how much more alike a layer's units are than random ones: wc over its chance level, less 1",
+    "how much more alike a layer's units are than random ones, as a share",
     "weights",
     undefined_because="no layer has two units",
 )
@@ -27,16 +27,18 @@ def wc_excess(network: Network) -> float:
     return ratios[has_pairs].mean() - 1
 
 
-@measure("wc_term less its value for random weights", "weights")
+@measure("what the likeness of each layer's units adds to the papers' bound, beyond what random weights add", "weights")
 def wc_term_excess(network: Network) -> jax.Array:
     return _excess(network, "wc_term")
 
 
-@measure("gwc_term less its value for random weights", "weights")
+@measure(
+    "what likeness within and between layers adds to the skip paper's bound, beyond what random weights add", "weights"
+)
 def gwc_term_excess(network: Network) -> jax.Array:
     return _excess(network, "gwc_term")
 
 
-@measure("cross_term less its value for random weights", "weights")
+@measure("what likeness between layers adds to the skip paper's bound, beyond what random weights add", "weights")
 def cross_term_excess(network: Network) -> jax.Array:
     return _excess(network, "cross_term")

@@ -135,27 +135,33 @@ def pacbayes_flatness(network: Network) -> float:
     return network.once(_sigma) ** -2
 
 
-@_searched("the weights' squared length x pacbayes_flatness, as in a PAC-Bayes bound", *_NEEDS)
+@_searched("the weights' squared length over the variance of the noise on them that adds 10 points of error", *_NEEDS)
 def pacbayes_orig(network: Network) -> float:
     return _pacbayes(network, _as_vector(network.model.function))
 
 
-@_searched("as pacbayes_orig, with how far the weights moved for their length", "init", *_NEEDS)
+@_searched(
+    "the squared distance that the weights moved, over the variance of the noise that adds 10 points of error",
+    "init",
+    *_NEEDS,
+)
 def pacbayes_init(network: Network) -> float:
     return _pacbayes(network, _move(network))
 
 
-@_searched("as pacbayes_flatness, with noise in proportion to each weight", *_NEEDS)
+@_searched("1 / variance of the noise, in proportion to each weight, that adds 10 points of error", *_NEEDS)
 def pacbayes_mag_flatness(network: Network) -> float:
     return network.once(_sigma_by_magnitude) ** -2
 
 
-@_searched("as pacbayes_orig, with noise in proportion to each weight", "init", *_NEEDS)
+@_searched("the weights' size against the noise, in proportion to each, that adds 10 points of error", "init", *_NEEDS)
 def pacbayes_mag_orig(network: Network) -> float:
     return _pacbayes_by_magnitude(network, _as_vector(network.model.function))
 
 
-@_searched("as pacbayes_init, with noise in proportion to each weight", "init", *_NEEDS)
+@_searched(
+    "how far the weights moved, against the noise in proportion to each that adds 10 points of error", "init", *_NEEDS
+)
 def pacbayes_mag_init(network: Network) -> float:
     return _pacbayes_by_magnitude(network, _move(network))
 
@@ -165,6 +171,6 @@ def sharpness(network: Network) -> float:
     return _box_radius(network, by_magnitude=False) ** -2
 
 
-@_searched("as sharpness, with changes in proportion to each weight", *_NEEDS)
+@_searched("1 / square of the least change, in proportion to each weight, that can add 10 points of error", *_NEEDS)
 def sharpness_mag(network: Network) -> float:
     return _box_radius(network, by_magnitude=True) ** -2

@@ -46,30 +46,52 @@ def margin(network: Network) -> float:
     return network.once(gamma)
 
 
-@measure("1 / margin^2, which is large for a network that barely fits", "batches", "logits")
+@measure(
+    "1 / square of the right class's lead over the next; large for a network that barely fits", "batches", "logits"
+)
 def inverse_margin(network: Network) -> float:
     return np.exp(-2 * log_gamma(network))
 
 
-@measure("log_pfn, were the network rescaled to a margin of 1", "weights", "batches", "logits")
+@measure(
+    "log of the product of the layers' lengths, relative to the right class's lead over the next",
+    "weights",
+    "batches",
+    "logits",
+)
 def log_pfn_over_margin(network: Network) -> jax.Array:
     """log(prod |W|_F / gamma)."""
     return norm_sums(network).log_pfn - log_gamma(network)
 
 
-@measure("log_psn, were the network rescaled to a margin of 1", "weights", "batches", "logits")
+@measure(
+    "log of the product of the layers' largest stretches, relative to the right class's lead",
+    "weights",
+    "batches",
+    "logits",
+)
 def log_psn_over_margin(network: Network) -> jax.Array:
     """log(prod |W|_2 / gamma)."""
     return norm_sums(network).log_psn - log_gamma(network)
 
 
-@measure("log_sum_fro, were the network rescaled to a margin of 1", "weights", "batches", "logits")
+@measure(
+    "log of the sum of the squared weights in evenly scaled layers, relative to the right class's lead",
+    "weights",
+    "batches",
+    "logits",
+)
 def log_sum_fro_over_margin(network: Network) -> jax.Array:
     """log(L (prod |W|_F^2 / gamma^2)^(1/L))."""
     return log_balanced_sum(network.weights.depth, log_pfn_over_margin.value_of(network))
 
 
-@measure("log_sum_spec, were the network rescaled to a margin of 1", "weights", "batches", "logits")
+@measure(
+    "log of the sum of evenly scaled layers' squared stretches, relative to the right class's lead",
+    "weights",
+    "batches",
+    "logits",
+)
 def log_sum_spec_over_margin(network: Network) -> jax.Array:
     """log(L (prod |W|_2^2 / gamma^2)^(1/L))."""
     return log_balanced_sum(network.weights.depth, log_psn_over_margin.value_of(network))
@@ -82,7 +104,7 @@ def _log_spectral_bound(network: Network, lengths: jax.Array) -> jax.Array:
 
 
 @measure(
-    "log of a classic bound from the layers' largest stretches, their lengths and the margin",
+    "log of a classic bound from the layers' largest stretches, their lengths and the right class's lead",
     "weights",
     "batches",
     "logits",
@@ -91,6 +113,12 @@ def log_spec_orig(network: Network) -> jax.Array:
     return _log_spectral_bound(network, network.weights.norms.frobenius)
 
 
-@measure("as log_spec_orig, with how far each layer moved for its length", "weights", "init", "batches", "logits")
+@measure(
+    "log of a classic bound from the layers' largest stretches, how far each moved and the right class's lead",
+    "weights",
+    "init",
+    "batches",
+    "logits",
+)
 def log_spec_init(network: Network) -> jax.Array:
     return _log_spectral_bound(network, network.weights.move_norms.frobenius)

@@ -74,13 +74,21 @@ def param_norm(network: Network) -> jax.Array:
     return norm_sums(network).param_norm
 
 
-@measure("log of param_norm, were the layers rescaled to equal lengths", "weights", rests_on=Known.LENGTHS)
+@measure(
+    "log of the sum of the squared weights, were the layers rescaled to equal lengths",
+    "weights",
+    rests_on=Known.LENGTHS,
+)
 def log_sum_fro(network: Network) -> jax.Array:
     """log(L (prod |W|_F^2)^(1/L))."""
     return norm_sums(network).log_sum_fro
 
 
-@measure("as log_sum_fro, with each layer's largest stretch for its length", "weights", rests_on=Known.SPECTRA)
+@measure(
+    "log of the sum of the layers' largest stretches, squared, were those rescaled to be equal",
+    "weights",
+    rests_on=Known.SPECTRA,
+)
 def log_sum_spec(network: Network) -> jax.Array:
     """log(L (prod |W|_2^2)^(1/L))."""
     return norm_sums(network).log_sum_spec

@@ -46,25 +46,27 @@ def wc(network: Network) -> jax.Array:
     return network.correlations.terms["wc"]
 
 
-@measure("what that likeness adds to the papers' bound on the gap; mean over layers", "weights")
+@measure("what the likeness of each layer's units adds to the papers' bound on the gap; mean over layers", "weights")
 def wc_term(network: Network) -> jax.Array:
     """sum g / L, with the g of `within_terms`."""
     return network.correlations.terms["wc_term"]
 
 
-@measure("as wc_term, counting every input of a unit and the likeness between layers", "weights")
+@measure(
+    "what the likeness of units, within layers and between them, adds to the skip paper's bound on the gap", "weights"
+)
 def gwc_term(network: Network) -> jax.Array:
     """-log det C / L, for the correlation matrix C of all weights."""
     return network.correlations.terms["gwc_term"]
 
 
-@measure("the part of gwc_term that comes from likeness between layers", "weights")
+@measure("what the likeness between different layers' units adds to the skip paper's bound on the gap", "weights")
 def cross_term(network: Network) -> jax.Array:
     """gwc_term less its value for a diagonal R."""
     return network.correlations.terms["cross_term"]
 
 
-@measure("1, unless the likeness between layers had to be scaled down by this to be possible", "weights")
+@measure("1, unless the likeness between layers' units had to be scaled down by this to be possible", "weights")
 def shrinkage(network: Network) -> jax.Array:
     return network.correlations.terms["shrinkage"]
 
@@ -75,22 +77,34 @@ def pb(network: Network) -> jax.Array:
     return network.weights.squared_move / 2
 
 
-@measure("pb + wc_term: the weight-correlation paper's measure", "weights", "init")
+@measure(
+    "the weight-correlation paper's measure: how far the weights moved, plus how alike each layer's units are",
+    "weights",
+    "init",
+)
 def pbc(network: Network) -> jax.Array:
     return pb.value_of(network) + wc_term.value_of(network)
 
 
-@measure("pb + gwc_term: as pbgc_total, with the layers' terms averaged as in pbc", "weights", "init")
+@measure(
+    "how far the weights moved, plus how alike units are within and between layers, averaged over layers",
+    "weights",
+    "init",
+)
 def pbgc(network: Network) -> jax.Array:
     return pb.value_of(network) + gwc_term.value_of(network)
 
 
-@measure("pbc with the layers' terms summed, not averaged", "weights", "init")
+@measure("how far the weights moved, plus how alike each layer's units are, summed over layers", "weights", "init")
 def pbc_total(network: Network) -> jax.Array:
     """pb + L x wc_term."""
     return pb.value_of(network) + network.weights.depth * wc_term.value_of(network)
 
 
-@measure("pb + gwc_term x the number of layers: the skip paper's measure", "weights", "init")
+@measure(
+    "the skip paper's measure: how far the weights moved, plus how alike units are within and between layers",
+    "weights",
+    "init",
+)
 def pbgc_total(network: Network) -> jax.Array:
     return pb.value_of(network) + network.weights.depth * gwc_term.value_of(network)

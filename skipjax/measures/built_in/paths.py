@@ -108,7 +108,11 @@ def path_norm(network: Network) -> float:
 
 
 @measure(
-    "path_norm, were the network rescaled to a margin of 1", *_NEEDS, "logits", revision=1, undefined_because=_NO_PATHS
+    "size of the weights along all paths from input to output, relative to the right class's lead",
+    *_NEEDS,
+    "logits",
+    revision=1,
+    undefined_because=_NO_PATHS,
 )
 def path_norm_over_margin(network: Network) -> float:
     """path_norm / gamma."""

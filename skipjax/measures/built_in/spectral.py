@@ -12,7 +12,9 @@ from skipjax.measures.network import Network
 from skipjax.measures.spectra import operator_norm
 
 
-@measure("as log_psn, with each convolution's true stretch of a whole image", "weights")
+@measure(
+    "the most that the layers together stretch an input, as a log, with convolutions acting on a whole image", "weights"
+)
 def log_pon(network: Network) -> jax.Array:
     """The sum of the logs of the layers' operator norms. That of a dense layer is its spectral norm."""
     weights = network.weights

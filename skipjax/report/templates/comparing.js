@@ -1,15 +1,18 @@
 // The one or two ticked rows, side by side. The address keeps them, so a reload or a link shows the same.
-const SIDES = [{ letter: "A", colour: "#0072b2" }, { letter: "B", colour: "#d55e00" }];
+const COLOURS = ["#0072b2", "#d55e00"];
+const table = document.getElementById("cells");
 const details = JSON.parse(document.getElementById("details").textContent);
 const compared = document.getElementById("compared");
 const boxes = [...table.querySelectorAll("input")];
 let ticked = [];
 
+const side = (box) => ({ ...details[box.value], colour: COLOURS[ticked.indexOf(box)], place: ticked.indexOf(box) + 1 });
+
 function lines(curve, dashed = false) {
-  return ticked.flatMap((box, side) => {
+  return ticked.flatMap((box) => {
     const curves = details[box.value].curves;
     const points = curves?.epoch.map((epoch, i) => [epoch, curves[curve][i]]).filter(([, value]) => value !== null);
-    return points?.length ? [{ name: `${SIDES[side].letter} ${curve}`, colour: SIDES[side].colour, points, dashed }] : [];
+    return points?.length ? [{ side: side(box), curve, points, dashed }] : [];
   });
 }
 
@@ -23,19 +26,19 @@ function charts() {
 }
 
 function matrices(pairing) {
-  return ticked.flatMap((box, side) => {
+  return ticked.flatMap((box) => {
     const image = box.closest("tr").querySelector(`.heatmap[data-pairing=${pairing}]`);
-    return image ? [matrixPanel(SIDES[side], image, details[box.value].matrices[pairing])] : [];
+    return image ? [matrixPanel(side(box), image, details[box.value].matrices[pairing])] : [];
   });
 }
 
-function heading(box, side) {
-  const name = make("b", { style: `color: ${SIDES[side].colour}` }, `${SIDES[side].letter}: ${box.nextElementSibling.textContent}`);
-  return make("span", {}, name, " ", make("small", {}, details[box.value].skips));
+function heading(box) {
+  const { name, colour, skips } = side(box);
+  return make("span", {}, make("b", { style: `color: ${colour}` }, name), " ", make("small", {}, skips));
 }
 
 function compare(wanted) {
-  ticked = wanted.slice(-SIDES.length);
+  ticked = wanted.slice(-COLOURS.length);
   for (const box of boxes) box.checked = ticked.includes(box);
   const close = make("button", {}, "Close");
   close.onclick = () => compare([]);

@@ -1,6 +1,6 @@
 // Small figures that are drawn in the browser. Each is a whole SVG file, and comes with its numbers.
 const SVG_TAGS = ["svg", "path", "text", "image", "rect"];
-const MOST_TICKS = 8;
+const [MOST_TICKS, LETTERS_IN_A_LINE, LINE, WILD] = [8, 30, 12, 4];
 
 function make(tag, attributes = {}, ...children) {
   const node = document.createElementNS(`http://www.w3.org/${SVG_TAGS.includes(tag) ? "2000/svg" : "1999/xhtml"}`, tag);
@@ -11,13 +11,23 @@ function make(tag, attributes = {}, ...children) {
 
 const label = (x, y, text, more = {}) => make("text", { x, y, "text-anchor": "middle", ...more }, text);
 
-function canvas(title, colour = "#1c2126") {
-  const svg = make("svg", { viewBox: "0 0 200 212", "font-family": "sans-serif", "font-size": 11, role: "img" });
-  svg.append(label(112, 12, title, { "font-size": 13, "font-weight": "bold", fill: colour }));
+// Each of the `sides` is named under the figure, in its colour.
+function canvas(title, sides) {
+  const pieces = new RegExp(`.{1,${LETTERS_IN_A_LINE}}(?= |$)|.{1,${LETTERS_IN_A_LINE}}`, "gu");
+  const key = sides.flatMap(({ name, colour }) => (name.match(pieces) ?? []).map((text) => [text, colour]));
+  const svg = make("svg", { viewBox: `0 0 200 ${215 + LINE * key.length}`, "font-family": "sans-serif", "font-size": 11, role: "img" });
+  svg.append(label(112, 12, title, { "font-size": 13, "font-weight": "bold" }));
+  svg.append(...key.map(([text, fill], line) => label(100, 223 + LINE * line, text, { fill, class: "key" })));
   return svg;
 }
 
-// `rows` hold numbers and fixed words only, so a spreadsheet finds no user's text to run.
+function tick(value, span) {
+  const digits = Math.min(6, Math.max(2, Math.ceil(Math.log10(Math.abs(value) / span || 1)) + 2));
+  const notation = value && (Math.abs(value) >= 1e7 || Math.abs(value) < 1e-5) ? "scientific" : "standard";
+  return value.toLocaleString("en", { maximumSignificantDigits: digits, notation });
+}
+
+// A user's text in `rows` is a side's `cell`, which is already quoted and cannot be a formula.
 function panel(name, svg, rows) {
   const link = (format, text) => {
     const href = `data:text/plain;charset=utf-8,${encodeURIComponent(text)}`;
@@ -29,9 +39,9 @@ function panel(name, svg, rows) {
 }
 
 // `values` has R and its chance level, unless there are too many layers to write them in.
-function matrixPanel({ letter, colour }, image, values) {
+function matrixPanel(own, image, values) {
   const [left, top, side, layers] = [28, 18, 168, Number(image.dataset.layers)];
-  const svg = canvas(`${letter}: ${image.alt}`, colour);
+  const svg = canvas(image.alt, [own]);
   const square = { x: left, y: top, width: side, height: side };
   svg.append(make("rect", { ...square, fill: "#c9ced4" }));
   svg.append(make("image", { ...square, href: image.src, style: "image-rendering: pixelated" }));
@@ -46,10 +56,11 @@ function matrixPanel({ letter, colour }, image, values) {
     const size = { "font-size": Math.min(11, 58 / layers) };
     svg.append(label(left + centre(column - 1), top + centre(row - 1) + 3, R.toFixed(3), size));
   }
-  return panel(`R-${image.dataset.pairing}-${letter}`, svg, defined && [["row", "column", "R", "chance"], ...defined]);
+  const rows = defined && [["configuration", "row", "column", "R", "chance"], ...defined.map((entry) => [own.cell, ...entry])];
+  return panel(`R-${image.dataset.pairing}-${own.name.replace(/\W+/g, "-").slice(0, 60)}-${own.place}`, svg, rows);
 }
 
-// Each of `lines` has a `name`, a `colour`, its `points` as [epoch, value], and may be `dashed`.
+// Each of `lines` has a `side`, the name of its `curve`, its `points` as [epoch, value], and may be `dashed`.
 function chartPanel(title, note, lines) {
   const points = lines.flatMap((line) => line.points);
   const [last, low, high] = [
@@ -57,18 +68,22 @@ function chartPanel(title, note, lines) {
     Math.min(...points.map(([, value]) => value)),
     Math.max(...points.map(([, value]) => value)),
   ];
-  const x = (epoch) => 38 + (157 * epoch) / last;
-  const y = (value) => 184 - (148 * (value - low)) / (high - low || 1);
-  const svg = canvas(title);
-  svg.append(label(112, 26, note), make("path", { d: "M38 32V186H197", fill: "none", stroke: "#8c959f" }));
-  for (const value of [low, (low + high) / 2, high]) {
-    svg.append(label(35, y(value) + 3, value.toPrecision(high - low < high / 4 ? 3 : 2), { "text-anchor": "end" }));
-  }
-  svg.append(label(38, 197, "0"), label(197, 197, +last.toPrecision(4), { "text-anchor": "end" }), label(117, 209, "epoch"));
-  for (const { points, colour, dashed } of lines) {
+  // On an even scale, a line that rises far above another would flatten it.
+  const isLog = low > 0 && lines.some((line) => line.points.every(([, value]) => WILD * value < high));
+  const warp = isLog ? Math.log : (value) => value;
+  const marks = [low, isLog ? Math.sqrt(low * high) : (low + high) / 2, high];
+  const ticks = marks.map((value) => tick(value, isLog ? value : high - low || 1));
+  const left = 8 + 6.6 * Math.max(...ticks.map((text) => text.length));
+  const x = (epoch) => left + ((195 - left) * epoch) / last;
+  const y = (value) => 184 - (148 * (warp(value) - warp(low))) / (warp(high) - warp(low) || 1);
+  const svg = canvas(isLog ? `${title} (log scale)` : title, lines.filter((line) => !line.dashed).map((line) => line.side));
+  svg.append(label(112, 26, note), make("path", { d: `M${left} 32V186H197`, fill: "none", stroke: "#8c959f" }));
+  svg.append(...marks.map((value, at) => label(left - 3, y(value) + 3, ticks[at], { "text-anchor": "end" })));
+  svg.append(label(left, 197, "0"), label(197, 197, +last.toPrecision(4), { "text-anchor": "end" }), label(117, 209, "epoch"));
+  for (const { points, side, dashed } of lines) {
     const d = `M${points.map(([epoch, value]) => `${x(epoch)} ${y(value)}`).join("L")}`;
-    svg.append(make("path", { d, fill: "none", stroke: colour, "stroke-width": 1.6, "stroke-dasharray": dashed ? "4 3" : "none" }));
+    svg.append(make("path", { d, fill: "none", stroke: side.colour, "stroke-width": 1.6, "stroke-dasharray": dashed ? "4 3" : "none" }));
   }
-  const rows = lines.flatMap((line) => line.points.map((point) => [line.name, ...point]));
-  return panel(title.replaceAll(" ", "-"), svg, [["line", "epoch", "value"], ...rows]);
+  const rows = lines.flatMap((line) => line.points.map((point) => [line.side.cell, line.curve, ...point]));
+  return panel(title.replaceAll(" ", "-"), svg, [["configuration", "curve", "epoch", "value"], ...rows]);
 }
