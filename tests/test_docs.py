@@ -1,6 +1,12 @@
+import functools
+import http.server
 import importlib
 import re
 import runpy
+import shutil
+import subprocess
+import sys
+import threading
 import tomllib
 from pathlib import Path
 
@@ -117,6 +123,36 @@ def test_links_lead_somewhere(page):
 def test_ci_runs_the_readmes_test_command():
     (command,) = [line for block in blocks(ROOT / "README.md", "sh") for line in block.splitlines() if "pytest" in line]
     assert command in (ROOT / ".ci/run").read_text().splitlines()
+
+
+@pytest.mark.slow
+def test_the_site_finds_a_name_at_its_entry_and_shows_the_held_out_columns():
+    playwright = pytest.importorskip("playwright.sync_api")
+    pytest.importorskip("zensical")
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium on the PATH")
+    subprocess.run([sys.executable, ROOT / "docs/publish.py"], check=True)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=ROOT / "build/site")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, playwright.sync_playwright() as driver:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        site = f"http://127.0.0.1:{server.server_port}"
+        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.set_viewport_size({"width": 1280, "height": 800})
+        entries = {"measures.compute": "#skipjax.measures.compute", "data.validation_size": "#datavalidation_size"}
+        for name, anchor in entries.items():
+            page.goto(f"{site}/index.html")
+            page.click(".md-search__button")
+            page.get_by_role("combobox").fill(name)
+            assert page.locator("ol a[href*='.html']").first.get_attribute("href").endswith(anchor)
+        page.goto(f"{site}/docs/reference/api.html")
+        page.locator("table a", has_text="compute").click()
+        assert page.locator("[id='skipjax.measures.compute']").is_visible()
+        page.goto(f"{site}/docs/results/leaderboard.html")
+        assert page.locator("th").all_inner_texts()[1:4] == ["MNIST", "CIFAR-10", "wide"]
+        assert page.eval_on_selector_all(
+            ".md-typeset__scrollwrap", "all => all.every(one => one.scrollWidth <= one.clientWidth)"
+        )
+        server.shutdown()
 
 
 def test_the_api_page_lists_the_public_names():

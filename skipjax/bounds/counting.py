@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from skipjax._common.wording import counted
 from skipjax.data import (
     Repeats,
     copy_sets,
@@ -86,4 +87,4 @@ def counting_clause(set_aside: int, grouped: bool) -> str:
         return (
             f" One example of each group counts, and {set_aside:,} others do not, so a new input is one of a new group."
         )
-    return f" Copies count once, which leaves out {set_aside:,} examples." if set_aside else ""
+    return f" Copies count once, which leaves out {counted(set_aside, 'example')}." if set_aside else ""

@@ -104,7 +104,7 @@ def sweep(
         typer.Option("--dry-run", help="List the runs to train, with memory, disk, time and the signal at the start."),
     ] = False,
 ) -> None:
-    """Tune and train every topology over several seeds. Say which to use, and which measure predicts the gap."""
+    """Tune and train every topology over several seeds. Say which to use, and how sure that is."""
     from skipjax.sweep import Study, Sweep, write_report
 
     if dry_run and slurm:

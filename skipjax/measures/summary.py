@@ -162,7 +162,7 @@ def _warnings(network: Network, shrinkage: float, rows: list[Row]) -> list[str]:
     if shrinkage < NOTABLE_SHRINKAGE:
         warnings.append(
             "the layers are more alike than the skip paper's formula allows, so gwc_term, cross_term and pbgc count "
-            f"only {shrinkage:.0%} of the likeness between layers; read those as rough. No other measure is affected"
+            f"only {shrinkage:.1%} of the likeness between layers; read those as rough. No other measure is affected"
         )
     if options.sample is not None:
         warnings.append(

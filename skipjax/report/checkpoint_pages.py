@@ -102,6 +102,5 @@ def write_diagnosis(path: Path, subject: str, found: "Diagnosis", command: str) 
         _what_was_run(command, [subject]),
         Section("What to do next", [diagnosis.next_step(found)]),
     ]
-    (_, (health,)), *others = diagnosis.answers(found)
-    answers = [Answer(*answer) for answer in others]
-    path.write_text(render(f"A diagnosis of {subject}", Lead(health), answers, sections), encoding="utf-8")
+    lead, answers = Lead(diagnosis.verdict(found)), [Answer(*answer) for answer in diagnosis.answers(found)]
+    path.write_text(render(f"A diagnosis of {subject}", lead, answers, sections), encoding="utf-8")

@@ -28,7 +28,7 @@ from skipjax.report import (
 )
 from skipjax.report.export import export
 from skipjax.report.opening import Opening
-from skipjax.report.page import Answer, Block, Plot, Section, next_steps, render
+from skipjax.report.page import Answer, Block, Lead, Plot, Section, next_steps, render
 from skipjax.report.verdict import under_its_setting
 from skipjax.store import is_read_only, write_bytes
 
@@ -45,6 +45,10 @@ class Report:
     @cached_property
     def opening(self) -> Opening:
         return opening.opening_of(self.findings)
+
+    @cached_property
+    def lead(self) -> Lead:
+        return opening.lead(self.findings, self.opening)
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -145,9 +149,9 @@ class Report:
         """
         files = {"results.csv": frame_to_csv(self._study.table)}
         if page:
-            title, lead = f"skipjax: {self._manifest.name}", opening.lead(self.findings, self.opening)
+            title = f"skipjax: {self._manifest.name}"
             answers = [*self.answers, Answer("What was run?", [overview.what_was_run(self.findings)])]
-            files["report.html"] = render(title, lead, answers, self.sections, self.warnings)
+            files["report.html"] = render(title, self.lead, answers, self.sections, self.warnings)
         if self._chosen:
             files["choice.json"] = choice.as_json(self._chosen, self._study.store.costs())
 
@@ -164,7 +168,7 @@ class Report:
         root = self._study.store.root
         written = []
         if export_to:
-            export(self.sections, export_to)
+            export([*filter(None, [self.lead.picture]), *self.sections], export_to)
             for name, text in (explorer.data_files(self.findings) | signals.data_file(self.findings)).items():
                 write_bytes(export_to / name, text.encode())
             written.append(write_to(export_to))

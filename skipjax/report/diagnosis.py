@@ -82,6 +82,15 @@ def answers(found: Diagnosis) -> list[tuple[str, list[str]]]:
     return [(question, paragraphs) for question, paragraphs in said.items() if paragraphs]
 
 
+def verdict(found: Diagnosis) -> str:
+    if found.cause:
+        return f"It has not learnt: {found.cause.finding}."
+    if not found.spare:
+        return "It has learnt."
+    spare = len(found.spare.cuts)
+    return f"It has learnt, and can spare {spare or 'none'} of its {counted(len(found.cuts), 'part')}."
+
+
 def next_step(found: Diagnosis) -> str:
     if found.cause:
         return f"Train it again, but first {found.cause.remedy}."

@@ -140,7 +140,8 @@ def _trends(series: SizeSeries, score: str, name: str) -> Table:
 def _for_a_paper(columns: dict[str, list[Gain]], series: SizeSeries | None, score: str, suffix: str) -> list[Block]:
     columns = dict(list(columns.items())[-_MOST_SIZES:])
     shown, blocks = _shown(columns), list[Block]()
-    if series:
+    # The first series' figure opens the page.
+    if series and suffix:
         blocks.append(Plot(f"paper-gain{suffix}", size_figure(series, shown, score), _GAIN_BY_SIZE))
     blocks.append(_paper_table(columns, series, score, f"paper-table{suffix}"))
     if figure := curves_figure(columns, shown):
@@ -171,7 +172,7 @@ def answers(findings: Findings) -> list[str]:
 def first_plot(findings: Findings) -> Plot:
     series = findings.series[0]
     shown = _shown({str(size): series.gains[size] for size in series.compared})
-    return Plot("verdict", size_figure(series, shown, findings.manifest.score), _GAIN_BY_SIZE)
+    return Plot("paper-gain", size_figure(series, shown, findings.manifest.score), _GAIN_BY_SIZE)
 
 
 def section(findings: Findings) -> Section | None:

@@ -31,7 +31,11 @@ class Opening:
 
 def _choice(findings: Findings, best: Verdict) -> Opening:
     search, others = findings.manifest.search, [one for one in findings.verdicts if one.chosen and one is not best]
-    details = [verdict.fairness(best, search), *map(verdict.under_its_setting, others[: _MOST_SETTINGS - 1])]
+    details = [
+        pasting.beaten_winner(best) if search else "",
+        verdict.fairness(best, search),
+        *map(verdict.under_its_setting, others[: _MOST_SETTINGS - 1]),
+    ]
     table = choice.brief_table(best, _ROWS_IN_A_TERMINAL, search)
     return Opening(verdict.under_its_setting(best), list(filter(None, details)), table, best)
 

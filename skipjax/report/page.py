@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -28,6 +29,8 @@ def _saved(figure: Figure, format: str) -> bytes:
     # Text stays text in the SVG, and its ids do not change from one run to the next.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "skipjax"}):
         figure.savefig(buffer, format=format, metadata=undated, dpi=130)
+    # The layout is settled now, and finding it again for another format would take as long as the drawing.
+    figure.set_layout_engine("none")
     return buffer.getvalue()
 
 
@@ -87,6 +90,12 @@ class Lead(NamedTuple):
     blocks: Sequence[Block] = ()
     picture: Plot | None = None
     graph: "Drawing | None" = None
+
+    @property
+    def sentences(self) -> tuple[str, str]:
+        """The headline's first, which is set large, and the rest."""
+        first, *rest = re.split(r"(?<=\.) (?=[A-Z])", self.headline, maxsplit=1)
+        return first, "".join(rest)
 
 
 def next_steps(commands: Mapping[str, str]) -> Section:

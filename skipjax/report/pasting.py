@@ -4,7 +4,7 @@ import json
 from typing import NamedTuple
 
 from skipjax.analysis import Verdict
-from skipjax.store import CellEntry
+from skipjax.store import WINNER, CellEntry
 
 
 class Pasted(NamedTuple):
@@ -25,6 +25,12 @@ def _for_a_model(entry: CellEntry, spelling: str) -> list[Pasted]:
         f'wiring = SkipGraph({made}, merge="{entry.merge}"{learnt})',
     ]
     return [Pasted("In a model of your own:", lines)]
+
+
+def beaten_winner(verdict: Verdict) -> str:
+    """What a search found, if that is not what it recommends."""
+    (winner,) = (standing for standing in verdict.standings if standing.topology == WINNER)
+    return "" if winner is verdict.recommended else f"The search's own winner has the skips {winner.cell.entry.edges}"
 
 
 def of(verdict: Verdict) -> list[Pasted]:

@@ -189,9 +189,12 @@ def associate(
     if not units.factors:
         return Association(**fields, note=_TOO_FEW_GROUPS)
     draws = dict(zip(names, np.hstack(list(map(pairs.statistics, units.counts(resamples, seed)))), strict=True))
-    is_ungrouped = not units.crossed and units.freedom + 1 == len(x)
+    # A group that only repeats one row counts as that row.
+    rows = np.unique(np.column_stack([x, y, *units.factors]), axis=0)
+    is_ungrouped = not units.crossed and units.freedom + 1 == len(rows)
     for name, test in {"kendall": stats.kendalltau, "spearman": stats.spearmanr}.items():
-        found = _tested(fields[name], draws[name], units, float(test(x, y).pvalue) if is_ungrouped else None)
+        exact = float(test(rows[:, 0], rows[:, 1]).pvalue) if is_ungrouped else None
+        found = _tested(fields[name], draws[name], units, exact)
         fields |= zip((f"{name}_low", f"{name}_high", f"{name}_p"), found, strict=True)
     if units.crossed:
         return Association(**fields)

@@ -37,7 +37,11 @@ def swept(tmp_path_factory):
         folder = tmp_path_factory.mktemp("sweep")
         study = {"topologies": list(topologies), "seeds": seeds, "tune": False, "measures": [], "data": data}
         training = {"steps": 120, "rate": 0.01, "batch_size": 32}
-        sweep(Study.from_dict(study | {"model": model or {"width": 12, "depth": 3}, "training": training}), folder)
+        sweep(
+            Study.from_dict(study | {"model": model or {"width": 12, "depth": 3}, "training": training}),
+            folder,
+            page=False,
+        )
         return folder
 
     return run

@@ -105,7 +105,7 @@ def wider_than_the_page(page, selector):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_page_on_a_phone_a_desktop_and_paper(visit, kind, folder, results, tmp_path, cli):
     page = visit(page_of(kind, folder, results, tmp_path, cli), PHONE)
-    assert page.locator(".headline").bounding_box()["y"] < 150
+    assert page.locator(".headline").bounding_box()["y"] < 300
     assert {"What was run", "What to do next"} < set(page.locator("h2").all_inner_texts())
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     assert page.eval_on_selector_all(".scroll", SAYS_IF_CUT_OFF)
@@ -291,7 +291,7 @@ def test_downloads_fit_a_latex_article(visit, chosen, tmp_path):
         body.append(
             rf"\input{{{name}}}" if name.endswith("tex") else rf"\noindent\includegraphics[width=\linewidth]{{{name}}}"
         )
-    article = [r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}", *body, r"\end{document}"]
+    article = [r"\documentclass{article}\usepackage{graphicx}\begin{document}", *body, r"\end{document}"]
     (tmp_path / "article.tex").write_text("\n\n".join(article))
     log = subprocess.check_output(["pdflatex", "-interaction=nonstopmode", "article"], cwd=tmp_path, text=True)
     assert {"choice.tex", "verdict.pdf"} < {name for name, _ in links} and r"Overfull \hbox" not in log

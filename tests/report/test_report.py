@@ -144,9 +144,11 @@ def test_the_penalty_is_compared_seed_by_seed(results, findings, hostile):
     assert f"changes test error by {errors['penalised'] - errors[hostile]:+.2%}" in Report(findings).opening.headline
 
 
-def test_matched_training_loss_interpolates_at_the_first_crossing():
+def test_matched_training_loss_interpolates_at_the_first_crossing(findings):
     history = {"train_loss": [2, 1, 0.5, 0.9], "test_loss": [2, 3, 5, 7], "test_error": [1] * 4, "rho": [[0, 2]] * 4}
-    found = at_train_loss(Run("", None, RunResult.model_construct(history=history), None), "error", 0.75)
+    found = at_train_loss(
+        Run("", findings.manifest.cells[0], RunResult.model_construct(history=history), None), "error", 0.75
+    )
     assert found == {"train_loss": 0.75, "test_loss": 4, "test_error": 1, "rho": 1}
 
 

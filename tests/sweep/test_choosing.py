@@ -150,7 +150,8 @@ def test_a_larger_budget_keeps_the_earlier_trials_and_prints_a_winner_to_paste(s
     )
     assert (code, len(after), after[:8]) == (0, 24, before)
     pasted = json.loads(printed.partition("topologies = ")[2].splitlines()[0])
-    assert Topology.parse(pasted[0]).name == choice_in(out)["topologies"]["winner"]["edges"]
+    edges = {name: Topology.parse(one["edges"]) for name, one in choice_in(out)["topologies"].items()}
+    assert Topology.parse(pasted[0]) == edges[choice_in(out)["recommended"]] and edges["winner"].name in printed
     assert "Over 24 graphs" in (out / "report.html").read_text(encoding="utf-8")
 
 
