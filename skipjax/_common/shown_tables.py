@@ -96,7 +96,7 @@ def to_latex(table: Table) -> str:
     lines = [
         r"\noindent\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\small\setlength{\tabcolsep}{4pt}%",
         *(rf"\begin{{tabular}}{{{columns}}}", top, line(table.header), middle, *map(line, table.rows), bottom),
-        r"\end{tabular}}",
+        r"\end{tabular}}%",
     ]
     if table.is_for_paper:
         caption = rf"\caption{{{_in_latex(table.caption)}}}\smallskip"

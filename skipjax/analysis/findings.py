@@ -37,6 +37,7 @@ from skipjax.store import Run, StoredStudy, revision_in
 
 _MOST_SETUPS_RANKED_APART = 6
 _MOST_FILTER_MAPS = 8
+_TAKEN_ALONG = {"remix_loss", "remix_error"}
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,14 @@ class Findings:
 
     @cached_property
     def is_about_the_gap(self) -> bool:
-        """Whether it names measures and has no single choice to make, or compares topologies and cannot choose."""
-        names_measures = bool(self.manifest.measures.keys() - {*measures.PAPERS, *measures.CALIBRATION})
-        is_asked = (names_measures and len(self.verdicts) != 1) or (bool(self.verdicts) and not self.best_verdict)
-        return is_asked and self.ranking is not None
+        """Whether it names measures to rank, or compares networks as the papers do and cannot choose among them.
+
+        A study with one choice to make may take the two usual measures along, as the quick one does.
+        """
+        named = self.manifest.measures.keys() - {*measures.PAPERS, *measures.CALIBRATION}
+        is_asked = bool(named - _TAKEN_ALONG if self.best_verdict and len(self.verdicts) == 1 else named)
+        is_like_the_papers = networks_like_the_papers(self.manifest) >= FEWEST_CELLS and not self.best_verdict
+        return (is_asked or is_like_the_papers) and self.ranking is not None
 
     @cached_property
     def series(self) -> list[SizeSeries]:

@@ -126,7 +126,8 @@ def measure_table(summaries: Sequence[tuple[str, Summary]]) -> Table:
     return Table("measures", header, rows, NO_VERDICT)
 
 
-def finding(source: str, summary: Summary) -> str:
+def finding(source: str, summary: Summary) -> tuple[str, str, str]:
+    """Three sentences: its size, the verdict, and what that cannot see."""
     count = len({name for name, _ in summary.unusual})
     unusual = f"{counted(count, 'layer stands', 'layers stand')} out" if count else "No layer stands out"
     size = counted(len(summary.layers), "layer")
@@ -136,8 +137,9 @@ def finding(source: str, summary: Summary) -> str:
         size += f" and {parameters:,} parameters"
     size = size.rstrip(",")
     return (
-        f"{source} has {size}. {unusual} for empty, duplicate or strongly correlated units, or a collapsed rank. "
-        "Weights do not show which units never fire; skipjax diagnose does."
+        f"{source} has {size}.",
+        f"{unusual} for empty, duplicate or strongly correlated units, or a collapsed rank.",
+        "Weights do not show which units never fire; skipjax diagnose does.",
     )
 
 

@@ -69,10 +69,16 @@ def write_summaries(
     source = summaries[0][0]
     comparing = {"To see what training or fine-tuning changed:": f"skipjax diff EARLIER {shlex.quote(source)}"}
     sections.append(next_steps(_diagnosing(source) | comparing))
-    first, *others = (checkpoint.finding(*one) for one in summaries)
+    found = [checkpoint.finding(*one) for one in summaries]
+    size, verdict, limit = found[0]
+    unusual = sum(bool(summary.unusual) for _, summary in summaries)
+    several = Lead(
+        f"{unusual} of {len(found)} checkpoints have unusual layers.", [*(" ".join(one[:2]) for one in found), limit]
+    )
+    lead = several if found[1:] else Lead(verdict, [f"{size} {limit}"])
     answers = [Answer("Will it generalise?", [checkpoint.NO_VERDICT])]
     title = f"The weights of {some((source for source, _ in summaries), _MOST_IN_THE_TITLE)}"
-    path.write_text(render(title, Lead(first, others), answers, sections, warnings), encoding="utf-8")
+    path.write_text(render(title, lead, answers, sections, warnings), encoding="utf-8")
 
 
 def write_diff(path: Path, before: str, after: str, diff: Diff, command: str) -> None:

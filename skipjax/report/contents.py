@@ -29,7 +29,7 @@ from skipjax.report import (
 from skipjax.report.export import export
 from skipjax.report.opening import Opening
 from skipjax.report.page import Answer, Block, Lead, Plot, Section, next_steps, render
-from skipjax.report.verdict import under_its_setting
+from skipjax.report.verdict import finding, under_its_setting
 from skipjax.store import is_read_only, write_bytes
 
 
@@ -58,9 +58,10 @@ class Report:
     @cached_property
     def answers(self) -> list[Answer]:
         """What else a reader must know at once."""
-        best, is_told = self.findings.best_verdict, self.opening.chosen or self.findings.descent
+        best, verdicts = self.findings.best_verdict, self.findings.verdicts
+        which = [under_its_setting(best)] if best else [finding(verdict, None) for verdict in verdicts[:1]]
         found = {
-            "Which topology should I use?": [under_its_setting(best)] if best and not is_told else [],
+            "Which topology should I use?": [said for said in which if said != self.opening.headline],
             "Why did runs fail?": signals.answer(self.findings),
         }
         return [Answer(question, paragraphs) for question, paragraphs in found.items() if paragraphs]

@@ -27,6 +27,7 @@ def runs_of(topology, scores, rate=None, loss=None):
         setup="",
         topology=topology,
         graph=None,
+        skips=None,
         settings={"training.rate": rate} if rate else {},
         configuration=Configuration(data={}, model={}, training={"rate": rate or 0.01}, posterior=None),
         is_baseline=topology == "residual",

@@ -38,7 +38,7 @@ def test_coin_flips_are_not_certified_below_a_half(data):
         f'seeds = 1\ndata = {{ {data}, target = "label" }}\nmodel = {{ width = 48, depth = 3 }}\n'
         'training = { optimizer = "adamw", rate = 0.01, steps = 300 }'
     )
-    (run,) = sweep("study.toml", "runs").table.itertuples()
+    (run,) = sweep("study.toml", "runs", page=False).table.itertuples()
     assert run.train_error < 0.02 and run.test_error > 0.3
     record = certify_run("runs", "out")
     assert record["examples"] == 30 and record["bound"] > 0.5
@@ -86,7 +86,7 @@ def test_the_design_of_compact_is_charged_on_its_data_under_any_name():
 def test_a_run_of_compact_and_its_stochastic_classifier_pay_for_the_design():
     shared = 'data = { name = "fashion-mnist-sample", resize = 8 }\nmodel = { name = "compact", width = 4 }\n'
     Path("sweep.toml").write_text(shared + "seeds = 1\ntune = false\ntraining.steps = 100")
-    sweep("sweep.toml", "runs")
+    sweep("sweep.toml", "runs", page=False)
     record = certify_run("runs", "held-out")
     tail = stats.binom.logcdf(record["errors"], record["examples"], record["bound"])
     assert tail == pytest.approx(np.log(0.05) - BITS["test"] * np.log(2), rel=1e-3)

@@ -168,7 +168,7 @@ def test_a_stored_run_is_certified_on_test_examples_and_pays_for_its_rivals(cli,
         'data = { path = "points.npz", validation_size = 500 }\n'
         "model = { width = 4, depth = 3, batch_norm = true }\ntraining = { epochs = 1, tail_epochs = 0 }"
     )
-    table = sweep("sweep.toml", "runs").table
+    table = sweep("sweep.toml", "runs", page=False).table
     record = json.loads(cli("certify", "runs", "--attempts", 3, "--json").out)
     best, worst = table.loc[table["validation_error"].idxmin()], table.loc[table["validation_error"].idxmax()]
     assert (record["run"], record["attempts"], record["examples"]) == (best["run"], 12, 1000)

@@ -41,7 +41,7 @@ def test_regression_over_rates_in_one_program_is_reported_in_the_targets_units(t
 @pytest.mark.slow
 def test_gpt_learns_a_cycle_and_its_loss_leaves_out_padding(tmp_path):
     asked = study(data=CYCLE, model={"name": "gpt", "width": 8, "depth": 1})
-    results, task = sweep(asked, tmp_path), Grid(asked).jobs[0].static
+    results, task = sweep(asked, tmp_path, page=False), Grid(asked).jobs[0].static
     (run,), (x, y) = results.table.itertuples(), task.data.test
     assert (y < 0).any()
     logits = task.outputs(results.weights(run.run), x)
@@ -55,7 +55,7 @@ def test_a_module_arrays_a_chain_and_a_loss_straight_from_python(tmp_path):
 
     training = {"optimizer": optax.chain(optax.clip(1), optax.adam(0.05)), "loss": loss, "steps": 100}
     asked = study(data={"arrays": (X, X[:, 0]), "task": "custom"}, model=nn.Dense(1), training=training)
-    (run,) = sweep(asked, tmp_path).table.itertuples()
+    (run,) = sweep(asked, tmp_path, page=False).table.itertuples()
     assert run.test_loss < 0.1
     assert 0 < run.train_above < 1
 
@@ -113,7 +113,7 @@ class Gated(nn.Module):
 @pytest.mark.slow
 def test_an_own_block_is_wired_by_graphs_and_designs(tmp_path):
     model = {"block": Gated, "width": 4, "depth": 4, "gates": "learnt"}
-    results = sweep(study(data=CLASSES, model=model, topologies=["dense", "rezero"]), tmp_path)
+    results = sweep(study(data=CLASSES, model=model, topologies=["dense", "rezero"]), tmp_path, page=False)
     dense, rezero = (results.weights(run)["params"] for run in results.table.run)
     assert set(dense["layer_1"]) == {"Dense_0"}
     assert np.all(dense["wiring"]["gates"] != 1) and np.all(rezero["wiring"]["gains"] != 0)
@@ -133,7 +133,7 @@ class Bag(nn.Module):
 def test_classifying_rows_of_tokens(tmp_path):
     tokens = np.random.default_rng(0).integers(4, size=(200, 3))
     data = {"arrays": (tokens, (tokens == 3).any(axis=1)), "tokens": True}
-    assert sweep(study(data=data, model=Bag), tmp_path).table.test_error[0] < 0.1
+    assert sweep(study(data=data, model=Bag), tmp_path, page=False).table.test_error[0] < 0.1
 
 
 class Peeking(nn.Module):

@@ -49,7 +49,7 @@ def swept(tmp_path_factory):
     (folder / "mine.py").write_text(MINE)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("skipjax.report.contents.Report.sections", [])
-        sweep(folder / "study.toml", folder / "out")
+        sweep(folder / "study.toml", folder / "out", page=False)
     return folder
 
 

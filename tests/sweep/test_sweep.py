@@ -75,7 +75,7 @@ def test_the_table_has_a_row_for_each_run_that_agrees_with_its_stored_weights(fi
 
 def test_the_same_study_gives_the_same_bytes(finished, tmp_path, write_study, trained):
     shares = []
-    sweep(write_study(tmp_path), tmp_path / "again", on_progress=shares.append)
+    sweep(write_study(tmp_path), tmp_path / "again", on_progress=shares.append, page=False)
     assert (tmp_path / "again/results.csv").read_bytes() == (finished / "results.csv").read_bytes()
     assert shares == sorted(shares)
     assert shares[-1] == 1
@@ -86,14 +86,13 @@ def test_a_second_run_trains_nothing(cli, out, tmp_path, write_study, trained):
     outcome = cli("sweep", write_study(tmp_path, execution="runs_per_batch = 1"), "--out", out)
     assert (outcome.code, trained) == (0, [])
     assert "8 runs: 8 stored, 0 to train" in outcome.out
-    rivals = outcome.said.partition("Simple rivals score:")[2]
-    assert "counting the skips" in rivals and "retraining from other seeds" in rivals
+    assert "counting the skips" in outcome.said and "retraining from other seeds" in outcome.said
     assert contents(out / "runs") == before
 
 
 def test_more_seeds_and_topologies_add_to_the_store(out, tmp_path, write_study, trained):
     before = contents(out / "runs")
-    table = sweep(write_study(tmp_path, top='topologies = ["0,0,0(1)", "1>2"]\nseeds = 3'), out).table
+    table = sweep(write_study(tmp_path, top='topologies = ["0,0,0(1)", "1>2"]\nseeds = 3'), out, page=False).table
     assert sum(map(len, trained)) == 4
     assert table.topology.tolist() == ["0,0,0"] * 3 + ["1,0,0(1)"] * 3
     assert before.items() <= contents(out / "runs").items()
@@ -101,10 +100,10 @@ def test_more_seeds_and_topologies_add_to_the_store(out, tmp_path, write_study, 
 
 def test_a_changed_study_reuses_nothing_and_loses_nothing(out, tmp_path, write_study, trained):
     before = Results(out).table
-    changed = sweep(write_study(tmp_path, training="epochs = 4"), out).table
+    changed = sweep(write_study(tmp_path, training="epochs = 4"), out, page=False).table
     assert sum(map(len, trained)) == 8
     assert not set(changed.run) & set(before.run)
-    pd.testing.assert_frame_equal(sweep(write_study(tmp_path), out).table, before)
+    pd.testing.assert_frame_equal(sweep(write_study(tmp_path), out, page=False).table, before)
     assert sum(map(len, trained)) == 8
 
 
@@ -113,7 +112,7 @@ def test_new_measures_come_from_stored_weights(out, tmp_path, write_study, train
         "def biggest(kernels):\n    return max(k.max() for k in kernels.values())\n"
     )
     top = 'topologies = "0,0,0"\nseeds = 2\nmeasures = ["own_measure:biggest", "path_norm"]'
-    results = sweep(write_study(tmp_path, top=top), out)
+    results = sweep(write_study(tmp_path, top=top), out, page=False)
     row = results.table.iloc[1]
     assert row["own_measure:biggest"] == max(
         layer["kernel"].max() for layer in results.weights(row.run)["params"].values()
@@ -127,7 +126,7 @@ def test_measures_that_run_the_network_run_each_topology(out, tmp_path, write_st
     study = Study.from_toml(
         write_study(tmp_path, top=f'topologies = ["1,0,0(3)", "3,2,1"]\nseeds = 1\nmeasures = {names}')
     )
-    results, data = sweep(study, out), study.data.load()
+    results, data = sweep(study, out, page=False), study.data.load()
     batches = [(data.scale(data.train.x), data.train.y)]
     for _, row in results.table.iterrows():
         static = study.model.build(data.classes, row.topology)
@@ -171,7 +170,9 @@ def test_running_out_of_memory_halves_the_batch_and_keeps_its_checkpoint(
         return advance(self, state, step, count)
 
     monkeypatch.setattr(Trainer, "advance", cramped)
-    results = sweep(write_study(tmp_path, execution="runs_per_batch = 4\ncheckpoint_seconds = 0"), tmp_path / "out")
+    results = sweep(
+        write_study(tmp_path, execution="runs_per_batch = 4\ncheckpoint_seconds = 0"), tmp_path / "out", page=False
+    )
     np.testing.assert_allclose(results.table.test_loss, Results(finished).table.test_loss, rtol=1e-5)
     store = Store(tmp_path / "out")
     assert [len(batch.runs) for batch in stored_batches(store)] == [2] * 4
@@ -186,7 +187,7 @@ def test_seeds_are_measured_together_even_if_another_thread_replaces_the_compile
     monkeypatch.setattr(Task, "jitted", property(Task.jitted.func))
     for cached in out.glob("runs/*/measures.json"):
         cached.unlink()
-    table = sweep(write_study(tmp_path), out).table
+    table = sweep(write_study(tmp_path), out, page=False).table
     np.testing.assert_allclose(table.temperature, Results(finished).table.temperature, rtol=1e-5)
 
 
@@ -195,10 +196,10 @@ def test_a_failure_shows_in_status_and_the_other_batches_finish(cli, tmp_path, w
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "start", lambda *given: 1 / 0 if given[1][0] else start(*given))
         with pytest.raises(SkipjaxError, match=r"4 runs are unfinished after a failure \(ZeroDivisionError"):
-            sweep(write_study(tmp_path), tmp_path / "out")
+            sweep(write_study(tmp_path), tmp_path / "out", page=False)
     assert "4 done, 0 running, 0 waiting, 0 diverged, 4 failed" in cli("status", tmp_path / "out").out
     assert "Only 4 of 8 runs are finished" in cli("report", tmp_path / "out").err
-    assert len(sweep(write_study(tmp_path), tmp_path / "out").table) == 8
+    assert len(sweep(write_study(tmp_path), tmp_path / "out", page=False).table) == 8
 
 
 OWN_MODEL = """
@@ -225,7 +226,7 @@ def test_the_users_own_module_and_a_change_to_its_source(tmp_path, write_study, 
     assert results.table.train_error[0] < 0.8
     assert results.weights(results.table.run[0])["batch_stats"]["BatchNorm_0"]["mean"].any()
     (tmp_path / "own_model.py").write_text(OWN_MODEL.replace("(3, 3)", "(1, 1)"))
-    edited = sweep(study, tmp_path / "out").table
+    edited = sweep(study, tmp_path / "out", page=False).table
     assert (edited.parameters[0], len(trained)) == (6 + 6 + 1930, 2)
 
 
@@ -242,19 +243,19 @@ def test_an_edited_or_corrected_measure_is_taken_again_and_no_other(out, tmp_pat
     study = write_study(tmp_path, top='topologies = "0,0,0"\nseeds = 1\nmeasures = "test:mine"')
     for value in (1, 2):
         (tmp_path / "test.py").write_text(f"def mine(): return {value}")
-        before = sweep(study, out).table
+        before = sweep(study, out, page=False).table
         assert before["test:mine"][0] == value
     monkeypatch.setitem(CATALOGUE, "pb", dataclasses.replace(CATALOGUE["pb"], _function=lambda _: 7, revision=1))
     monkeypatch.setitem(CATALOGUE, "pbc", dataclasses.replace(CATALOGUE["pbc"], _function=lambda _: 7))
     assert "Corrected since they were stored: pb." in " ".join(Report(Findings(StoredStudy(out))).warnings)
-    after = sweep(study, out)
+    after = sweep(study, out, page=False)
     assert (after.table.pb[0], after.table.pbc[0], trained) == (7, before.pbc[0], [])
     assert "Corrected" not in " ".join(Report(Findings(StoredStudy(out))).warnings)
 
 
 def test_a_corrected_model_is_trained_again(out, tmp_path, write_study, trained, monkeypatch):
     monkeypatch.setitem(FAMILIES, "mlp", dataclasses.replace(FAMILIES["mlp"], revision=1))
-    sweep(write_study(tmp_path), out)
+    sweep(write_study(tmp_path), out, page=False)
     assert sum(map(len, trained)) == 8
 
 
