@@ -56,7 +56,7 @@ def _print(results: list[_CheckpointResult], with_skipped: bool) -> None:
 
     for result in results:
         unusual = result.summary.unusual
-        say(checkpoint.finding(str(result.checkpoint.path), result.summary))
+        say(" ".join(checkpoint.finding(str(result.checkpoint.path), result.summary)))
         for name, text in unusual[:_MOST_UNUSUAL]:
             say(f"Unusual: {name}: {text}.", indent=2)
         if len(unusual) > _MOST_UNUSUAL:
