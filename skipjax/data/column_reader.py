@@ -9,9 +9,7 @@ from skipjax._common.defaults import FIRST_EDITION
 from skipjax._common.tables import DECIMAL_MARKS, MISSING, Cells, RawTable, decimal_mark
 from skipjax.data import identifiers
 from skipjax.data.columns import Column, Input
-from skipjax.data.keys import (
-    TableKeys,
-)
+from skipjax.data.keys import TableKeys
 from skipjax.data.labels import class_numbers
 from skipjax.data.notation import DateOrder, Notation
 from skipjax.data.quantities import as_times, without_unit
@@ -28,6 +26,8 @@ from skipjax.errors import SkipjaxError
 logger = logging.getLogger("skipjax")
 _FEW_VALUES = 20
 _CODE = r"0\d+"
+
+_FIX = "correct it, or add it to data.missing"
 
 
 class ColumnReader:
@@ -85,7 +85,7 @@ class ColumnReader:
         if not cells.is_plain and (times := as_times(cells, self._spec.dates)):
             self._dates |= {name: times.order} if times.order else {}
             return times.values, times.unit
-        values = finite_numbers(cells, self.mark, is_input)
+        values = finite_numbers(cells, self.mark, _FIX + (", or the column to data.categories" if is_input else ""))
         if name not in (self._spec.numbers or ()) and self._spec.missing != []:
             refuse_sentinel(cells, values)
         return values, self._units.get(name, "")
@@ -137,7 +137,7 @@ class ColumnReader:
             numbers = (without_unit(values) or (values, ""))[0]
             if len(names) > _FEW_VALUES and not numbers.is_text(self.mark):
                 # This names a stray word among quantities, which would otherwise turn them all into classes.
-                if not identifiers.is_whole(finite_numbers(numbers, self.mark, False)):
+                if not identifiers.is_whole(finite_numbers(numbers, self.mark, _FIX)):
                     raise SkipjaxError(
                         f"the column {name!r} of {origin} has {len(names):,} different values, which look like "
                         'quantities and not classes; group them into classes, or set data.task = "regression"'

@@ -11,7 +11,8 @@ from skipjax._common.live import loaded
 from skipjax._common.tables import SUFFIXES, MissingColumnError, RawTable, from_frame, read_table
 from skipjax._common.user_code import Loader
 from skipjax.data.archives import ARCHIVES, cache_folder, download, verify
-from skipjax.data.arrays import Parts, given_arrays, mapped_npy, read_arrays, stored_arrays
+from skipjax.data.array_files import Parts, given_arrays, mapped_npy, stored_arrays
+from skipjax.data.arrays import read_arrays
 from skipjax.data.folders import read_folder
 from skipjax.data.indexed import PART_NAMES, is_indexed, read_indexed
 from skipjax.data.keys import (
@@ -38,7 +39,7 @@ from skipjax.data.part_files import (
     with_roles,
 )
 from skipjax.data.shards import shard_at
-from skipjax.data.source import TEST, TRAIN, Source
+from skipjax.data.source import TEST, TRAIN, VALIDATION, Source
 from skipjax.data.tabular import MAX_ROWS, read_tabular
 from skipjax.data.text import read_text, read_tokens
 from skipjax.data.tfds import read_tfds
@@ -59,10 +60,11 @@ def _from_arrays(parts: Parts, spec: AllKeys, origin: str) -> Source:
 
 def _from_array_files(files: dict[str, Path], spec: AllKeys, origin: str) -> Source:
     parts = stored_arrays(files[TRAIN], spec)
-    if TEST in parts and spec.test_path:
-        raise SkipjaxError(f"{origin} has test examples of its own; remove data.test_path")
-    # A file that is already divided needs none of those beside it.
-    files = with_roles(files, spec) if len(parts) == 1 else {TRAIN: files[TRAIN]}
+    named = [part for part, path in ((TEST, spec.test_path), (VALIDATION, spec.validation_path)) if path]
+    if twice := [part for part in named if part in parts]:
+        raise SkipjaxError(f"{origin} has {twice[0]} examples of its own; remove data.{twice[0]}_path")
+    # A file that is already divided needs none of those that merely lie beside it.
+    files = with_roles(files if len(parts) == 1 else {part: files[part] for part in (TRAIN, *named)}, spec)
     for part, file in files.items():
         if part != TRAIN:
             parts[part] = stored_arrays(file, spec, alone=True)[TRAIN]

@@ -10,16 +10,14 @@ import numpy as np
 from PIL import Image
 
 from skipjax._common.defaults import FIRST_EDITION
-from skipjax.data.images import decode, refuse_if_huge, stack
-from skipjax.data.keys import (
-    FolderKeys,
-)
-from skipjax.data.source import TEST, TRAIN, VALIDATION, Source
+from skipjax.data.images import decode, stack
+from skipjax.data.keys import FolderKeys
+from skipjax.data.limits import refuse_if_huge
+from skipjax.data.source import PART_WORDS, TEST, TRAIN, VALIDATION, Source, with_test_set
 from skipjax.errors import SkipjaxError
 
 logger = logging.getLogger("skipjax")
 _NOTES = {".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".html", ".db", ".ini"}
-_TRAIN, _TEST, _VALIDATION = "train(ing)?", "test(ing)?", "val(id(ation)?)?|eval(uation)?|dev|holdout"
 _LAYOUT = "lay them out as CLASS/image.png, or as train/CLASS/image.png and test/CLASS/image.png"
 
 
@@ -51,8 +49,9 @@ def holds_classes(folder: Path) -> bool:
     return bool(_subfolders(folder)) and not any(is_image(entry) for entry in _visible(folder) if entry.is_file())
 
 
-def _named(folders: list[Path], words: str) -> list[Path]:
+def _named(folders: list[Path], part: str) -> list[Path]:
     """Those called train, seg_train, TrainingSet or the like. The plain word wins over its compounds."""
+    words = "|".join(PART_WORDS[part])
     compound = rf"(?<![a-z])({words})(set|data|images)?(?![a-z])"
     exact = [folder for folder in folders if re.fullmatch(words, folder.name.lower())]
     return exact or [folder for folder in folders if re.search(compound, folder.name.lower())]
@@ -64,24 +63,21 @@ def _splits(folder: Path) -> dict[str, Path]:
     A name alone does not decide, since a class may be called train: a split holds folders where a class holds images.
     """
     inside = _subfolders(folder)
-    trains, held_out = _named(inside, _TRAIN), [_named(inside, words) for words in (_TEST, _VALIDATION)]
+    trains, held_out = _named(inside, TRAIN), [_named(inside, part) for part in (TEST, VALIDATION)]
     only_splits = set(inside) <= {*trains, *held_out[0], *held_out[1]}
     nested = [entry for entry in (*trains, *held_out[0], *held_out[1]) if len(_subfolders(_unwrapped(entry))) > 1]
     if not nested and not (only_splits and trains):
         return {TRAIN: folder}
     tests, validations = ([one for one in named if holds_classes(one)] for named in held_out)
-    if not tests:
-        # A lone held-out folder is the test set, whatever its name.
-        tests, validations = validations, []
     if len(inside) == 1 and nested:
         return {TRAIN: _unwrapped(inside[0])}
-    if len(trains) != 1 or len(tests) != 1 or len(validations) > 1 or not holds_classes(trains[0]):
+    if len(trains) != 1 or max(len(tests), len(validations)) != 1 or not holds_classes(trains[0]):
         raise SkipjaxError(
             f"{folder} holds {', '.join(f'{entry.name}/' for entry in inside[:6])}, but not one training and one test "
             f"folder with classes inside; {_LAYOUT} (and if train or test is a class here, rename it)"
         )
-    places = {TRAIN: trains[0], TEST: tests[0]} | ({VALIDATION: validations[0]} if validations else {})
-    return {part: _unwrapped(place) for part, place in places.items()}
+    places = {TRAIN: trains, TEST: tests, VALIDATION: validations}
+    return {part: _unwrapped(found[0]) for part, found in places.items() if found}
 
 
 def _image_files(folder: Path) -> dict[str, list[Path]]:
@@ -142,7 +138,8 @@ def read_folder(folders: Mapping[str, Path], spec: FolderKeys, origin: str) -> S
     `folders` has each part's. The training folder may instead hold train/, test/ and val/.
     """
     root = _unwrapped(folders[TRAIN])
-    places = _splits(root) | {part: _unwrapped(folder) for part, folder in folders.items() if part != TRAIN}
+    beside = {part: _unwrapped(folder) for part, folder in folders.items() if part != TRAIN}
+    places = with_test_set(_splits(root), spec) | beside
     if VALIDATION in places and not spec.takes_validation(str(places[VALIDATION])):
         del places[VALIDATION]
     parts = {part: _image_files(place) for part, place in places.items()}

@@ -8,9 +8,7 @@ import numpy as np
 from skipjax._common.defaults import FIRST_EDITION
 from skipjax._common.tables import UNNAMED
 from skipjax.data.columns import Column, Input
-from skipjax.data.keys import (
-    TableKeys,
-)
+from skipjax.data.keys import TableKeys
 from skipjax.errors import SkipjaxError
 
 _OF_AN_ID = {"id", "uuid", "guid", "mrn", "serial"}

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skipjax._common.counting import evenly_spaced
 from skipjax._common.tables import from_frame
-from skipjax.data.arrays import Array, checked_inputs, checked_tokens, read_arrays
+from skipjax.data.array_files import Array
+from skipjax.data.arrays import checked_inputs, checked_tokens, read_arrays
 from skipjax.data.dataset import Split
 from skipjax.data.images import resize
 from skipjax.data.keys import AllKeys, IndexedKeys, TableKeys, refuse_other_keys
 from skipjax.data.permutation import permuted
-from skipjax.data.source import TEST, TRAIN, VALIDATION, Source, held_out_size, pooled
+from skipjax.data.source import PART_WORDS, TEST, TRAIN, VALIDATION, Source, held_out_size, pooled
 from skipjax.data.tabular import MAX_ROWS, read_tabular
 from skipjax.data.text import read_tokens, with_vocabulary
 from skipjax.data.token_files import HELD_OUT_TOKENS, MOST_TOKENS_IN_MEMORY, read_shards
@@ -26,7 +28,7 @@ logger = logging.getLogger("skipjax")
 MOST_BYTES_IN_MEMORY = 2**28
 _HELD_OUT_EXAMPLES, _ITEMS_TRIED, _SPLIT_STREAM = 2048, 64, 5
 _TARGETS, _TEXTS = ("label", "labels", "target", "y"), ("input_ids", "tokens", "text", "content")
-PART_NAMES = {"train": TRAIN, "test": TEST} | dict.fromkeys(("validation", "valid", "val", "dev"), VALIDATION)
+PART_NAMES = {word: part for part, words in PART_WORDS.items() for word in words}
 
 
 def is_indexed(given: Any) -> bool:
@@ -159,8 +161,7 @@ def _streamed(sources: Mapping[str, Any], spec: AllKeys, origin: str, usual: int
         raise SkipjaxError(f"{origin} has only {len(left):,} examples left to train on; lower the sizes of its parts")
     regions[TRAIN] = dataclasses.replace(regions[TRAIN], numbers=left[: spec.train_size])
     splits = {
-        part: rows.take(np.unique(np.linspace(0, len(rows) - 1, sizes.get(part) or sizes[TEST]).astype(np.int64)))
-        for part, rows in regions.items()
+        part: rows.take(evenly_spaced(len(rows), sizes.get(part) or sizes[TEST])) for part, rows in regions.items()
     }
     x, y, sizes = pooled(splits)
     notes = ("Only the held-out examples were read ahead, so copies among the training examples are not found.",)
@@ -202,7 +203,8 @@ def _table(sources: Mapping[str, Any], spec: AllKeys, origin: str) -> Source:
     if (count := sum(map(len, sources.values()))) > MAX_ROWS:
         raise SkipjaxError(f"{origin} is a table of {count:,} rows, past the limit of {MAX_ROWS:,}; give fewer")
     frames = {part: pd.DataFrame(_items(own, range(len(own)), origin)) for part, own in sources.items()}
-    return read_tabular({part: (origin, from_frame(frame)) for part, frame in frames.items()}, spec, origin)
+    tables = {part: (f"the {part} part of {origin}", from_frame(frame)) for part, frame in frames.items()}
+    return read_tabular(tables, spec, origin)
 
 
 def read_indexed(sources: Mapping[str, Any], spec: AllKeys, origin: str) -> Source:
@@ -210,7 +212,7 @@ def read_indexed(sources: Mapping[str, Any], spec: AllKeys, origin: str) -> Sour
     if not all(map(len, sources.values())):
         raise SkipjaxError(f"{origin} has a part without items; give it some, or leave it out")
     count = sum(map(len, sources.values()))
-    places = np.unique(np.linspace(0, len(sources[TRAIN]) - 1, _ITEMS_TRIED).astype(np.int64))
+    places = evenly_spaced(len(sources[TRAIN]), _ITEMS_TRIED)
     tried = list(_items(sources[TRAIN], places, origin))
     if spec.task != "language" and isinstance(tried[0], Mapping):
         target, inputs = _columns(tried[0], spec, origin)

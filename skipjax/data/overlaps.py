@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from skipjax._common.counting import evenly_spaced
 from skipjax.data.repeats import fingerprints
 
 PASSAGE = 64
@@ -27,15 +28,11 @@ def _strides(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
     return strides
 
 
-def _spread(count: int) -> np.ndarray:
-    return np.unique(np.linspace(0, count - 1, _ROWS_TRIED).astype(int))
-
-
 def window_starts(x: np.ndarray) -> np.ndarray | None:
     """Where each example starts, if they are overlapping windows of a sequence along their first axis, in order."""
     if len(x) < _FEWEST_WINDOWS:
         return None
-    rows = _spread(len(x) - 1)
+    rows = evenly_spaced(len(x) - 1, _ROWS_TRIED)
     strangers = np.random.default_rng(0).integers(len(x), size=len(rows))
     # Plain or sparse examples overlap any other, so neighbours must do so far more often than strangers.
     by_neighbours, by_chance = ((_strides(x[rows], x[other]) < x.shape[1]).mean() for other in (rows + 1, strangers))
@@ -59,7 +56,7 @@ def are_shuffled_windows(x: np.ndarray) -> bool:
         found = openings[np.minimum(np.searchsorted(openings, halves), len(openings) - 1)] == halves
         return float(found.any(axis=0).mean())
 
-    rows = x[_spread(len(x))]
+    rows = x[evenly_spaced(len(x), _ROWS_TRIED)]
     # Read backwards, a row is continued only by chance.
     return continued(rows) > continued(rows[:, ::-1]) + 0.5
 

@@ -7,20 +7,20 @@ from typing import Any
 from skipjax._common.tables import SUFFIXES
 from skipjax.data.folders import holds_classes
 from skipjax.data.keys import AllKeys
-from skipjax.data.source import TEST, TRAIN, VALIDATION
+from skipjax.data.source import PART_WORDS, TEST, TRAIN, VALIDATION, with_test_set
 from skipjax.errors import SkipjaxError
 
 ARRAY_SUFFIXES = (".npz", ".npy")
 _TOKEN_SUFFIXES = (".bin", ".npy")
-_TRAINING = re.compile(r"(?<![a-z])train(?:ing)?(?![a-z])", re.I)
-_HELD_OUT = {TEST: "test(ing)?", VALIDATION: "val(id(ation)?)?|dev|eval(uation)?"}
+_WORDS = {part: "|".join(words) for part, words in PART_WORDS.items()}
+_TRAINING = re.compile(rf"(?<![a-z])({_WORDS[TRAIN]})(?![a-z])", re.I)
 
 
 def _beside(path: Path, part: str) -> Path | None:
     """The file or folder beside `path` that has a word such as "test" where that has "train"."""
     if not (word := _TRAINING.search(path.name)):
         return None
-    pattern = f"{re.escape(path.name[: word.start()])}({_HELD_OUT[part]}){re.escape(path.name[word.end() :])}"
+    pattern = f"{re.escape(path.name[: word.start()])}({_WORDS[part]}){re.escape(path.name[word.end() :])}"
     found = sorted(other for other in path.parent.iterdir() if re.fullmatch(pattern, other.name, re.I))
     if len(found) > 1:
         raise SkipjaxError(f"both {found[0]} and {found[1].name} may be the {part} set; name it in data.{part}_path")
@@ -41,9 +41,8 @@ def files_of(path: Path, spec: AllKeys) -> dict[str, Path]:
 
 
 def with_roles(parts: dict[str, Any], spec: AllKeys) -> dict[str, Any]:
-    """A lone held-out file is the test set whatever its name, unless the study says how to get one."""
-    if VALIDATION in parts and TEST not in parts and not spec.validation_path and not spec.test_share:
-        return {TRAIN: parts[TRAIN], TEST: parts[VALIDATION]}
+    """The parts that are used, each in its role. A file that the study names for validation keeps that one."""
+    parts = parts if spec.validation_path else with_test_set(parts, spec)
     return {part: found for part, found in parts.items() if part != VALIDATION or spec.validation_size != 0}
 
 
@@ -67,8 +66,9 @@ def _held_out_shards(train: Path, part: str, named: str | bool | None) -> list[P
         return files
     if named is False or not (word := _TRAINING.search(train.name)):
         return []
-    before, after = (re.sub(r"\d+", r"\\d+", re.escape(own)) for own in train.name.partition(word[0])[::2])
-    pattern = f"{before}({_HELD_OUT[part]}){after}"
+    sides = train.name[: word.start()], train.name[word.end() :]
+    before, after = (re.sub(r"\d+", r"\\d+", re.escape(side)) for side in sides)
+    pattern = f"{before}({_WORDS[part]}){after}"
     return sorted(file for file in train.parent.iterdir() if re.fullmatch(pattern, file.name, re.I))
 
 

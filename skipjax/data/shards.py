@@ -14,7 +14,7 @@ import numpy as np
 
 from skipjax._common.devices import cores
 from skipjax.data.archives import cache_folder
-from skipjax.data.arrays import mapped_npy
+from skipjax.data.array_files import mapped_npy
 from skipjax.data.keys import MAX_VOCABULARY
 from skipjax.errors import SkipjaxError
 

@@ -2,15 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from skipjax.data.columns import Column
 from skipjax.data.dataset import Split, Stream
-from skipjax.data.keys import CommonKeys
+from skipjax.data.keys import CommonKeys, SplitKeys
 from skipjax.data.notation import Notation
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
+# What people call each part, in the names of arrays, files and folders.
+PART_WORDS = {
+    TRAIN: ("train", "training"),
+    TEST: ("test", "testing"),
+    VALIDATION: ("val", "valid", "validation", "dev", "eval", "evaluation", "holdout"),
+}
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +68,13 @@ class Source:
 def rows_of(sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
     ends = np.cumsum(list(sizes.values()))
     return {part: np.arange(end - size, end) for (part, size), end in zip(sizes.items(), ends, strict=True)}
+
+
+def with_test_set(parts: dict[str, Part], spec: SplitKeys) -> dict[str, Part]:
+    """A lone held-out set is the test set whatever its name, unless the study says how to get one."""
+    if VALIDATION in parts and TEST not in parts and not spec.test_path and not spec.test_share:
+        return {TRAIN: parts[TRAIN], TEST: parts[VALIDATION]}
+    return parts
 
 
 def held_out_size(spec: CommonKeys, part: str, usual: int) -> int:

@@ -9,9 +9,7 @@ from skipjax._common.defaults import FIRST_EDITION
 from skipjax._common.wording import counted
 from skipjax.data import overlaps
 from skipjax.data.dataset import Sampling
-from skipjax.data.keys import (
-    SplitKeys,
-)
+from skipjax.data.keys import SplitKeys
 from skipjax.data.repeats import copy_sets, fingerprints, one_of_each, outsized_share, related_sets
 from skipjax.data.source import TEST, TRAIN, VALIDATION, Source
 from skipjax.errors import SkipjaxError

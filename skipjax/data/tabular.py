@@ -13,9 +13,7 @@ from skipjax._common.wording import counted, some
 from skipjax.data.column_reader import ColumnReader
 from skipjax.data.columns import Column
 from skipjax.data.identifiers import judged_inputs
-from skipjax.data.keys import (
-    TableKeys,
-)
+from skipjax.data.keys import TableKeys
 from skipjax.data.labels import real_targets
 from skipjax.data.source import TRAIN, Source
 from skipjax.data.values import categories
@@ -51,7 +49,7 @@ def _one_table(tables: Mapping[str, tuple[str, RawTable]], spec: TableKeys, need
     (_, first), *others = tables.values()
     for _, table in tables.values():
         refuse_summaries(table, of_examples=True)
-    return stacked(dict(tables.values()), needed) if others else first
+    return stacked(list(tables.values()), needed) if others else first
 
 
 def _warn_of_losses(columns: list[Column], unlabelled: int, spec: TableKeys, origin: str) -> None:

@@ -6,14 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from skipjax.data.arrays import Array, Parts, checked_tokens, ranks_of
+from skipjax.data.array_files import Array, Parts
+from skipjax.data.arrays import checked_tokens, ranks_of
 from skipjax.data.dataset import Split
-from skipjax.data.images import refuse_if_huge
-from skipjax.data.keys import (
-    StreamKeys,
-    TextKeys,
-    TokenKeys,
-)
+from skipjax.data.keys import StreamKeys, TextKeys, TokenKeys
+from skipjax.data.limits import refuse_if_huge
 from skipjax.data.notation import Notation
 from skipjax.data.source import TEST, TRAIN, Source, pooled
 from skipjax.data.tokenising import Encoder

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from skipjax._common.extras import library
 from skipjax.data.dataset import Split
-from skipjax.data.images import refuse_if_huge, resize, stack
+from skipjax.data.images import resize, stack
+from skipjax.data.limits import refuse_if_huge
 from skipjax.data.source import TEST, TRAIN, VALIDATION, Source, pooled
 from skipjax.errors import SkipjaxError, first_line
 
@@ -24,10 +26,7 @@ def _prepare(builder: Any, name: str) -> None:
 
 def read_tfds(name: str, folder: Path | None, side: int | None, with_validation: bool) -> Source:
     """One that is already prepared needs no TensorFlow."""
-    try:
-        import tensorflow_datasets as tfds
-    except ImportError:
-        raise SkipjaxError(f"tfds:{name} needs tensorflow-datasets; install skipjax with its tfds extra") from None
+    tfds = library("tensorflow_datasets", "tfds", f"tfds:{name} needs tensorflow-datasets; to get it")
     try:
         builder = tfds.builder(name, data_dir=folder)
         if not builder.is_prepared():

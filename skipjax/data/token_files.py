@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from skipjax._common.wording import counted
-from skipjax.data.arrays import Array
+from skipjax.data.array_files import Array
 from skipjax.data.dataset import Split
 from skipjax.data.keys import TokenFileKeys, TokenKeys
 from skipjax.data.overlaps import PASSAGE

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from skipjax._common.extras import library
 from skipjax.data.archives import cache_folder
 from skipjax.data.arrays import checked_tokens
 from skipjax.data.notation import Notation
@@ -56,14 +57,11 @@ class Encoder:
 
 
 def _tokenizer(name: str, reader: str) -> Any:
-    try:
-        from tokenizers import Tokenizer
-    except ImportError:
-        raise SkipjaxError("data.tokenizer needs the library tokenizers; install skipjax with its hub extra") from None
+    tokenizers = library("tokenizers", "hub", "data.tokenizer needs the library tokenizers; to get it")
     with blaming(
         f"cannot load the tokenizer {name[:80]!r}", "name a model on the Hugging Face Hub, or a tokenizer.json"
     ):
-        tokenizer = getattr(Tokenizer, reader)(name)
+        tokenizer = getattr(tokenizers.Tokenizer, reader)(name)
     with blaming("the library tokenizers is too new", "install skipjax with its hub extra"):
         # Its file may ask for every text to be cut or filled up to one length.
         tokenizer.no_truncation()

@@ -30,9 +30,8 @@ def without_markers(cells: Cells, markers: Markers, mark: str) -> Cells:
     return cells.blanked(is_marker[codes])
 
 
-def finite_numbers(cells: Cells, mark: str, is_input: bool) -> np.ndarray:
-    """With NaN where a value is missing."""
-    fix = "correct it, or add it to data.missing" + (", or the column to data.categories" if is_input else "")
+def finite_numbers(cells: Cells, mark: str, fix: str) -> np.ndarray:
+    """With NaN where a value is missing. `fix` is the advice for any other cell that is no finite number."""
     values = cells.numbers(mark, fix)
     if np.isinf(values).any():
         raise SkipjaxError(f"{cells.quoted(int(np.isinf(values).argmax()))} is not finite; {fix}")

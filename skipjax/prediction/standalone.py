@@ -9,6 +9,9 @@ images of the size in encoding.json. A classifier gives probabilities, with a co
 """
 
 import json
+import re
+import warnings
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -37,19 +40,33 @@ def _numbers(cells: Any, unit: str) -> np.ndarray:
     return (since / pd.Timedelta(1, "D" if unit.startswith("a date") else "h")).to_numpy(float, na_value=np.nan)
 
 
+def _likeness(text: str) -> str:
+    """pandas reads TRUE as True, and 1 as 1.0 if its column has a gap."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text.lower())
+
+
+def _one_hot(cells: Any, name: str, values: list[str]) -> np.ndarray:
+    """Another spelling of a value counts if it fits only that one."""
+    counts = Counter(map(_likeness, values))
+    alike = {_likeness(value): value for value in values if counts[_likeness(value)] == 1}
+    spelt = {cell: alike.get(_likeness(cell), cell) for cell in set(cells)}
+    if unknown := sorted(set(spelt.values()) - {"", *values}):
+        warnings.warn(f"the column {name!r} has values that training never saw, such as {unknown[0]!r}", stacklevel=1)
+    matches = cells.map(spelt).to_numpy(object)[:, None] == np.array(values, object)
+    return np.where(matches.any(axis=1, keepdims=True), matches, np.nan)
+
+
 def _features(table: Any) -> np.ndarray:
     """NaN stands for a feature's mean, which is what an unknown category and an unexpected gap count as."""
     features = []
     for column in ENCODING["columns"]:
         if column["kind"] not in ("number", "category"):
             continue
-        # pandas reads whole numbers as 1.0 if their column has a gap.
-        cells = table[column["name"]].astype("string").str.strip().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-        markers = [str(marker).lower() for marker in NOTATION["missing"].get(column["name"], [])]
-        cells = cells.mask(cells.str.lower().isin(EMPTY + markers) & ~cells.isin(column["values"]))
+        cells = table[column["name"]].astype("string").str.strip().fillna("")
+        markers = [_likeness(str(marker)) for marker in NOTATION["missing"].get(column["name"], [])]
+        cells = cells.mask(cells.map(_likeness).isin(EMPTY + markers) & ~cells.isin(column["values"]))
         if column["kind"] == "category":
-            matches = cells.fillna("").to_numpy(object)[:, None] == np.array(column["values"], object)
-            features.append(np.where(matches.any(axis=1, keepdims=True), matches, np.nan))
+            features.append(_one_hot(cells.fillna(""), column["name"], column["values"]))
         else:
             values = _numbers(cells, column["detail"])
             filled = [np.where(np.isnan(values), column["fill"], values), np.isnan(values)] if column["missing"] else []

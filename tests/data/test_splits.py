@@ -229,3 +229,38 @@ def test_a_group_on_both_sides_of_the_users_own_split_is_refused(tmp_path):
     visits()[303:].to_csv(tmp_path / "test.csv", index=False)
     with pytest.raises(SkipjaxError, match=r"3 test examples .* groups that are also trained on"):
         DataSpec(path=str(tmp_path), target="label", group="who").load()
+
+
+def labelled(part, rows):
+    return {f"x_{part}": rng(rows).normal(size=(rows, 3)), f"y_{part}": np.arange(rows) % 2}
+
+
+def sizes(data):
+    return {name: len(split.y) for name, split in data.splits.items()}
+
+
+@pytest.mark.parametrize(("inside", "key"), [("val", "test_path"), ("eval", "test_path"), ("test", "validation_path")])
+def test_a_named_file_joins_the_parts_of_a_divided_one(tmp_path, inside, key):
+    held, other = (20, 30) if key == "test_path" else (30, 20)
+    np.savez(tmp_path / "data.npz", **labelled("train", 100), **labelled(inside, held))
+    np.savez(tmp_path / "other.npz", **labelled("train", other))
+    data = DataSpec(path=str(tmp_path / "data.npz"), **{key: str(tmp_path / "other.npz")}).load()
+    assert sizes(data) == {"train": 100, "validation": 20, "test": 30}
+
+
+def test_a_named_test_folder_leaves_val_for_validation(tmp_path):
+    for folder, count in (("data/train", 20), ("data/val", 4), ("other", 6)):
+        save_images(tmp_path / folder, rng(count).integers(0, 256, (count, 4, 4), np.uint8), np.arange(count) % 2)
+    data = DataSpec(path=str(tmp_path / "data"), test_path=str(tmp_path / "other")).load()
+    assert sizes(data) == {"train": 20, "validation": 4, "test": 6}
+
+
+def test_a_lone_validation_array_stays_one_if_the_test_set_is_drawn():
+    data = DataSpec(arrays=labelled("train", 100) | labelled("val", 20), test_share=0.3).load()
+    assert sizes(data) == {"train": 70, "validation": 20, "test": 30}
+
+
+def test_groups_for_some_parts_only_are_refused():
+    arrays = labelled("train", 100) | labelled("test", 20) | {"groups_train": np.arange(100) // 4}
+    with pytest.raises(SkipjaxError, match=r"groups_train .* but x_test .* has none"):
+        DataSpec(arrays=arrays).load()

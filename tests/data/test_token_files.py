@@ -188,3 +188,18 @@ def test_a_tokenizer_by_name(tmp_path):
     (tmp_path / "text.txt").write_text("".join(f"Hello world {n}\n" for n in range(200)))
     data = load(tmp_path / "text.txt", tokenizer="openai-community/gpt2")
     assert data.vocabulary == 50257 and data.train.x[0, :2].tolist() == [15496, 995]
+
+
+def test_a_table_in_two_parts_keeps_both():
+    def rows(first, count):
+        return Items(count, lambda at: {"a": np.sin(first + at), "b": np.cos(first + at), "label": at % 2})
+
+    data = DataSpec(source={"train": rows(0, 60), "test": rows(60, 20)}).load()
+    assert (len(data.train.y), len(data.test.y)) == (60, 20)
+
+
+def test_a_held_out_shard_is_found_when_train_is_part_of_another_word(tmp_path):
+    write_shard(tmp_path / "pretrain_train_000.bin", TOKENS[:5001])
+    write_shard(tmp_path / "pretrain_val_000.bin", TOKENS[5001:])
+    data = load(tmp_path / "*.bin")
+    assert len(data.train.y) == 500 and data.test.x.ravel()[:999].tolist() == TOKENS[5001:-1].tolist()

@@ -173,3 +173,14 @@ def test_a_folder_of_release_0_2_predicts_by_way_of_its_data(cli):
     outputs = results.model(run).apply(results.weights(run), data.scale(data.test.x))
     np.testing.assert_allclose(results.predictor(run).outputs(np.asarray(data.test.x))[0], outputs, atol=1e-5)
     assert "--data" in cli("predict", RELEASE / "table", RELEASE / "houses.csv", "--data", "gone.csv").err
+
+
+def test_an_export_knows_the_values_that_pandas_respells(swept, table):
+    rows = table(300, 0).drop(columns="price")
+    rows["member"], rows["grade"] = np.where(rows["size"] > 50, "true", "false"), ["1.0", "2.0", "unknown"] * 100
+    rows["age"] = rows.age.fillna(-999).astype(int)
+    rows.to_csv("train.csv", index=False)
+    folder = swept({"path": "train.csv", "target": "kind", "missing": [-999.0], "categories": ["grade"]}, seeds=1)
+    predictor = Results(folder).predictor()
+    answers = exported_answers(predictor, "pd.read_csv('../train.csv')")
+    np.testing.assert_allclose(answers, predictor.predict("train.csv").probabilities, atol=1e-5)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,10 +49,10 @@ class RawTable:
         return RawTable(columns, place, self.index)
 
 
-def stacked(tables: Mapping[str, RawTable], names: list[str]) -> RawTable:
-    """These columns of several files' tables, one below the other. The keys are the files' names."""
-    files, places = list(tables), [table.place for table in tables.values()]
-    starts = np.cumsum([0, *map(len, tables.values())])
+def stacked(tables: Sequence[tuple[str, RawTable]], names: list[str]) -> RawTable:
+    """These columns of several files' tables, one below the other. Each comes after its file's name."""
+    files, places = [file for file, _ in tables], [table.place for _, table in tables]
+    starts = np.cumsum([0, *(len(table) for _, table in tables)])
 
     def place(row: int) -> str:
         file = int(np.searchsorted(starts, row, side="right")) - 1
@@ -60,10 +60,10 @@ def stacked(tables: Mapping[str, RawTable], names: list[str]) -> RawTable:
 
     columns = {}
     for name in names:
-        if lacking := [file for file, table in tables.items() if name not in table.columns]:
+        if lacking := [file for file, table in tables if name not in table.columns]:
             raise SkipjaxError(f"{lacking[0]} has no column {name!r}; add it, or list it in data.ignore")
-        parts = [table[name] for table in tables.values()]
+        parts = [table[name] for _, table in tables]
         text = pa.concat_tables([pa.table([cells.text], [name]) for cells in parts])[name]
         own_mark = parts[0].own_mark if all(cells.own_mark for cells in parts) else None
         columns[name] = Cells(name, text, place, own_mark, all(cells.splits_at_commas for cells in parts))
-    return RawTable(columns, place, tables[files[0]].index)
+    return RawTable(columns, place, tables[0][1].index)

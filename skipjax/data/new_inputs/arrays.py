@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from skipjax._common.wording import counted
-from skipjax.data.arrays import checked_inputs, checked_tokens, lone_array
+from skipjax.data.array_files import lone_array
+from skipjax.data.arrays import checked_inputs, checked_tokens
 from skipjax.data.encoding import Encoding
 from skipjax.data.images import resize
 from skipjax.data.new_inputs.encoded import Encoded

@@ -12,7 +12,8 @@ from PIL import Image
 from skipjax._common.wording import counted
 from skipjax.data.encoding import Encoding
 from skipjax.data.folders import files_below, is_image
-from skipjax.data.images import decode, refuse_if_huge
+from skipjax.data.images import decode
+from skipjax.data.limits import refuse_if_huge
 from skipjax.data.new_inputs.arrays import fitted_images
 from skipjax.data.new_inputs.encoded import Encoded
 from skipjax.errors import SkipjaxError

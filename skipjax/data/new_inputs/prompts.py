@@ -9,7 +9,7 @@ import numpy as np
 from skipjax._common.wording import counted
 from skipjax.data.arrays import checked_tokens
 from skipjax.data.encoding import Encoding
-from skipjax.data.images import refuse_if_huge
+from skipjax.data.limits import refuse_if_huge
 from skipjax.data.new_inputs.arrays import as_array
 from skipjax.data.new_inputs.encoded import Encoded
 from skipjax.data.tokenising import Encoder, pieces_of

@@ -24,7 +24,7 @@ from skipjax.data.new_inputs.encoded import Encoded
 from skipjax.data.one_hot import OneHot
 from skipjax.data.quantities import DAYS, HOURS, as_times, without_unit
 from skipjax.data.tabular import MAX_ROWS
-from skipjax.data.values import UNKNOWN, positions_among, without_markers
+from skipjax.data.values import UNKNOWN, finite_numbers, positions_among, without_markers
 from skipjax.errors import SkipjaxError, blaming
 
 _FAR = 30
@@ -84,10 +84,7 @@ def _bare(cells: Cells, column: Column) -> Cells:
 def _numbers(cells: Cells, column: Column, encoding: Encoding, mark: str) -> np.ndarray:
     """With NaN where a value is missing."""
     if column.detail not in (DAYS, HOURS) or cells.absent.all():
-        values = cells.numbers(mark, "correct it, or leave the cell empty")
-        if np.isinf(values).any():
-            raise SkipjaxError(f"{cells.quoted(int(np.isinf(values).argmax()))} is not finite; correct it")
-        return values
+        return finite_numbers(cells, mark, "correct it, or leave the cell empty")
     times = as_times(cells, encoding.notation.dates.get(column.name), "write it with the year first")
     if times is None or times.unit != column.detail:
         first = cells.quoted(int(cells.absent.argmin()))
