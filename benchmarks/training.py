@@ -80,7 +80,7 @@ def compare(task, runs, steps, peers, repeats, graphs=None):
 
     ours = Ours(task, runs, graphs=graphs)
     starts, before = [task.drawing(seed)["params"] for seed in ours.seeds], ours.heads()
-    order = np.concatenate([ours.trainer.shuffle((seed,), 0) for seed in ours.seeds])
+    order = np.concatenate([ours.trainer.feeder.shuffle((seed,), 0) for seed in ours.seeds])
     theirs = {name: Peer(task, starts, graphs, **options) for name, options in peers.items()}
     ours.train(CHECKED_STEPS)
     moves = ours.heads() - before
@@ -119,7 +119,7 @@ def against_a_bare_loop(width, graphs, repeats=15):
     task, cores = _mlp_task(width, graphs), workers(1)
     ours = Ours(task, cores * len(graphs), len(graphs), graphs)
     loops = [BareLoop(task, task.drawing(seed)["params"], graphs) for seed in range(cores)]
-    orders = [np.asarray(ours.trainer.shuffle((seed,), 0)[0], np.int32) for seed in range(cores)]
+    orders = [np.asarray(ours.trainer.feeder.shuffle((seed,), 0)[0], np.int32) for seed in range(cores)]
 
     def bare(steps):
         list(ours.pool.map(lambda loop, order: loop.train(order[:steps]), loops, orders))

@@ -1,6 +1,7 @@
 """The machine that programs are made for. No other module asks JAX which it is, so tests can name another."""
 
 import contextlib
+import contextvars
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,9 +22,12 @@ class Machine:
 
 
 _stand_ins: list[Machine] = []
+_traced_platform = contextvars.ContextVar[str | None]("traced_platform", default=None)
 
 
 def machine() -> Machine:
+    if platform := _traced_platform.get():
+        return Machine(platform, ())
     return _stand_ins[-1] if _stand_ins else Machine(jax.default_backend(), tuple(jax.local_devices()))
 
 
@@ -34,12 +38,26 @@ def on_cpu() -> bool:
 def has_fused_attention() -> bool:
     """Whether every device is an NVIDIA GPU of compute capability 8 or more: an A100, or a later one."""
     generations = [str(getattr(device, "compute_capability", "")).partition(".")[0] for device in machine().devices]
-    return all(generation.isdecimal() and int(generation) >= _FIRST_WITH_FUSED_ATTENTION for generation in generations)
+    oldest = min((int(generation) if generation.isdecimal() else 0 for generation in generations), default=0)
+    return oldest >= _FIRST_WITH_FUSED_ATTENTION
 
 
 def cores() -> int:
     """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def traced_for(platform: str) -> Iterator[None]:
+    """In this thread, trace as if for `platform`, so that what is read from a trace is the same on every machine.
+
+    JAX remembers a function's trace, so trace one that is made for the purpose.
+    """
+    token = _traced_platform.set(platform)
+    try:
+        yield
+    finally:
+        _traced_platform.reset(token)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """All that a study's finished runs show. Each finding is computed when it is first asked for."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from skipjax.analysis.ranking import (
     FEWEST_CELLS,
     TargetRanking,
     cell_means,
+    crossing,
     ok_runs,
     predictors,
     targets_in,
@@ -33,6 +35,7 @@ from skipjax.analysis.recovery import Recovery, recovery_in
 from skipjax.analysis.scale import SizeSeries, series_in
 from skipjax.analysis.signals import SignalHistory, Trouble, troubles_in, typical_history
 from skipjax.analysis.trust import Trust, trust_in
+from skipjax.stats import Estimate, kendall_tau
 from skipjax.store import Run, StoredStudy, revision_in
 
 _MOST_SETUPS_RANKED_APART = 6
@@ -129,6 +132,12 @@ class Findings:
         return [self.ranking, *others]
 
     @cached_property
+    def gap_against_test(self) -> Estimate:
+        """Kendall's tau between the true gap and the test score, if there are `rankings`."""
+        gap, test = self.rankings[-2:]
+        return kendall_tau(gap.means[gap.target], gap.means[test.target], **crossing(gap.means))
+
+    @cached_property
     def rankings_within(self) -> dict[str, TargetRanking]:
         """For each setup that has enough topologies, if there are only a few setups."""
         setups = Counter(cell.entry.setup for cell in self.trained)
@@ -175,8 +184,8 @@ class Findings:
     @cached_property
     def filter_maps(self) -> dict[str, dict[str, np.ndarray]]:
         """By their label, for the first few cells that have convolutions."""
-        maps = {cell.label: filter_maps(self.study, cell) for cell in self.trained[:_MOST_FILTER_MAPS]}
-        return {label: layers for label, layers in maps.items() if layers}
+        maps = ((cell.label, layers) for cell in self.trained if (layers := filter_maps(self.study, cell)))
+        return dict(itertools.islice(maps, _MOST_FILTER_MAPS))
 
     @cached_property
     def signals(self) -> dict[str, SignalHistory]:

@@ -64,9 +64,7 @@ class Lineup:
     @cached_property
     def best_places(self) -> dict[str, int]:
         """Each topology's cell at its best rate."""
-        contest, places = next(iter(self.contests.values())), dict[str, int]()
-        for place in (*contest.eligible, *contest.order):
-            places.setdefault(self.cells[place].entry.topology, int(place))
+        places = next(iter(self.contests.values())).best_of([cell.entry.topology for cell in self.cells])
         return {topology: places[topology] for topology in self.rivals}
 
     def has_learnt(self, place: int, split: str) -> bool:

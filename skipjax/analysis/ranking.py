@@ -13,10 +13,6 @@ from skipjax.stats import Association, Estimate, Units, associate, is_clear, spl
 from skipjax.store import Manifest, Run, StoredStudy
 
 _GAPS = {"gap": "loss", "error_gap": "error", "rmse_gap": "rmse"}
-TARGET_NAMES = {
-    **{"gap": "loss gap", "error_gap": "error gap", "rmse_gap": "RMSE gap"},
-    **{"test_loss": "test loss", "test_error": "test error", "test_rmse": "test RMSE"},
-}
 _TOTALS = ("pbc_total", "pbgc_total")
 FEWEST_CELLS = 4
 SKIP_COUNT, TRAINING_LOSS, VALIDATION_SET = "skip count", "minus the training loss", "validation set"

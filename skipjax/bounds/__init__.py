@@ -4,22 +4,21 @@
 """
 
 from skipjax.bounds.certificate import MAX_DRAWS, Certificate, Prior, certify, percent_up
+from skipjax.bounds.compressed import certify_compressed, decompress, errors_and_near_ties
 from skipjax.bounds.compressing import compress
 from skipjax.bounds.description import description_bits
 from skipjax.bounds.families import FAMILIES
 from skipjax.bounds.fitting import Fit, fit_posterior
 from skipjax.bounds.fixed import (
     NetworkCertificate,
-    certify_compressed,
     certify_disagreement,
     certify_held_out,
-    decompress,
-    errors_and_near_ties,
     held_out_certificate,
 )
 from skipjax.bounds.inequalities import (
     FEWEST_EXAMPLES,
     FORMS,
+    check_odds,
     compression_bound,
     held_out_bound,
     kl_inverse,
@@ -52,6 +51,7 @@ __all__ += [
     "MAX_DRAWS",
     "Apply",
     "Sketch",
+    "check_odds",
     "compression_bound",
     "count_errors",
     "description_bits",

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from skipjax.layers import Inventory, Layer
 from skipjax.linalg import coupling, shrink
+from skipjax.measures import correlation_matrix
 from skipjax.posterior import HIGHEST, CrossLayer, Diagonal, Isotropic, Posterior, Tree, WithinLayer
 
 FAMILIES = ("isotropic", "diagonal", "within-cosine", "cross-cosine", "within-learnt", "cross-learnt")
@@ -56,8 +57,6 @@ def build(family: str, free: Free, prior: Diagonal, found: Inventory | None) -> 
     if family.endswith("learnt"):
         R = learnt_correlation(free.links, units)
     else:
-        from skipjax.measures import correlation_matrix
-
         R = shrink(correlation_matrix(mean, layout=found), units).matrix
     if family.startswith("within"):
         return WithinLayer(mean, std, jnp.diag(R), layers), prior

@@ -5,26 +5,19 @@ import logging
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from skipjax import codec
 from skipjax.bounds.certificate import VACUOUS, percent_up
-from skipjax.bounds.counting import counted_examples, counted_rows, counting_clause
-from skipjax.bounds.inequalities import compression_bound, held_out_bound, round_up
+from skipjax.bounds.counting import counted_rows, counting_clause
+from skipjax.bounds.inequalities import check_odds, compression_bound, held_out_bound, round_up
 from skipjax.bounds.predictions import Predict, Predictions, labelled, predicted_classes, slices
-from skipjax.bounds.risk import Apply, Examples, checked_examples, one_by_one, refuse_mixing
-from skipjax.bounds.shift import Sketch, refuse_shift, sketch_of, statistics
+from skipjax.bounds.shift import Sketch, refuse_shift, sketch_of
 from skipjax.data import Repeats
-from skipjax.errors import SkipjaxError, first_line
-from skipjax.posterior import Tree
+from skipjax.errors import SkipjaxError
 
 logger = logging.getLogger("skipjax")
-NEAR_TIE = 1e-4
-_EXAMPLES_PER_PASS = 100
 _CONDITIONS = {
     "held-out": "the examples played no part in training, scaling or tuning it, and {rivals}",
     "compression": "all that is not in its {bits:,.0f} bits, such as its code and its classes, was fixed without the "
@@ -89,17 +82,10 @@ class NetworkCertificate:
         return clauses + (VACUOUS if self.vacuous else "")
 
 
-def _check_terms(delta: float, attempts: int) -> None:
-    if not 0 < delta < 1:
-        raise SkipjaxError(f"delta is {delta}; give the allowed chance of failure, above 0 and below 1")
-    if not isinstance(attempts, int | np.integer) or attempts < 1:
-        raise SkipjaxError(f"attempts is {attempts!r}; give the number of candidates that you compare, 1 or more")
-
-
 def held_out_certificate(
     errors: int, labels: np.ndarray, delta: float, attempts: int, extra_bits: float = 0
 ) -> NetworkCertificate:
-    _check_terms(delta, attempts)
+    check_odds(delta, attempts)
     bits, examples = math.log2(attempts) + extra_bits, len(labels)
     # Both invert the same tail, and only the second can take a chance as small as delta / 2^bits.
     bound = (
@@ -151,7 +137,7 @@ def certify_held_out(
         >>> certificate.errors, round(certificate.bound, 3)
         (50, 0.063)
     """
-    _check_terms(delta, attempts)
+    check_odds(delta, attempts)
     seen = labelled(predict, examples, groups, batch_size)
     rows, found = _counted(seen.predictions, seen.labels, seen.groups, repeats)
     return dataclasses.replace(
@@ -193,7 +179,7 @@ def certify_disagreement(
     Returns:
         The bound on `predict`. Its delta is the sum of `delta` and that of `certificate`.
     """
-    _check_terms(delta, attempts)
+    check_odds(delta, attempts)
     if not isinstance(certificate, NetworkCertificate):
         raise SkipjaxError(
             f"the reference has a {type(certificate).__name__}; give the NetworkCertificate of one fixed classifier"
@@ -219,110 +205,4 @@ def certify_disagreement(
         set_aside=len(inputs) - len(rows),
         grouped=groups is not None,
         sketch=sketch_of(ours.classes[rows], found, theirs.shape),
-    )
-
-
-class Count(NamedTuple):
-    """A network's errors on some examples, and a sketch of those."""
-
-    errors: int
-    sketch: Sketch
-
-
-def errors_and_near_ties(apply: Apply, params: Tree, examples: Examples) -> Count:
-    """The examples whose label's logit does not lead by more than 1e-4 x max(1, the largest |logit|), in float64.
-
-    So the count is the same on every device, and covers what float32 would get wrong by rounding.
-    """
-
-    def wide(array: Any) -> jax.Array:
-        return jnp.asarray(array, jnp.float64 if jnp.issubdtype(jnp.result_type(array), jnp.floating) else None)
-
-    def count(params: Tree, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
-        logits = one_by_one(apply, params, wide(x))
-        is_label = jnp.arange(logits.shape[1]) == y[:, None]
-        lead = jnp.where(is_label, logits, -jnp.inf).max(axis=1) - jnp.where(is_label, -jnp.inf, logits).max(axis=1)
-        is_clear = lead > NEAR_TIE * jnp.maximum(1, jnp.abs(logits).max(axis=1))
-        return (~(is_clear & jnp.isfinite(logits).all(axis=1))).sum(), logits.argmax(axis=1)
-
-    x, y = map(np.asarray, examples)
-    parts = [slice(start, start + _EXAMPLES_PER_PASS) for start in range(0, len(y), _EXAMPLES_PER_PASS)]
-    with jax.enable_x64():
-        params, compiled = jax.tree.map(wide, params), jax.jit(count)
-        try:
-            errors, classes = zip(*(jax.device_get(compiled(params, x[part], y[part])) for part in parts), strict=True)
-        except TypeError as error:
-            raise SkipjaxError(
-                f"the network cannot run in float64 ({first_line(error)}); let it compute in its weights' type"
-            ) from error
-    found = np.concatenate([statistics(x[part]) for part in parts])
-    return Count(int(sum(errors)), sketch_of(np.concatenate(classes), found, x.shape[1:]))
-
-
-def decompress(codeword: bytes, like: Tree) -> Tree:
-    """Turn a codeword back into weights.
-
-    Args:
-        codeword: the bytes that `compress` returned.
-        like: a tree with the weights' structure and shapes. Its values are not read.
-
-    Returns:
-        The weights in float32, in a tree shaped as `like`.
-    """
-    leaves, structure = jax.tree.flatten(like)
-    arrays = codec.decode(codeword, [np.shape(leaf) for leaf in leaves])
-    return jax.tree.unflatten(structure, [array.weights for array in arrays])
-
-
-def certify_compressed(
-    apply: Apply,
-    codeword: bytes,
-    like: Tree,
-    examples: Examples,
-    *,
-    delta: float = 0.05,
-    attempts: int = 1,
-    extra_bits: float = 0,
-    groups: Any = None,
-    repeats: Repeats | None = None,
-) -> NetworkCertificate:
-    """Bound the classifier `apply(decompress(codeword, like), x)` by its errors on the examples that it was trained on.
-
-    The codeword may depend on the examples in any way. `apply` may not, nor anything that it closes over, such as input
-    scaling or batch statistics, unless you pay with `attempts` or `extra_bits`.
-
-    Args:
-        apply: `apply(weights, x)` gives a row of class scores for each input in the batch `x`.
-        codeword: the bytes that `compress` returned.
-        like: a tree with the weights' structure and shapes. Its values are not read.
-        examples: a pair of arrays: the inputs and their labels.
-        delta: the allowed chance that the bound is false.
-        attempts: the number of functions that you chose `apply` from.
-        extra_bits: the length of a prefix-free description of what `apply` took from the examples.
-        groups: as in `certify_held_out`.
-        repeats: likewise.
-
-    Returns:
-        The bound, with its terms and a `statement` in words.
-    """
-    _check_terms(delta, attempts)
-    if not 0 <= extra_bits < math.inf:
-        raise SkipjaxError(f"extra_bits is {extra_bits}; give a length of 0 or more")
-    params = decompress(codeword, like)
-    x, y = counted_examples(*checked_examples(apply, params, examples), groups, repeats)
-    refuse_mixing(apply, [params], x)
-    errors, sketch = errors_and_near_ties(apply, params, (x, y))
-    bits = 8 * len(codeword) + extra_bits + math.log2(attempts)
-    return NetworkCertificate(
-        method="compression",
-        bound=compression_bound(errors, len(y), delta, bits),
-        delta=delta,
-        errors=errors,
-        examples=len(y),
-        bits=bits,
-        attempts=attempts,
-        classes=len(np.unique(y)),
-        set_aside=np.size(examples[1]) - len(y),
-        grouped=groups is not None,
-        sketch=sketch,
     )

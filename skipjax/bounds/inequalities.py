@@ -1,6 +1,7 @@
 """The inequalities behind a certificate, in float64. Every result is rounded upward."""
 
 import math
+import numbers
 from collections.abc import Callable
 
 import numpy as np
@@ -55,12 +56,19 @@ FORMS: dict[str, tuple[Callable[[float, float], float], Callable[[float, int], f
 FEWEST_EXAMPLES = 8
 
 
+def check_odds(delta: float, attempts: int = 1) -> None:
+    """Refuse a chance of failure, or a number of candidates, that makes no sense."""
+    if not 0 < delta < 1:
+        raise SkipjaxError(f"delta is {delta}; give the allowed chance of failure, above 0 and below 1")
+    if not isinstance(attempts, numbers.Integral) or attempts < 1:
+        raise SkipjaxError(f"attempts is {attempts!r}; give the number of candidates that you compare, 1 or more")
+
+
 def check_terms(form: str, examples: int, delta: float) -> None:
     """Refuse what no form is proved for."""
     if form not in FORMS:
         raise SkipjaxError(f"unknown bound {form!r}; {suggest(form, FORMS)}")
-    if not 0 < delta < 1:
-        raise SkipjaxError(f"delta is {delta}; give the allowed chance of failure, above 0 and below 1")
+    check_odds(delta)
     if examples < FEWEST_EXAMPLES:
         raise SkipjaxError(f"the bound has {examples} examples; it is proved for {FEWEST_EXAMPLES} or more")
 

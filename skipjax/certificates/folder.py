@@ -57,12 +57,14 @@ def _marker(out: Path) -> _Marker | None:
     try:
         stored = upgrades.marker(json.loads((out / _MARKER).read_bytes()))
         edition = int(stored["edition"])
-        is_newer = stored["format"] > FORMAT or not FIRST_EDITION <= edition <= LATEST_EDITION
+        is_newer = stored["format"] > FORMAT
         identity = upgrades.certificate_identity(stored.get("identity", {}))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise SkipjaxError(f"{out / _MARKER} is damaged; choose another folder with --out") from None
     if is_newer:
         raise SkipjaxError(f"{out} has format {stored['format']}, newer than this skipjax reads; upgrade skipjax")
+    if not FIRST_EDITION <= edition <= LATEST_EDITION:
+        raise SkipjaxError(f"{out} has the defaults of edition {edition}, which this skipjax lacks; upgrade it")
     return _Marker(edition, identity)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from skipjax._common import user_code
+from skipjax.bounds import check_odds
 from skipjax.certificates.basis import basis_of, spelt_out
 from skipjax.certificates.claim import Claim, examples_digest, portable
 from skipjax.certificates.fixed import terms_of
@@ -73,8 +74,7 @@ def issue_run(
     command: str = "",
 ) -> Issued:
     """As `certify_run`. `command` is shown on the page."""
-    if not 0 < delta < 1 or attempts < 1:
-        raise SkipjaxError(f"delta is {delta} and attempts {attempts}; give 0 < delta < 1, and 1 or more attempts")
+    check_odds(delta, attempts)
     if study and not study.is_file():
         raise SkipjaxError(f"there is no file {study}; {NAME_THE_FILE}")
     stored = StoredStudy(folder)
@@ -87,7 +87,7 @@ def issue_run(
     load = _code_named_in(study)
     architecture = architecture_of(model, load, manifest.edition)
     version = found.result.identity["model"].get("design")
-    topology = architecture.stored_topology(found.cell.edges or found.cell.topology, version)
+    topology = architecture.stored_topology(found.cell.spelling, version)
     examples = source.load(load)
     now = {"data": data_identity(examples), "model": architecture.identity(topology.graph)}
     if digest(now) != digest({key: found.result.identity[key] for key in now}):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from skipjax.errors import SkipjaxError
+from skipjax.errors import SkipjaxError, first_line
 from skipjax.layers import Statement, Stored
 
 
@@ -20,7 +20,7 @@ def reading(path: Path) -> Iterator[None]:
     except (SkipjaxError, OSError, MemoryError):
         raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:120] or type(error).__name__
+        cause = first_line(error)[:120]
         raise SkipjaxError(f"{path} is damaged or cut short ({cause}); download or save it again") from error
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from skipjax._common.extras import library
 from skipjax.checkpoints import configs
-from skipjax.errors import SkipjaxError
+from skipjax.errors import SkipjaxError, first_line
 
 INDEX = ".index.json"
 # In the order of preference. One format is enough: many models are stored in three or four.
@@ -41,7 +41,7 @@ def download(name: str) -> Path:
                 hub.snapshot_download(model, revision=revision or None, allow_patterns=list(map(glob.escape, files)))
             )
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0][:120]
+            cause = first_line(error)[:120]
             raise SkipjaxError(
                 f"there is no file {name}, and Hugging Face did not give a model of that name ({cause}); "
                 "check the name, your login and the network"

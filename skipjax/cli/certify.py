@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from skipjax.cli.output import print_answers, print_json, print_table, say, say_next, warn
-from skipjax.cli.studies import command_as_typed, resumable, showing_warnings, use_compilation_cache
+from skipjax.cli.process import command_as_typed, resumable, showing_warnings, use_compilation_cache
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import typer
 
 from skipjax.cli import weights
 from skipjax.cli.output import print_answers, print_json, print_table, say, warn
-from skipjax.cli.studies import command_as_typed, progress_bar, showing_warnings, use_compilation_cache
+from skipjax.cli.process import command_as_typed, progress_bar, showing_warnings, use_compilation_cache
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
@@ -103,12 +103,14 @@ def diagnose(
     ] = None,
 ) -> None:
     """Say why a network trains badly, what each of its skips and blocks is worth, and which it can spare."""
+    from skipjax.store import is_sweep_folder
+
     weights.check_target("html", html)
     given = {"tolerance": tolerance, "kinds": cut or None, "task": task, "context": context}
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     use_compilation_cache()
     with showing_warnings(), progress_bar() as options["on_progress"]:
-        if (Path(source) / "skipjax.json").exists():
+        if is_sweep_folder(Path(source)):
             from skipjax.sweep import Results
 
             _refuse_unused("a sweep", context=context, model=model, task=task)

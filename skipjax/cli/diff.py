@@ -8,7 +8,7 @@ import typer
 
 from skipjax.cli import weights
 from skipjax.cli.output import err, print_json, print_table, say, warn
-from skipjax.cli.studies import command_as_typed
+from skipjax.cli.process import command_as_typed
 
 
 def diff(

@@ -8,7 +8,7 @@ import typer
 from skipjax._common.wording import counted
 from skipjax.cli.output import print_json, print_table, say, warn
 from skipjax.cli.predict import Decimal, Inputs, Run, StudyFile, TrainingData
-from skipjax.cli.studies import progress_bar, showing_warnings, use_compilation_cache
+from skipjax.cli.process import progress_bar, showing_warnings, use_compilation_cache
 from skipjax.cli.weights import AsJson
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import typer
 
 from skipjax.cli import weights
 from skipjax.cli.output import print_json, print_table, say, warn
-from skipjax.cli.studies import command_as_typed, progress_bar
+from skipjax.cli.process import command_as_typed, progress_bar
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
@@ -214,7 +214,7 @@ def measure(
             layouts.append(own_layout)
             if position > 0:
                 check_weights(tree, starts[position], pairing, own_layout)
-            shares.append(path_shares(opened[position].tree) if paths else None)
+            shares.append(path_shares(tree, lora_scale=layout.lora_scale) if paths else None)
     if plot:
         plot.mkdir(parents=True, exist_ok=True)
 

@@ -8,7 +8,7 @@ import typer
 from skipjax._common.shown_tables import frame_to_csv
 from skipjax._common.wording import counted
 from skipjax.cli.output import say, say_next
-from skipjax.cli.studies import showing_warnings, use_compilation_cache
+from skipjax.cli.process import showing_warnings, use_compilation_cache
 from skipjax.errors import SkipjaxError
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def predict(
     code: _Code = None,
 ) -> None:
     """Apply a trained network to new rows, images or texts."""
-    from skipjax.store import write_bytes
+    from skipjax.store import is_sweep_folder, write_bytes
 
     _refuse_to_replace(out, inputs)
     with showing_warnings():
@@ -77,7 +77,7 @@ def predict(
     out.parent.mkdir(parents=True, exist_ok=True)
     write_bytes(out, frame_to_csv(table).encode())
     say(f"Wrote {counted(len(table), 'prediction')} of {predictor.label} to {out}")
-    if predictor.encoding.task == "classification" and (folder / "skipjax.json").exists():
+    if predictor.encoding.task == "classification" and is_sweep_folder(folder):
         given = {"--run": run, "--decimal": decimal, "--study": study, "--data": data}
         options = [part for option in given.items() if option[1] for part in option]
         say_next("To learn how often they are wrong", "estimate", folder, inputs, *options)

@@ -18,11 +18,13 @@ if TYPE_CHECKING:
 def _finding(ranking: "Ranking") -> str:
     from skipjax.stats import is_clear
 
-    name, best = next(iter(ranking.measures.items()))
+    clear = [name for name, found in ranking.measures.items() if is_clear(found, +1, len(ranking.measures))]
+    name = (clear or list(ranking.measures))[0]
+    best = ranking.measures[name]
     if not math.isfinite(best.kendall):
         return f"No column can be ranked against {ranking.gap}."
     tau = f"Kendall tau {interval(best.kendall, best.kendall_low, best.kendall_high)}"
-    if is_clear(best, +1, len(ranking.measures)):
+    if clear:
         found = f"{name} rises most surely with {ranking.gap}, with {tau}."
     else:
         found = f"No column clearly rises with {ranking.gap}; the best is {name}, with {tau}."

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from skipjax.cli import studies
+from skipjax.cli import process, studies
 from skipjax.cli.output import print_json, print_table, say, warn
 from skipjax.errors import SkipjaxError
 
@@ -52,9 +52,9 @@ def score(
     if (study or data) and sum(name not in BUILT_IN for name in names) != 1:
         raise SkipjaxError("--study and --data belong to one sweep's folder; name exactly one with --zoo")
     refuse_as_predictor(resolve(measure, load))
-    studies.use_compilation_cache()
+    process.use_compilation_cache()
     boards = {}
-    with studies.showing_warnings():
+    with process.showing_warnings():
         zoos = {name: Zoo.built_in(name) if name in BUILT_IN else Zoo.stored(Path(name), study, data) for name in names}
         # The user's own comes first, so that a fault in it shows before the slow ones are taken.
         own = {name: found.measurings([measure], load) for name, found in zoos.items()}
@@ -63,10 +63,10 @@ def score(
             if found.untrained:
                 warn(f"Training {found.untrained} networks of the zoo {name}, once, into {found.folder}")
             if name in BUILT_IN:
-                with studies.resumable() as show:
+                with process.resumable() as show:
                     found.train(show)
             warn(f"Measuring the zoo {name}")
-            with studies.resumable() as show:
+            with process.resumable() as show:
                 boards[name] = scoreboard(found.measure([*own[name], *rivals[name]], show), measure)
     if as_json:
         print_json(as_record(boards))

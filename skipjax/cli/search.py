@@ -7,7 +7,7 @@ import typer
 
 from skipjax._common.progress import unwatched
 from skipjax._common.wording import counted
-from skipjax.cli import studies
+from skipjax.cli import process, studies
 from skipjax.cli.output import say
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def _on_a_node(study: "Study", out: Path, command: str) -> None:
     from skipjax.sweep import Search, write_report
 
-    studies.use_compilation_cache()
+    process.use_compilation_cache()
     searching = Search(study, out, command)
     searching.complete(unwatched, processes=study.slurm.jobs)
     write_report(searching.session)
@@ -39,9 +39,9 @@ def search(
     if budget is not None:
         spec = SearchSpec.from_dict(settings.search.model_dump() | {"budget": budget})
         settings = settings.model_copy(update={"search": spec})
-    studies.use_compilation_cache()
+    process.use_compilation_cache()
     out = out or Path("runs") / study.stem
-    with studies.showing_warnings():
+    with process.showing_warnings():
         searching = Search(settings, out, command)
         plan = searching.plan
         studies.say_data(
@@ -59,7 +59,7 @@ def search(
             Store.for_writing(out, searching.session.study.edition)
             studies.hand_to_slurm(_on_a_node, settings, out, command)
             return
-        with studies.resumable() as show:
+        with process.resumable() as show:
             searching.complete(show)
             report = write_report(searching.session)
     studies.conclude(report, out)

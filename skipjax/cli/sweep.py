@@ -11,7 +11,7 @@ from rich import filesize
 
 from skipjax._common.progress import unwatched
 from skipjax._common.wording import counted, some
-from skipjax.cli import studies
+from skipjax.cli import process, studies
 from skipjax.cli.output import print_table, say
 from skipjax.errors import SkipjaxError
 
@@ -24,7 +24,7 @@ _MOST_FAULTS = 4
 def _on_a_node(study: "Study", out: Path, command: str) -> None:
     from skipjax.sweep import Sweep, write_report
 
-    studies.use_compilation_cache()
+    process.use_compilation_cache()
     sweeping = Sweep(study, out, command)
     sweeping.begin()
     sweeping.complete(unwatched, processes=study.slurm.jobs)
@@ -111,9 +111,9 @@ def sweep(
         raise SkipjaxError("--dry-run times the machine that it runs on; leave out --slurm, and start it with srun")
     out = out or Path("runs") / (study.stem if study else "quick")
     settings, command = studies.prepared(Study.from_toml(study) if study else Study.quick(), data, slurm)
-    with studies.showing_warnings():
+    with process.showing_warnings():
         if not dry_run:
-            studies.use_compilation_cache()
+            process.use_compilation_cache()
         sweeping = Sweep(settings, out, command)
         if dry_run:
             _dry_run(sweeping, out)
@@ -123,7 +123,7 @@ def sweep(
         if slurm:
             studies.hand_to_slurm(_on_a_node, settings, out, command)
             return
-        with studies.resumable() as show:
+        with process.resumable() as show:
             sweeping.complete(show)
             report = write_report(sweeping.session)
     studies.conclude(report, out)

@@ -16,11 +16,9 @@ if TYPE_CHECKING:
     from skipjax.checkpoints import OwnModel
     from skipjax.layers import Inventory, Layout
 
-_PANEL = "Layout (each may be repeated)"
-
 
 def _patterns(text: str, metavar: str = "PATTERN") -> Any:
-    return typer.Option(help=text, metavar=metavar, rich_help_panel=_PANEL, show_default=False)
+    return typer.Option(help=f"{text} May be repeated.", metavar=metavar, show_default=False)
 
 
 Patterns = list[str] | None

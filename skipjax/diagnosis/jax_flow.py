@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
+from skipjax._common.jaxprs import walk
 from skipjax._common.operations import operations_in_equation
 from skipjax.diagnosis.flow import Flow, Kind, Step
 from skipjax.layers import (
@@ -34,7 +35,7 @@ _KEPT_WHOLE = ("custom_jvp_call", "custom_vjp_call", "shard_map")
 class Site(NamedTuple):
     """Result number `position` of an equation, or with no `path` that argument of the program.
 
-    `path` has the equation's number in each program around it, and `turns` the turn and the length of each scan.
+    `path` has the equation's number in each program around it, and `turns` and `lengths` those of each scan.
     """
 
     path: tuple[int, ...]
@@ -130,18 +131,10 @@ class _Follower:
         return [output.value for output in outputs]
 
     def _run(self, program: Any, arguments: Sequence[_Known], around: Site) -> list[_Known]:
-        jaxpr = getattr(program, "jaxpr", program)
-        constants = (_Known(constant(value)) for value in getattr(program, "consts", ()))
-        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+        def step(number: int, equation: Any, operands: list[_Known]) -> list[_Known]:
+            return self._equation(equation, operands, around._replace(path=(*around.path, number)))
 
-        def read(variable: Any) -> _Known:
-            return _Known(constant(variable.val)) if hasattr(variable, "val") else known[variable]
-
-        for number, equation in enumerate(jaxpr.eqns):
-            site = around._replace(path=(*around.path, number))
-            results = self._equation(equation, [read(variable) for variable in equation.invars], site)
-            known |= zip(equation.outvars, results, strict=True)
-        return [read(variable) for variable in jaxpr.outvars]
+        return walk(program, arguments, lambda value: _Known(constant(value)), step)
 
     def _equation(self, equation: Any, operands: list[_Known], site: Site) -> list[_Known]:
         name, values = equation.primitive.name, [known.value for known in operands]

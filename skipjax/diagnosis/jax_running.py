@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from skipjax._common.jaxprs import walk
 from skipjax.layers import ScanParts, called_program
 
 # An equation's number in each program around it, and then that of one of its operands or results.
@@ -55,28 +56,23 @@ def run(
 
     An operand whose gate is false counts as zero. A probe at a place of one number reads that argument.
     """
-    jaxpr = getattr(program, "jaxpr", program)
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*getattr(program, "consts", ()), *arguments], strict=True))
     readings: Readings = {place: probe(arguments[place[0]]) for place, probe in probes.items() if len(place) == 1}
     entered = {place[0] for place in (*gates, *probes) if len(place) > 2}
 
-    def read(variable: Any) -> Any:
-        return variable.val if hasattr(variable, "val") else values[variable]
-
-    for number, equation in enumerate(jaxpr.eqns):
-        operands = [read(variable) for variable in equation.invars]
+    def step(number: int, equation: Any, operands: list[Any]) -> list[Any]:
         for slot, operand in enumerate(operands):
             if (number, slot) in gates:
                 operands[slot] = jnp.where(gates[number, slot], operand, jnp.zeros_like(operand))
         if number in entered:
             results, inner = _entered(equation, operands, _within(gates, number), _within(probes, number))
-            readings |= {(number, *place): reading for place, reading in inner.items()}
+            readings.update({(number, *place): reading for place, reading in inner.items()})
         else:
             with equation.ctx.manager:
                 found = equation.primitive.bind(*operands, **equation.primitive.get_bind_params(equation.params))
             results = found if equation.primitive.multiple_results else [found]
-        values |= zip(equation.outvars, results, strict=True)
         for position, result in enumerate(results):
             if (number, position) in probes:
                 readings[number, position] = probes[number, position](result)
-    return [read(variable) for variable in jaxpr.outvars], readings
+        return results
+
+    return walk(program, arguments, lambda array: array, step), readings

@@ -20,7 +20,7 @@ from skipjax.layers.evidence.copies import copy_warnings
 from skipjax.layers.evidence.flattening import flatten
 from skipjax.layers.evidence.modules import with_module_types
 from skipjax.layers.evidence.roles import Neighbourhood, Role
-from skipjax.layers.evidence.ties import find_ties
+from skipjax.layers.evidence.ties import Tie, find_ties
 from skipjax.layers.order import ordered_layers
 
 logger = logging.getLogger("skipjax")
@@ -46,9 +46,10 @@ def _roles(leaves: list[Leaf], classifier: ArrayClassifier, layout: Layout) -> d
     return roles
 
 
-def _skipped(weights: EffectiveWeights, roles: dict[Leaf, Role], ties: dict[str, str]) -> tuple[Skipped, ...]:
+def _skipped(weights: EffectiveWeights, roles: dict[Leaf, Role], ties: dict[str, Tie]) -> tuple[Skipped, ...]:
     skipped = [
-        Skipped(leaf.name, leaf.shape, role.reason, role.trainable, ties.get(leaf.name)) for leaf, role in roles.items()
+        Skipped(leaf.name, leaf.shape, role.reason, role.trainable, *ties.get(leaf.name, ()))
+        for leaf, role in roles.items()
     ]
     names = {leaf.name for leaf in weights.leaves}
     skipped += [
@@ -85,7 +86,7 @@ def read_leaves(
     # Embeddings come first, so an output head tied to one counts as that embedding, whether or not a file repeats it.
     unadapted.sort(key=lambda leaf: leaf not in roles)
     ties = {} if layout.untied else find_ties(unadapted, classifier.family)
-    roles |= {leaf: Role(f"tied to {ties[leaf.name]}", False) for leaf in trainable if leaf.name in ties}
+    roles |= {leaf: Role(f"tied to {ties[leaf.name].original}", False) for leaf in trainable if leaf.name in ties}
 
     readings = {leaf: classifier.reading(leaf) for leaf in trainable if leaf not in roles}
     if not readings:

@@ -10,6 +10,7 @@ from skipjax.layers.core.formulas import ArrayRef, bound, holds, sources_of
 from skipjax.layers.core.layout import Layout, why_deselected
 from skipjax.layers.core.leaves import Parts, parts_of
 from skipjax.layers.core.records import Inventory, arrays_in, terms_of
+from skipjax.layers.core.values import load
 from skipjax.layers.derived.weights import effective
 from skipjax.layers.evidence.flattening import flatten
 from skipjax.layers.evidence.roles import Neighbourhood
@@ -87,8 +88,9 @@ def initial_store(inventory: Inventory, init: Any, layout: Layout | Inventory | 
         for name, other in pairs.items()
     }
     # One file may keep both names of a tied array, and the other only the second.
-    tied = {entry.tied_to: found[entry.name] for entry in inventory.skipped if entry.tied_to and entry.name in found}
-    found = tied | found
+    for entry in inventory.skipped:
+        if entry.tied_to and entry.name in found and entry.tied_to not in found:
+            found[entry.tied_to] = load(found[entry.name]).T if entry.transposed else found[entry.name]
     fix = "pass the same model's initial weights, or compare two models with skipjax diff"
     try:
         arrays_in(inventory, found)

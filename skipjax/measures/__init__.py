@@ -6,10 +6,12 @@ from skipjax.measures.catalogue import CALIBRATION, CATALOGUE, PAPERS, available
 from skipjax.measures.changes import Diff, diff, have_same_layers
 from skipjax.measures.computing import compute, resolve, values_of
 from skipjax.measures.correlation import (
+    PAIRINGS,
     chance_level,
     comparisons,
     filter_correlations,
     mean_cosines,
+    pairings_of,
     weight_correlation,
 )
 from skipjax.measures.data import LabelledSplits, MeasureData, as_pairs, checked_targets
@@ -23,7 +25,7 @@ from skipjax.measures.reasons import WITHHELD
 from skipjax.measures.recovery import area_under_curve, evidence_in, reach, skip_evidence, skip_recovery
 from skipjax.measures.spectra import operator_norm, power_law_exponent, spectral_norm
 from skipjax.measures.stream import PathShares, path_shares
-from skipjax.measures.summary import NOTABLE_SHRINKAGE, Summary, check_weights, summarise
+from skipjax.measures.summary import NOTABLE_SHRINKAGE, SHRUNK_MEASURES, Summary, check_weights, summarise
 from skipjax.measures.terms import within_terms
 from skipjax.measures.traceable import (
     SampledMatrix,
@@ -66,8 +68,10 @@ __all__ += [
     "CATALOGUE",
     "HELD_OUT",
     "NOTABLE_SHRINKAGE",
+    "PAIRINGS",
     "PAPERS",
     "PREDICTING",
+    "SHRUNK_MEASURES",
     "TRAINING",
     "WITHHELD",
     "Cohort",
@@ -93,6 +97,7 @@ __all__ += [
     "met_by_inputs",
     "met_by_task",
     "noise",
+    "pairings_of",
     "reach",
     "resolve",
     "values_of",

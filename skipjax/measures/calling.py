@@ -57,7 +57,7 @@ class ForeignCaller:
     def __call__(self, call: Apply, variables: Any, x: Any) -> Any:
         arrays = jax.tree.map(np.array, x)
         if not self.takes_tensors:
-            return _as_jax(call(variables, arrays))
+            return on_device(call(variables, arrays))
         import torch
 
         module = variables if is_a(variables, "torch", "Module") else torch.nn.Module()
@@ -69,11 +69,11 @@ class ForeignCaller:
             return torch.as_tensor(array, dtype=dtype, device=like.device)
 
         with evaluating(module):
-            return _as_jax(call(variables, jax.tree.map(tensor, arrays)))
+            return on_device(call(variables, jax.tree.map(tensor, arrays)))
 
 
-def _as_jax(outputs: Any) -> Any:
-    return jax.tree.map(lambda array: jnp.asarray(load(array)), outputs)
+def on_device(arrays: Any) -> Any:
+    return jax.tree.map(lambda array: jnp.asarray(load(array)), arrays)
 
 
 def as_pytree(call: Callable[..., Any]) -> Partial:

@@ -11,6 +11,7 @@ import numpy as np
 
 from skipjax.errors import SkipjaxError
 from skipjax.layers import load
+from skipjax.measures.calling import on_device
 from skipjax.measures.function import Batch, Model
 from skipjax.objectives import PADDING, Language, Objective, Regression
 
@@ -61,10 +62,6 @@ def checked_targets(y: np.ndarray, shape: tuple[int, ...], objective: Objective)
         # A row of targets would broadcast against a column of outputs.
         return jnp.asarray(y.reshape(shape), float)
     return jnp.asarray(y)
-
-
-def on_device(x: Any) -> Any:
-    return jax.tree.map(lambda array: jnp.asarray(load(array)), x)
 
 
 def as_pairs(batches: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray]]:

@@ -23,7 +23,8 @@ class Measure:
         needs: all that it takes, such as "weights", "init", "batches", "logits" or "peers".
         slow: whether it makes dozens of passes over the examples.
         revision: 0 until a release corrects the measure. It then rises, so that stored values are taken again.
-        undefined_because: the likely cause if its value is not finite although the weights are sound.
+        undefined_because: the likely cause if its value is not finite although the weights are sound, if it
+            has one of its own.
         rests_on: how much must be known of every layer. Where less is, the measure is withheld.
     """
 
@@ -33,7 +34,7 @@ class Measure:
     _function: Callable[[Network], Any]
     slow: bool = False
     revision: int = 0
-    undefined_because: str = "the network's outputs, or their derivatives, are not finite"
+    undefined_because: str | None = None
     rests_on: Known = Known.ALL
 
     @property

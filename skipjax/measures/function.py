@@ -31,6 +31,7 @@ class Function:
     """The network at the trainable arrays `weights`. `fixed` holds its other arrays, such as running statistics.
 
     `slots` has an entry for each leaf of the variables: (True, an array's name) or (False, the leaf itself).
+    The leaves at the positions in `transposed` are tied to the transposes of their arrays.
     """
 
     weights: Arrays
@@ -40,6 +41,7 @@ class Function:
     structure: Any = field(metadata={"static": True})
     slots: tuple[tuple[bool, Any], ...] = field(metadata={"static": True})
     objective: Objective = field(metadata={"static": True})
+    transposed: frozenset[int] = field(default=frozenset(), metadata={"static": True})
 
     def at(self, weights: Arrays) -> "Function":
         return dataclasses.replace(self, weights=weights)
@@ -47,7 +49,8 @@ class Function:
     @property
     def variables(self) -> Any:
         arrays = self.weights | self.fixed
-        return self.structure.unflatten([arrays[slot] if named else slot for named, slot in self.slots])
+        leaves = [arrays[slot] if named else slot for named, slot in self.slots]
+        return self.structure.unflatten([leaf.T if at in self.transposed else leaf for at, leaf in enumerate(leaves)])
 
     def __call__(self, x: Any) -> jax.Array:
         with jax.default_matmul_precision("highest"):
@@ -120,17 +123,23 @@ class Model:
         values, structure = jax.tree.flatten(variables)
         slots: list[tuple[bool, Any]] = [(False, value) for value in values]
         ties = {entry.name: entry.tied_to for entry in inventory.skipped if entry.tied_to}
+        turned = {entry.name for entry in inventory.skipped if entry.transposed}
         trained = trained_in_store(inventory)
-        weights, fixed = {}, {}
+        weights, fixed, transposed = {}, {}, set()
         for leaf in flatten(variables):
             assert leaf.position is not None
             slots[leaf.position] = True, ties.get(leaf.name, leaf.name)
-            if leaf.name in trained:
+            if leaf.name in turned:
+                transposed.add(leaf.position)
+            elif leaf.name in trained:
                 weights[leaf.name] = widen(load(leaf.value))
             elif leaf.name not in ties:
                 fixed[leaf.name] = jnp.asarray(load(leaf.value))
         activations = None if self.activations is None else as_pytree(self.activations)
-        return Function(weights, fixed, as_pytree(self.apply), activations, structure, tuple(slots), self.objective)
+        apply = as_pytree(self.apply)
+        return Function(
+            weights, fixed, apply, activations, structure, tuple(slots), self.objective, frozenset(transposed)
+        )
 
     def _foreign_function(self, foreign: ForeignCaller, apply: Apply) -> Function:
         """A function without weights that JAX could change. It runs only while jit is disabled."""

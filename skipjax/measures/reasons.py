@@ -34,6 +34,9 @@ def _fault_in_weights(measure: Measure, network: Network) -> str | None:
     weights = network.weights
     if broken := broken_arrays(weights):
         return f"there are NaN or infinite values in {some(broken, 3)}"
+    # Sound networks have such layers too, so they are blamed only where nothing else is known to go wrong.
+    if measure.undefined_because:
+        return None
     if zero := _layers_where(weights, np.asarray(weights.norms.frobenius) == 0):
         return f"all weights are zero in {some(zero, 3)}"
     uses_terms = "_term" in measure.name or measure.name.startswith("pb")
@@ -55,4 +58,4 @@ def why_not_finite(measure: Measure, network: Network) -> str:
         return fault
     if _divides_by_margin(measure) and network.once(gamma) <= 0:
         return "a tenth of the examples or more are misclassified, so the margin is not positive"
-    return measure.undefined_because
+    return measure.undefined_because or "the network's outputs, or their derivatives, are not finite"

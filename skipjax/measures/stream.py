@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from skipjax.errors import SkipjaxError
-from skipjax.layers import OUTPUT, PRE_NORMS, WRITERS, Inventory, Layout, family_of, flatten
+from skipjax.layers import OUTPUT, PRE_NORMS, WRITERS, Inventory, Layout, family_of, flatten, settled
 from skipjax.measures.display import as_frame
 from skipjax.measures.weights import Weights
 
@@ -63,7 +63,7 @@ def _sublayers(inventory: Inventory) -> list[_Sublayer]:
     return sublayers
 
 
-def path_shares(variables: Any) -> PathShares:
+def path_shares(variables: Any, *, lora_scale: float | None = None) -> PathShares:
     """From a transformer's weights alone: how much of what each sublayer reads comes from each earlier one.
 
     Sublayer k writes through O_k, and sublayer s reads through I_s, which has its norm's gain folded in, and is centred
@@ -71,6 +71,7 @@ def path_shares(variables: Any) -> PathShares:
 
     Args:
         variables: a Hugging Face model, or the `tree` of its folder, of a family whose norms come before its sublayers.
+        lora_scale: the number that multiplies a LoRA adapter's update, if the model does not store it.
 
     Returns:
         The sublayers' names, and each one's share in every later one.
@@ -83,8 +84,8 @@ def path_shares(variables: Any) -> PathShares:
             f"one of these: {', '.join(PRE_NORMS)}"
         )
     centres = PRE_NORMS[families.pop()].centres
-    weights = Weights(variables, layout=Layout(fold_norms=True))
-    sublayers = _sublayers(weights.inventory)
+    weights = Weights(variables, layout=Layout(fold_norms=True, lora_scale=lora_scale))
+    sublayers = _sublayers(settled(weights.inventory))
     if not weights.inventory.ordered or len(sublayers) < 2 or not all(sublayer.readers for sublayer in sublayers):
         raise SkipjaxError("some of this transformer's layers are missing or unknown; give the whole model")
     # |O I|^2 is the inner product of O^T O and I I^T, so each matrix is multiplied once.

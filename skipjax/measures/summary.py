@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # The units that are drawn from each layer when exact R is over the budget.
 SAMPLE = 64
 # A factor above this changes nothing that a reader would see.
+SHRUNK_MEASURES = "gwc_term, cross_term and the measures made of them, such as pbgc_total"
 NOTABLE_SHRINKAGE = 0.99
 # The columns of a layer's row that come from its `Layer`, and are no figures.
 _DESCRIBING = ("name", "shape", "axes", "basis", "alternatives", "role", "heads", "units", "fan_in", "taps", "channels")
@@ -161,8 +162,8 @@ def _warnings(network: Network, shrinkage: float, rows: list[Row]) -> list[str]:
         warnings.append(f"counted once, as repeats of other arrays: {some(tied, 3)}; --untied counts them apart")
     if shrinkage < NOTABLE_SHRINKAGE:
         warnings.append(
-            "the layers are more alike than the skip paper's formula allows, so gwc_term, cross_term and pbgc count "
-            f"only {shrinkage:.1%} of the likeness between layers; read those as rough. No other measure is affected"
+            "the layers are more alike than the skip paper's formula allows, so only "
+            f"{shrinkage:.1%} of the likeness between layers counts in {SHRUNK_MEASURES}; read those as rough"
         )
     if options.sample is not None:
         warnings.append(

@@ -52,8 +52,9 @@ class LayerCorrelations:
     @cached_property
     def replicates(self) -> jax.Array:
         """The independent estimates whose mean is a sampled R."""
-        assert self.options.sample is not None
-        return sampling.replicates(self.plan, self.weights.depth, self._vectors, self.options.sample, self.options.seed)
+        depth, options = self.weights.depth, self.options
+        assert options.sample is not None
+        return self._withheld(sampling.replicates(self.plan, depth, self._vectors, options.sample, options.seed))
 
     @cached_property
     def _in_doubt(self) -> np.ndarray:
@@ -61,13 +62,14 @@ class LayerCorrelations:
         is_open = np.array([known_of(layer) < Known.ALL for layer in self.weights.inventory.layers])
         return is_open | is_open[:, None]
 
+    def _withheld(self, R: jax.Array) -> jax.Array:
+        return jnp.where(self._in_doubt, jnp.nan, R) if self._in_doubt.any() else R
+
     @cached_property
     def R(self) -> jax.Array:
         if self.options.sample is not None:
-            R = self.replicates.mean(0)
-        else:
-            R = correlation.mean_cosines(self.plan, self.weights.depth, self._vectors)
-        return jnp.where(self._in_doubt, jnp.nan, R) if self._in_doubt.any() else R
+            return self.replicates.mean(0)
+        return self._withheld(correlation.mean_cosines(self.plan, self.weights.depth, self._vectors))
 
     @cached_property
     def standard_errors(self) -> jax.Array:

@@ -19,7 +19,7 @@ from skipjax.models.wirings.attention_residual import AttentionResidual
 from skipjax.models.wirings.base import Wiring
 from skipjax.models.wirings.denseformer import DenseFormer
 from skipjax.models.wirings.designs import ResidualDesign
-from skipjax.models.wirings.graph import Merge, SkipGraph
+from skipjax.models.wirings.graph import SkipGraph
 from skipjax.models.wirings.hyper import HyperConnections
 from skipjax.models.wirings.manifold import ManifoldHyperConnections
 from skipjax.models.wirings.mudd import MUDD
@@ -64,7 +64,6 @@ __all__ += [
     "Graph",
     "Inputs",
     "LabelledGraph",
-    "Merge",
     "ResidualDesign",
     "Stacking",
     "apply_in_training",

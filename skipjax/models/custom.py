@@ -16,7 +16,7 @@ from skipjax.models.calling import switches
 from skipjax.models.catalogue import Family, Inputs
 from skipjax.models.from_nnx import FromNNX
 from skipjax.models.parts import MakeBlock
-from skipjax.models.stack import Graph, block_count, wiring_of
+from skipjax.models.stack import Graph, wiring_of
 from skipjax.models.wirings.base import Wiring
 from skipjax.models.wirings.graph import Merge
 from skipjax.topology import Topology
@@ -98,7 +98,7 @@ def own_family(name: str, code: Loaded, args: dict[str, Any]) -> Family:
         offered = {"classes": classes, "num_classes": classes}
         graph: dict[str, Any] = {"topology": topology}
         if topology is not None and takes_wiring:
-            graph |= {"wiring": wiring_of(topology, merge), "depth": block_count(topology) + 2}
+            graph |= {"wiring": wiring_of(topology, merge), "depth": topology.depth}
         graph = {key: value for key, value in graph.items() if key in accepted}
         sizes = {"outputs": classes, "out_features": classes, "input_shape": inputs.shape}
         sizes |= {"in_features": inputs.shape and inputs.shape[-1]}

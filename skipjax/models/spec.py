@@ -20,6 +20,7 @@ from skipjax.models.stack import Graph
 from skipjax.models.transformer import Style
 from skipjax.models.wirings.base import Wiring
 from skipjax.models.wirings.graph import Merge
+from skipjax.topology import Topology
 
 _OF_OWN_MODELS: dict[str, Any] = {"width": None, "depth": None, "args": None, "merge": None}
 
@@ -125,6 +126,11 @@ class ModelSpec(Settings):
         found, *others = architecture.topologies(None if topology is None else [entry])
         if others:
             raise SkipjaxError(f"{topology!r} names several topologies; build one at a time")
+        if isinstance(topology, Topology) and isinstance(found.graph, Topology) and found.graph.depth != topology.depth:
+            raise SkipjaxError(
+                f"the topology has depth {topology.depth} and the network {found.graph.depth}; give both the same "
+                "`depth`"
+            )
         return architecture.build(classes, found.graph, Inputs(input_shape, vocabulary))
 
 

@@ -15,6 +15,11 @@ def labelled_places(count: int) -> range:
     return range(0, count, math.ceil(count / _MOST_LABELS))
 
 
+def shortened(label: str, most: int = 40) -> str:
+    """Without its middle if it is long, since the end of a label names its topology."""
+    return label if len(label) <= most else f"{label[: most // 2 - 2]}...{label[1 - most // 2 :]}"
+
+
 def literal(text: str) -> str:
     """Text that matplotlib draws as it is, and never as mathematics."""
     return "".join(char if char.isprintable() else " " for char in text).replace("$", r"\$")

@@ -27,15 +27,15 @@ class Factors(NamedTuple):
     units: np.ndarray
 
 
-def _mean_over_batches(total: Callable[[Any, jax.Array], Any], params: Tree, x: Any, size: int) -> Any:
+def _mean_over_batches(total: Callable[[Any, jax.Array], Any], params: Tree, x: Any) -> Any:
     """The sum of total(params, batch) over the batches, in float64, divided by the number of examples."""
     if not len(x):
         raise SkipjaxError("there are no examples; give the inputs that the network was trained on")
     compiled = jax.jit(total)
     sums = None
     with jax.default_matmul_precision("highest"):
-        for start in range(0, len(x), size):
-            part = jax.tree.map(lambda a: np.asarray(a, float) / len(x), compiled(params, x[start : start + size]))
+        for start in range(0, len(x), _BATCH):
+            part = jax.tree.map(lambda a: np.asarray(a, float) / len(x), compiled(params, x[start : start + _BATCH]))
             sums = part if sums is None else jax.tree.map(np.add, sums, part)
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(sums)):
         raise SkipjaxError("the curvature is not finite; check the weights and the inputs for NaN")
@@ -88,7 +88,7 @@ def gauss_newton(apply: Callable[[Tree, jax.Array], jax.Array], params: Tree, x:
         stacked = jnp.concatenate(jax.vmap(rows, out_axes=1)(batch))
         return stacked.T @ stacked
 
-    return _mean_over_batches(total, params, x, _BATCH)
+    return _mean_over_batches(total, params, x)
 
 
 def kronecker_factors(model: Any, variables: Mapping[str, Any] | None, x: Any, **arguments: Any) -> dict[Path, Factors]:
@@ -129,7 +129,7 @@ def kronecker_factors(model: Any, variables: Mapping[str, Any] | None, x: Any, *
         units = jax.lax.scan(add, empty, _hessian_roots(logits))[0]
         return {path: (gram(rows) * (len(batch) / len(rows)), units[path]) for path, (rows, _) in seen.items()}
 
-    return {path: Factors(*pair) for path, pair in _mean_over_batches(total, variables, x, _BATCH).items()}
+    return {path: Factors(*pair) for path, pair in _mean_over_batches(total, variables, x).items()}
 
 
 def kronecker_laplace(

@@ -15,14 +15,16 @@ from skipjax.report.figures import in_its_units
 from skipjax.report.page import Block, Plot, Section
 from skipjax.report.scores import format_of, spoken
 from skipjax.report.verdict import failures_of, finding, in_brief, recommendation
-from skipjax.stats import Estimate
-from skipjax.store import Cost, SearchRecord
+from skipjax.stats import ends
+from skipjax.store import WINNER, Cost, SearchRecord
 
 _MOST_DRAWN = 40
 
 
 def _status(standing: Standing, verdict: Verdict) -> str:
-    place = "best" if standing is verdict.standings[0] else "tied"
+    # A search keeps its baseline in front even if the winner's mean is better.
+    is_kept = any(other.topology == WINNER and other.tied for other in verdict.standings[1:])
+    place = "tied" if standing is not verdict.standings[0] else "kept" if is_kept else "best"
     words = [
         place if standing.tied else "ruled out" if verdict.recommended else "",
         "baseline" if standing is verdict.baseline else "",
@@ -140,9 +142,6 @@ def blocks(verdicts: list[Verdict], costs: dict[str, Cost], search: SearchRecord
 
 
 def _record(verdict: Verdict, costs: dict[str, Cost]) -> dict[str, Any]:
-    def ends(estimate: Estimate | None) -> dict[str, float] | None:
-        return {"value": estimate.value, "low": estimate.low, "high": estimate.high} if estimate else None
-
     def entry(standing: Standing) -> dict[str, Any]:
         cell, cost = standing.cell, costs.get(standing.cell.entry.id)
         scores = {split: ends(standing.scores.get(split)) for split in ("validation", "test")}

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from skipjax._common.shown_tables import frame_to_csv
-from skipjax.analysis import TARGET_NAMES, Findings, failure_of, gains_table
+from skipjax.analysis import Findings, failure_of, gains_table
 from skipjax.errors import SkipjaxError
 from skipjax.report import (
     calibration,
@@ -29,6 +29,7 @@ from skipjax.report import (
 from skipjax.report.export import export
 from skipjax.report.opening import Opening
 from skipjax.report.page import Answer, Block, Lead, Plot, Section, next_steps, render
+from skipjax.report.scores import spoken
 from skipjax.report.verdict import finding, under_its_setting
 from skipjax.store import is_read_only, write_bytes
 
@@ -107,7 +108,7 @@ class Report:
             name = "ranking" if found.target == "gap" else f"ranking-{found.target.replace('_', '-')}"
             drawn = [Plot(name, figures.ranking_figure(found), ranking.CAPTION)] if found.measures else []
             numbers = Section("The numbers", [ranking.ranking_table(found, name)], folded=bool(drawn))
-            blocks.append(Section(f"The {TARGET_NAMES[found.target]}", [*drawn, numbers]))
+            blocks.append(Section(f"The {spoken(found.target)}", [*drawn, numbers]))
         checks: list[Block] = [ranking.trust_section(findings.trust)] if findings.trust else []
         if findings.at_equal_loss and findings.ranking:
             caption = "Blue: means over seeds, with their Kendall tau in brackets. Grey: single runs."

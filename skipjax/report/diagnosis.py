@@ -56,6 +56,11 @@ def _needs(found: Diagnosis) -> list[str]:
     return said or ["There is no skip in it, and so no part that could be cut."]
 
 
+def _has_held(spare: Spare) -> bool:
+    """Whether the cuts stayed within the tolerance on the examples that did not choose them."""
+    return spare.loss_rise <= spare.tolerance
+
+
 def _spare(spare: Spare) -> str:
     allowed = f"a rise in loss of {spare.tolerance:.2g}"
     if not spare.cuts:
@@ -64,7 +69,7 @@ def _spare(spare: Spare) -> str:
     if spare.high <= spare.tolerance:
         verdict = "which is within that"
     else:
-        verdict = "which may be more than that" if spare.loss_rise <= spare.tolerance else "so the choice did not hold"
+        verdict = "which may be more than that" if _has_held(spare) else "so the choice did not hold"
     errors = "" if spare.error_rise is None else f" The error changes by {_points(spare)} points."
     return (
         f"{counted(len(spare.cuts), 'part')} can go within {allowed}: {names}. On examples that did not choose, the "
@@ -88,19 +93,25 @@ def verdict(found: Diagnosis) -> str:
     if not found.spare:
         return "It has learnt."
     spare = len(found.spare.cuts)
+    if spare and not _has_held(found.spare):
+        return "It has learnt. The parts that it seemed able to spare cost too much on other examples."
     return f"It has learnt, and can spare {spare or 'none'} of its {counted(len(found.cuts), 'part')}."
 
 
 def next_step(found: Diagnosis) -> str:
     if found.cause:
         return f"Train it again, but first {found.cause.remedy}."
-    if found.spare and found.spare.cuts:
+    if not found.spare:
+        return "It needs no cure."
+    if found.spare.cuts and not _has_held(found.spare):
+        return "Keep all its parts, or run this again with more examples to choose the spare ones by."
+    if found.spare.cuts:
         return "Remove the spare parts, and score the smaller network on your own held-out data before you rely on it."
     return "It needs no cure. To trade some loss for a smaller network, run this again with a larger --tolerance."
 
 
 def cut_table(found: Diagnosis) -> Table:
-    spared = found.spare.cuts if found.spare else ()
+    spared = found.spare.cuts if found.spare and _has_held(found.spare) else ()
     rows = [[cut.name, cut.kind, _rise(cut), _points(cut), "yes" if cut in spared else ""] for cut in found.cuts]
     return Table("cuts", ["part", "kind", "rise in loss", "in error (points)", "spare"], rows, CUT_LEGEND)
 

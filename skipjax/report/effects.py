@@ -16,7 +16,7 @@ from skipjax.analysis import Effects, Skip
 from skipjax.plots import COLOURS
 from skipjax.report.figures import grid, in_its_units
 from skipjax.report.page import Block, Plot, Section
-from skipjax.report.scores import format_of, spoken
+from skipjax.report.scores import format_of, spoken, under
 from skipjax.stats import Estimate
 
 
@@ -98,7 +98,7 @@ def section(found: list[Effects]) -> Section:
     blocks: list[Block] = []
     for count, effects in enumerate(found, 1):
         name = "effects" if count == 1 else f"effects-{count}"
-        blocks.append(f"With {effects.setting}: {_finding(effects)}" if effects.setting else _finding(effects))
+        blocks.append(under(effects.setting, _finding(effects)))
         blocks.append(
             Plot(name, _graph_figure(effects), "Each arc is a skip. Blue ones lower the value, thick ones clearly.")
         )

@@ -4,7 +4,7 @@ from typing import Any
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import counted, with_interval
-from skipjax.stats import Errors, Pool
+from skipjax.stats import Errors, Pool, ends
 
 # In points of error, from docs/results/estimates.md: on average over ten sweeps, and under the far shift.
 GUESS_MISSED_BY = (3, 34)
@@ -53,7 +53,7 @@ def table(pool: Pool, errors: Errors | None, usual: str) -> Table:
 
 def as_record(pool: Pool, errors: Errors | None, usual: str) -> dict[str, Any]:
     def entry(name: str) -> dict[str, Any]:
-        error = errors and {"value": errors[name].value, "low": errors[name].low, "high": errors[name].high}
+        error = errors and ends(errors[name])
         return {"error": error, "guess": pool.guess[name], "consensus_error": pool.consensus_error[name]}
 
     return {

@@ -12,11 +12,11 @@ from skipjax._common.shown_tables import Table, rows_to_csv
 from skipjax._common.strict_json import plain
 from skipjax._common.wording import number, significant, some, with_interval
 from skipjax.analysis import CellRuns, Findings
+from skipjax.measures import PAIRINGS
 from skipjax.plots import COLOURS
 from skipjax.report.page import Section, Widget, data_uri
 from skipjax.report.scores import format_of, headline, scores_of, spoken
 
-_PAIRINGS = ("inputs", "flow")
 _MEASURES = ("wc", "pbc", "pbgc", "cross_term")
 _RAMP = LinearSegmentedColormap.from_list("chance", [COLOURS[0], "#f7f7f7", COLOURS[1]])
 _MOST_NUMBERED_LAYERS, _MOST_POINTS, _MOST_SKIPS_SPELT = 8, 100, 10
@@ -24,7 +24,7 @@ Matrices = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 def _matrices(cell: CellRuns) -> Matrices:
-    return {pairing: found for pairing in _PAIRINGS if (found := cell.correlation(pairing))}
+    return {pairing: found for pairing in PAIRINGS if (found := cell.correlation(pairing))}
 
 
 def _heatmap(excess: np.ndarray, reach: float) -> str:
@@ -94,7 +94,7 @@ def section(findings: Findings) -> Section:
     if named := next((cell.entry.topology for cell in cells if cell.entry.topology.endswith(")")), None):
         text += f" A name such as {named} counts the skips that leave the first three dots."
     hint = "Click a heading to sort. Tick two rows to compare their R and their training."
-    data = {"header": header, "rows": rows, "details": details, "pairings": _PAIRINGS, "reach": reach, "scores": scores}
+    data = {"header": header, "rows": rows, "details": details, "pairings": PAIRINGS, "reach": reach, "scores": scores}
     return Section("Every configuration", [text, hint, Widget("explorer.html", data, Table("cells", header, texts))])
 
 

@@ -1,7 +1,6 @@
 """The figures of a sweep."""
 
 import math
-import textwrap
 
 import numpy as np
 import pandas as pd
@@ -12,10 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from skipjax.analysis import TARGET_NAMES, CellRuns, TargetRanking
+from skipjax.analysis import CellRuns, TargetRanking
 from skipjax.measures import PREDICTING
-from skipjax.plots import COLOURS, literal, scale_to_most, scale_to_most_curves
-from skipjax.report.ranking import RIVAL, rows_of
+from skipjax.plots import COLOURS, literal, scale_to_most, scale_to_most_curves, shortened
+from skipjax.report.ranking import rows_of
+from skipjax.report.rivals import RIVAL
 from skipjax.report.scores import format_of, spoken
 
 _LOG_SCALE_FROM_EPOCHS = 300
@@ -56,9 +56,7 @@ def ranking_figure(ranking: TargetRanking) -> Figure:
     axes.axvline(0, color="0.6", linewidth=0.8)
     axes.set_yticks(range(len(rows)), [literal(row.name) for row in rows], fontsize=10)
     axes.set_xticks([-1, 0, 1], ["-1\nbackwards", "0\na coin", "+1\nright"], fontsize=9)
-    axes.set(
-        xlim=(-1.03, 1.03), ylim=(len(rows) - 0.4, -0.6), xlabel=f"Kendall tau with the {TARGET_NAMES[ranking.target]}"
-    )
+    axes.set(xlim=(-1.03, 1.03), ylim=(len(rows) - 0.4, -0.6), xlabel=f"Kendall tau with the {spoken(ranking.target)}")
     return figure
 
 
@@ -75,7 +73,7 @@ def scatter_figure(ranking: TargetRanking) -> Figure:
         if 0 < 100 * runs[name].min() < runs[name].max():
             axes.set_xscale("log")
         scale_to_most(axes, "y", runs[ranking.target])
-    figure.supylabel(TARGET_NAMES[ranking.target], fontsize=10)
+    figure.supylabel(spoken(ranking.target), fontsize=10)
     return figure
 
 
@@ -102,7 +100,7 @@ def normalised_figure(scaled: pd.DataFrame, labels: dict[str, str]) -> Figure:
         axes.set_xticks([])
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8, frameon=False)
     if few:
-        names = tuple(literal(textwrap.shorten(labels[cell], 40, placeholder="...")) for cell in scaled.index)
+        names = tuple(literal(shortened(labels[cell])) for cell in scaled.index)
         panels[-1].set_xticks(range(len(scaled)), names, rotation=60, ha="right", rotation_mode="anchor")
     panels[-1].set_xlabel("from the smallest gap to the largest", fontsize=9)
     return figure

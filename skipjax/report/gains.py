@@ -8,7 +8,7 @@ from skipjax._common.wording import counted, number, some, with_interval
 from skipjax.analysis import Findings, Gain, SizeSeries
 from skipjax.report.gain_figures import curves_figure, size_figure
 from skipjax.report.page import Block, Plot, Section
-from skipjax.report.scores import ON_A_SAMPLE, format_of, spoken
+from skipjax.report.scores import ON_A_SAMPLE, format_of, spoken, under
 from skipjax.stats import Estimate
 
 # What fits on a page of a paper, and can be told apart in a figure.
@@ -38,8 +38,7 @@ def _plus_minus(gain: Estimate, score: str) -> str:
 def named_comparison(gain: Gain, score: str) -> str:
     found, baseline = gain.on_test, gain.baseline.entry.topology
     outcome = "is better than" if found.low > 0 else "is worse than" if found.high < 0 else "cannot be told from"
-    opening = f"With {gain.setting}: " if gain.setting else ""
-    said = f"{opening}{gain.topology} {outcome} {baseline}, with a gain in {spoken(f'test_{score}')} of "
+    said = under(gain.setting, f"{gain.topology} {outcome} {baseline}, with a gain in {spoken(f'test_{score}')} of ")
     said += f"{with_interval(found, f'+{format_of(score)}')}."
     if math.isnan(gain.speedup.value):
         return said
@@ -71,7 +70,7 @@ def finding(series: SizeSeries) -> str:
             f"A gain is given in compute only where three or more sizes of {baseline} span its loss; for more, train "
             f"{baseline} at more sizes."
         )
-    return (f"With {series.setting}: " if series.setting else "") + " ".join(filter(None, sentences))
+    return under(series.setting, " ".join(filter(None, sentences)))
 
 
 def _shown(columns: dict[str, list[Gain]]) -> list[str]:

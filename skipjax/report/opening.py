@@ -5,9 +5,10 @@ from functools import cached_property
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import with_interval
-from skipjax.analysis import TARGET_NAMES, Findings, Verdict
+from skipjax.analysis import Findings, Verdict
 from skipjax.report import choice, descent, figures, gains, pasting, ranking, scores, verdict
 from skipjax.report.page import Block, Command, Lead, Plot
+from skipjax.report.scores import spoken
 
 _MOST_SETTINGS, _MOST_SCORES, _ROWS_IN_A_TERMINAL, _ROWS_IN_A_PICTURE = 6, 16, 4, 10
 
@@ -42,12 +43,12 @@ def _choice(findings: Findings, best: Verdict) -> Opening:
 
 def gap_answer(findings: Findings) -> list[str]:
     rankings = findings.rankings
-    spans = "; ".join(f"the {TARGET_NAMES[one.target]} {scores.span(findings, one.target)}" for one in rankings[:-1])
+    spans = "; ".join(f"the {spoken(one.target)} {scores.span(findings, one.target)}" for one in rankings[:-1])
     meaning = (
         f"A gap is how much worse a network does on test examples than on its training examples. Here {spans}. "
         "A measure tries to predict it without the test labels, and scores +1 for the right order and 0 for a coin's."
     )
-    return [*map(ranking.finding, rankings), meaning, ranking.gap_is_no_guide(rankings)]
+    return [*map(ranking.finding, rankings), meaning, ranking.gap_is_no_guide(findings)]
 
 
 def _gap(findings: Findings) -> Opening:

@@ -2,9 +2,10 @@
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import p_value, with_interval
-from skipjax.analysis import TARGET_NAMES, Claims, Findings, Recovery, normalised
+from skipjax.analysis import Claims, Findings, Recovery, normalised
 from skipjax.report import figures
 from skipjax.report.page import Block, Plot, Section
+from skipjax.report.scores import spoken
 
 
 def _claims_table(claims: Claims) -> Table:
@@ -19,7 +20,7 @@ def _claims_table(claims: Claims) -> Table:
     )
     return Table(
         "claims",
-        ["test", *(text for gap in claims.gaps for text in (TARGET_NAMES[gap], f"p of the {TARGET_NAMES[gap]}"))],
+        ["test", *(text for gap in claims.gaps for text in (spoken(gap), f"p of the {spoken(gap)}"))],
         rows,
         caption,
     )

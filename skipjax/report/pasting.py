@@ -39,7 +39,7 @@ def of(verdict: Verdict) -> list[Pasted]:
         return []
     entry = verdict.recommended.cell.entry
     is_a_name = entry.graph is not None and entry.topology in ("none", "residual", "dense")
-    spelling = entry.topology if is_a_name else entry.edges or entry.topology
+    spelling = entry.topology if is_a_name else entry.spelling
     if spelling.startswith("<"):
         return []
     line = f"topologies = [{json.dumps(spelling, ensure_ascii=False)}]"

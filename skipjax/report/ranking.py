@@ -8,31 +8,18 @@ from skipjax._common.shown_tables import Table
 from skipjax._common.wording import interval, number, p_value, with_interval
 from skipjax.analysis import (
     OTHER_SEEDS,
-    SKIP_COUNT,
-    TARGET_NAMES,
-    TRAINING_LOSS,
-    TRAINING_SCORE,
-    VALIDATION_SCORE,
-    VALIDATION_SET,
     AtEqualLoss,
+    Findings,
     TargetRanking,
     Trust,
-    crossing,
     is_gap,
 )
 from skipjax.measures import PREDICTING, available
 from skipjax.report.page import Section
-from skipjax.stats import Association, Estimate, kendall_tau
+from skipjax.report.rivals import RIVAL, RIVALS
+from skipjax.report.scores import spoken
+from skipjax.stats import Association, Estimate
 
-RIVAL = "simple rival"
-RIVALS = {
-    SKIP_COUNT: "counting the skips",
-    TRAINING_LOSS: "a lower training loss",
-    VALIDATION_SET: "the gap on validation data",
-    TRAINING_SCORE: "the score on training data",
-    VALIDATION_SCORE: "the score on validation data",
-    OTHER_SEEDS: "retraining from other seeds",
-}
 CAPTION = "Right of the line is the right order, and left is backwards. Bars are 95% intervals."
 EXPLANATION = (
     "A measure predicts a gap, or a test score, if it is larger wherever that is larger. Kendall tau scores this: +1 "
@@ -81,7 +68,7 @@ def ranking_table(ranking: TargetRanking, name: str) -> Table:
 
     rows = [[row.name, row.sees, with_interval(row.tau), *statistics(row), str(row.tau.n)] for row in rows_of(ranking)]
     caption = (
-        f"Against the {TARGET_NAMES[ranking.target]}, over means of seeds. "
+        f"Against the {spoken(ranking.target)}, over means of seeds. "
         f"Brackets are 95% intervals, from a bootstrap over {ranking.resampled}."
     )
     if ranking.undefined:
@@ -100,15 +87,14 @@ def brief_table(rankings: list[TargetRanking], most: int) -> Table:
     rivals = (row.name for ranking in rankings for row in rows_of(ranking) if row.sees == RIVAL)
     names = dict.fromkeys([*list(rankings[0].measures)[:most], *rivals])
     rows = [[name, *(tau.get(name, "") for tau in taus)] for name in names]
-    header = ["measure or rival", *(f"tau with {TARGET_NAMES[ranking.target]}" for ranking in rankings)]
+    header = ["measure or rival", *(f"tau with {spoken(ranking.target)}" for ranking in rankings)]
     return Table("taus", header, rows, "Kendall tau, with its 95% interval. The page has every measure.")
 
 
-def gap_is_no_guide(rankings: list[TargetRanking]) -> str:
+def gap_is_no_guide(findings: Findings) -> str:
     """What the gap itself says of the test score here."""
-    gap, test = rankings[-2:]
-    tau = kendall_tau(gap.means[gap.target], gap.means[test.target], **crossing(gap.means))
-    here = f"Here the true {TARGET_NAMES[gap.target]} orders the {TARGET_NAMES[test.target]} with Kendall tau "
+    (gap, test), tau = findings.rankings[-2:], findings.gap_against_test
+    here = f"Here the true {spoken(gap.target)} orders the {spoken(test.target)} with Kendall tau "
     return (
         "Choose a network by its score on validation data, and never by a predicted gap: one that learns little has a "
         f"small gap.{f' {here}{with_interval(tau)}.' if math.isfinite(tau.value) else ''}"
@@ -116,7 +102,7 @@ def gap_is_no_guide(rankings: list[TargetRanking]) -> str:
 
 
 def best_measure(ranking: TargetRanking) -> str:
-    scope = f"the {len(ranking.means)} {ranking.unit} by their {TARGET_NAMES[ranking.target]}"
+    scope = f"the {len(ranking.means)} {ranking.unit} by their {spoken(ranking.target)}"
     if not ranking.measures:
         return f"No measure varies enough to order {scope}."
     right = [name for name in ranking.measures if ranking.is_clear(name, 1)]
@@ -137,7 +123,7 @@ def finding(ranking: TargetRanking) -> str:
     if right[1:]:
         said.append(f"Also clearly right: {', '.join(right[1:])}.")
     if backwards:
-        target = "gap" if is_gap(ranking.target) else TARGET_NAMES[ranking.target]
+        target = "gap" if is_gap(ranking.target) else spoken(ranking.target)
         said.append(f"Clearly backwards, so larger where the {target} is smaller: {', '.join(reversed(backwards))}.")
     if rivals := [f"{row.name} {row.tau.value:+.2f}" for row in rows_of(ranking) if row.sees == RIVAL]:
         said.append(f"Simple rivals score: {', '.join(rivals)}.")
@@ -159,8 +145,8 @@ def trust_section(trust: Trust) -> Section:
             *([name, with_interval(found.measures[name]), f"{share:.1%}"] for name, share in found.chosen.items()),
             *([RIVALS[name], with_interval(tau), RIVAL] for name, tau in rivals.items() if tau.n),
         ]
-        caption = f"Against the {TARGET_NAMES[target]}. Brackets hold the middle 95% of the splits."
-        tables.append(Table(f"held-out-{TARGET_NAMES[target].lower().replace(' ', '-')}", header, rows, caption))
+        caption = f"Against the {spoken(target)}. Brackets hold the middle 95% of the splits."
+        tables.append(Table(f"held-out-{spoken(target).lower().replace(' ', '-')}", header, rows, caption))
     return Section("Would the best measure stay the best?", [text, *tables], folded=True)
 
 
@@ -172,5 +158,5 @@ def equal_loss_section(found: AtEqualLoss) -> Section:
     partials = found.measures | {"training loss, by itself": found.training_loss}
     rows = [[name, *map(with_interval, by_gap)] for name, by_gap in partials.items()]
     caption = "Partial Spearman correlations given the training loss, with 95% intervals."
-    table = Table("at-equal-training-loss", ["measure", *(TARGET_NAMES[gap] for gap in found.gaps)], rows, caption)
+    table = Table("at-equal-training-loss", ["measure", *(spoken(gap) for gap in found.gaps)], rows, caption)
     return Section("Do the measures only follow the training loss?", [text, table], folded=True)

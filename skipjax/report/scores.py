@@ -15,6 +15,11 @@ def spoken(name: str) -> str:
     return "loss gap" if name == "gap" else " ".join(_NAMES.get(word, word) for word in name.split("_"))
 
 
+def under(setting: str, said: str) -> str:
+    """What is said of one of a study's settings, if it has several."""
+    return f"With {setting}: {said}" if setting else said
+
+
 def format_of(name: str) -> str:
     """The format for a column such as "test_rmse"."""
     return next((_FORMATS[word] for word in name.split("_") if word in _FORMATS), ".3f")

@@ -7,10 +7,11 @@ from typing import Any
 
 from skipjax._common.shown_tables import Table
 from skipjax._common.wording import number, with_interval
-from skipjax.analysis import SKIP_COUNT, TARGET_NAMES, TRAINING_LOSS, TRAINING_SCORE, YARDSTICK, Entry, Scoreboard
+from skipjax.analysis import SKIP_COUNT, TRAINING_LOSS, TRAINING_SCORE, YARDSTICK, Entry, Scoreboard
 from skipjax.measures import PREDICTING
-from skipjax.report.ranking import RIVAL, RIVALS
-from skipjax.stats import Estimate
+from skipjax.report.rivals import RIVAL, RIVALS
+from skipjax.report.scores import spoken
+from skipjax.stats import ends
 
 _SHOWN_OF_A_GROUP = 2
 _HEADER = ("sees", "tau", "your lead", "at equal loss", "granulated", "CMI", "sign error")
@@ -54,7 +55,7 @@ def tables(zoo: str, board: Scoreboard, everything: bool) -> list[Table]:
     return [
         Table(
             f"{zoo}-{target}",
-            [f"{zoo}, {TARGET_NAMES[target]}", *_HEADER],
+            [f"{zoo}, {spoken(target)}", *_HEADER],
             [_row(name, entries[name]) for name in _shown(entries, board.measure, everything)],
             f"{board.networks} networks in {board.cells} configurations.",
         )
@@ -78,16 +79,13 @@ def summary(boards: dict[str, Scoreboard]) -> Table:
             own, place = entries[board.measure], "{} of {}".format(*board.place(target))
             scored = [with_interval(own.tau), place, _against_yardsticks(entries), _at_equal_loss(own)]
             shown = scored if math.isfinite(own.tau.value) else [own.tau.note, "", "", ""]
-            rows.append([f"{zoo}, {TARGET_NAMES[target]}", *shown])
+            rows.append([f"{zoo}, {spoken(target)}", *shown])
     return Table(
         "summary", ["zoo and target", "tau", "place", "against the better simple rival", "at equal loss"], rows
     )
 
 
 def _record(entry: Entry) -> dict[str, Any]:
-    def ends(found: Estimate | None) -> dict[str, float] | None:
-        return {"value": found.value, "low": found.low, "high": found.high} if found else None
-
     tau = entry.tau
     return {
         "n": tau.n,

@@ -1,6 +1,5 @@
 """What a sweep's page says of its runs' signals, and of why some failed."""
 
-import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +10,7 @@ from skipjax._common.shown_tables import rows_to_csv
 from skipjax._common.wording import counted, some
 from skipjax.analysis import Findings, SignalHistory
 from skipjax.diagnosis import layer_signals, state_signals
-from skipjax.plots import COLOURS, SignalLine, literal, signal_figure
+from skipjax.plots import COLOURS, SignalLine, literal, shortened, signal_figure
 from skipjax.report.diagnosis import SIGNAL_LEGEND
 from skipjax.report.page import Plot, Section
 
@@ -47,7 +46,7 @@ def _at_both_ends(histories: dict[str, SignalHistory]) -> Iterator[SignalLine]:
     is_few = len(histories) <= len(COLOURS)
     for place, (label, history) in enumerate(histories.items()):
         if is_few:
-            name = literal(textwrap.shorten(label, 40, placeholder="..."))
+            name = literal(shortened(label))
             yield _line(history, 0, color=COLOURS[place], linestyle="--", marker="")
             yield _line(history, -1, color=COLOURS[place], label=name)
         else:

@@ -4,7 +4,7 @@ import math
 
 from skipjax._common.wording import counted, number, some, with_interval
 from skipjax.analysis import Standing, Verdict
-from skipjax.report.scores import format_of, spoken
+from skipjax.report.scores import format_of, spoken, under
 from skipjax.stats import MOST_SEEDS, Estimate
 from skipjax.store import WINNER, SearchRecord
 
@@ -135,6 +135,17 @@ def _amount(value: float, score: str) -> str:
     return f"{math.ceil(value / unit) * unit:.2g} in {spoken(score)}"
 
 
+def _why_alone(choice: Standing, verdict: Verdict) -> str:
+    """A rival is also ruled out for failing more often, even if its score is not clearly worse."""
+    rivals = "the baseline" if choice.topology == WINNER else "the rest"
+    fails_more = [
+        rival.failures.total() > choice.failures.total() for rival in verdict.standings if rival is not choice
+    ]
+    if all(fails_more):
+        return f"it fails less often than {rivals}"
+    return "the rest score clearly worse or fail more often" if any(fails_more) else f"it clearly beats {rivals}"
+
+
 def recommendation(verdict: Verdict) -> str:
     """What to do, in one sentence."""
     choice, best, baseline = verdict.recommended, verdict.standings[0], verdict.baseline
@@ -143,13 +154,10 @@ def recommendation(verdict: Verdict) -> str:
     if verdict.seeds == 1:
         return f"{'Keep' if choice is baseline else 'Use'} {_in_full(choice)} for now: one seed cannot say more."
     is_alone = sum(standing.tied for standing in verdict.standings) == 1
-    if choice is baseline:
-        reason = "it clearly beats the rest" if is_alone else "nothing clearly beats it"
-        advice = f"Keep {_in_full(choice)}: {reason}"
-    elif choice.topology == WINNER or is_alone:
-        advice = (
-            f"Use {_in_full(choice)}: it clearly beats {'the baseline' if choice.topology == WINNER else 'the rest'}"
-        )
+    if is_alone or choice.topology == WINNER:
+        advice = f"{'Keep' if choice is baseline else 'Use'} {_in_full(choice)}: {_why_alone(choice, verdict)}"
+    elif choice is baseline:
+        advice = f"Keep {_in_full(choice)}: nothing clearly beats it"
     else:
         others = counted(sum(standing.tied for standing in verdict.standings), "topology", "topologies")
         place = "the best" if choice is best else "among the cheapest"
@@ -176,11 +184,11 @@ def finding(verdict: Verdict, search: SearchRecord | None) -> str:
             recommendation(verdict),
         ]
     said = " ".join(filter(None, sentences))
-    return f"With {verdict.setting}: {said}" if verdict.setting else said
+    return under(verdict.setting, said)
 
 
 def under_its_setting(verdict: Verdict) -> str:
-    return (f"With {verdict.setting}: " if verdict.setting else "") + recommendation(verdict)
+    return under(verdict.setting, recommendation(verdict))
 
 
 def in_brief(verdict: Verdict, search: SearchRecord | None) -> str:

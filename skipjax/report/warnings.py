@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from skipjax._common.wording import counted, some
 from skipjax.analysis import Findings
+from skipjax.measures import SHRUNK_MEASURES
 from skipjax.store import Run
 
 _MOST_NAMED = 3
@@ -40,8 +41,8 @@ def of_the_measures(findings: Findings) -> Iterator[str]:
     if shrinkages := cautions.shrinkages:
         yield (
             f"In {counted(len(shrinkages), 'run')} the layers are more alike than the skip paper's formula allows. "
-            f"There, gwc_term, cross_term and pbgc count as little as {min(shrinkages):.0%} of the likeness between "
-            "layers, so read those three as rough. Nothing else is affected."
+            f"There, as little as {min(shrinkages):.0%} of the likeness between layers counts in {SHRUNK_MEASURES}. "
+            "Read those as rough."
         )
     if cautions.undefined:
         undefined = ", ".join(f"{name} ({count})" for name, count in cautions.undefined.items())

@@ -1,23 +1,16 @@
 """How well a measure predicts, which candidate is best, and how often a classifier errs. NumPy and SciPy only."""
 
-from skipjax.stats.association import (
-    Association,
-    Estimate,
-    associate,
-    is_clear,
-    kendall_tau,
-    mean_interval,
-    paired_difference,
-    split_half,
-)
+from skipjax.stats.association import Association, associate, is_clear, kendall_tau, paired_difference, split_half
 from skipjax.stats.choice import MOST_SEEDS, Choice, Contest, choose, choose_on_examples
 from skipjax.stats.conditional import Conditional, Design
 from skipjax.stats.effects import FEWEST_GRAPHS, marginal_effects
+from skipjax.stats.estimate import Estimate, ends
 from skipjax.stats.labelled import Errors
 from skipjax.stats.luck import by_unit, mean_of_table
 from skipjax.stats.partial import partial_spearman
 from skipjax.stats.pool import Pool
 from skipjax.stats.ranking import Ranking, rank_table
+from skipjax.stats.rows import mean_interval
 from skipjax.stats.scaling import FEWEST_FOR_A_LAW, BaselineLaw, Course, course_of, line_weights
 from skipjax.stats.search import two_stage_search
 from skipjax.stats.selection import GROUP_SPLITS, SEED_SPLITS, Selection, held_out_selection
@@ -37,6 +30,7 @@ __all__ = [
     "associate",
     "choose",
     "choose_on_examples",
+    "ends",
     "mean_interval",
     "paired_difference",
     "rank_table",

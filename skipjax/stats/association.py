@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,15 +10,21 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from skipjax.errors import SkipjaxError
+from skipjax.stats.estimate import Estimate
 from skipjax.stats.permutation import dcor_p_value
 from skipjax.stats.resampling import Pairs
+from skipjax.stats.rows import (
+    TOO_FEW_GROUPS,
+    Labels,
+    bootstrap_estimate,
+    complete_rows,
+    units_of,
+    why_undefined,
+)
 from skipjax.stats.units import FEWEST, Units
 
-MAX_ROWS = 200_000
 MAX_SPLITS = 64
 _LEVEL = 0.05
-_TOO_FEW_GROUPS = f"too few groups for an interval: {FEWEST} are needed"
-Labels = Sequence[Any] | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -47,88 +52,10 @@ class Association:
     note: str = ""
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """A value from `n` rows with its 95% interval, and a p-value where there is a test. `note` explains a NaN."""
-
-    n: int
-    value: float = math.nan
-    low: float = math.nan
-    high: float = math.nan
-    p: float = math.nan
-    note: str = ""
-
-    def within(self, least: float, most: float) -> "Estimate":
-        """Cut the interval to the values that are possible.
-
-        Args:
-            least: the lowest possible value.
-            most: the highest.
-
-        Returns:
-            The same estimate, with neither end beyond those.
-        """
-        return replace(self, low=float(np.maximum(self.low, least)), high=float(np.minimum(self.high, most)))
-
-
 def is_clear(found: Association, sign: int, tried: int) -> bool:
     """Whether a measure rises (+1) or falls (-1) with the gap, by a test corrected for the number of measures tried."""
     one_sided = sign * found.kendall_low > 0 and sign * found.kendall_high > 0
     return one_sided and found.kendall_p * tried < _LEVEL
-
-
-def columns_of(*columns: ArrayLike) -> list[np.ndarray]:
-    """The columns in float64, checked to be flat and equally long."""
-    arrays = [np.asarray(column, dtype=float) for column in columns]
-    if any(array.ndim != 1 or array.shape != arrays[0].shape for array in arrays):
-        shapes = " and ".join(str(array.shape) for array in arrays)
-        raise SkipjaxError(f"the columns have shapes {shapes}; give flat columns with one value per row")
-    if len(arrays[0]) > MAX_ROWS:
-        raise SkipjaxError(f"{len(arrays[0]):,} rows is over the limit of {MAX_ROWS:,}; average over seeds, or sample")
-    return arrays
-
-
-def label_codes(labels: Labels, rows: int) -> np.ndarray:
-    """Labels of any hashable kind as integers, in order of first appearance."""
-    if len(labels) != rows:
-        raise SkipjaxError(f"there are {len(labels)} labels for {rows} rows; give one label per row")
-    seen: dict[Any, int] = {}
-    # NaN differs from itself, but missing labels belong together.
-    return np.array([seen.setdefault(label if label == label else None, len(seen)) for label in labels], dtype=int)
-
-
-def units_of(groups: Labels | None, settings: Labels | None, keep: np.ndarray) -> Units:
-    """What to resample among the rows that `keep` marks. With no labels, each row stands alone."""
-    labels = np.arange(len(keep)) if groups is None else label_codes(groups, len(keep))
-    return Units.of(labels[keep], None if settings is None else label_codes(settings, len(keep))[keep])
-
-
-def complete_rows(
-    groups: Labels | None, settings: Labels | None, *columns: ArrayLike
-) -> tuple[list[np.ndarray], Units, int]:
-    """The rows that are finite throughout, what is independent among them, and how many were dropped."""
-    arrays = columns_of(*columns)
-    keep = np.logical_and.reduce(np.isfinite(arrays))
-    return [array[keep] for array in arrays], units_of(groups, settings, keep), int((~keep).sum())
-
-
-def why_undefined(gap: np.ndarray, *measures: np.ndarray) -> str:
-    if len(gap) < FEWEST:
-        return f"too few rows: {len(gap)} of the {FEWEST} needed"
-    if any(values.min() == values.max() for values in measures):
-        return "constant"
-    return "the gap is constant" if gap.min() == gap.max() else ""
-
-
-def bootstrap_estimate(
-    statistic: Callable[[np.ndarray], np.ndarray], rows: int, units: Units, resamples: int, seed: int, reach: float = 1
-) -> Estimate:
-    """A statistic of counts of the rows, which lies within +-`reach`, with its interval and two-sided p against 0."""
-    value = float(statistic(np.ones((rows, 1)))[0])
-    if not units.factors:
-        return Estimate(rows, value, note=_TOO_FEW_GROUPS)
-    draws = np.hstack(list(map(statistic, units.counts(resamples, seed))))
-    return Estimate(rows, value, *units.interval(value, draws, (-reach, reach)), p=units.p_value(value, draws))
 
 
 def _check_resamples(resamples: int) -> None:
@@ -187,7 +114,7 @@ def associate(
     pairs = Pairs(x, y)
     fields |= zip(names, pairs.statistics(np.ones((len(x), 1)))[:, 0].tolist(), strict=True)
     if not units.factors:
-        return Association(**fields, note=_TOO_FEW_GROUPS)
+        return Association(**fields, note=TOO_FEW_GROUPS)
     draws = dict(zip(names, np.hstack(list(map(pairs.statistics, units.counts(resamples, seed)))), strict=True))
     # A group that only repeats one row counts as that row.
     rows = np.unique(np.column_stack([x, y, *units.factors]), axis=0)
@@ -310,30 +237,3 @@ def split_half(
         return _finite_mean(np.stack([pairs.kendall(counts[keep]) for keep, pairs in splits], axis=1))
 
     return replace(bootstrap_estimate(mean_tau, len(table), units, resamples, seed), p=math.nan)
-
-
-def mean_interval(values: ArrayLike) -> Estimate:
-    """The mean of the finite values, with Student's 95% interval.
-
-    Args:
-        values: independent numbers, such as one for each seed.
-
-    Returns:
-        The mean as `value`, between `low` and `high`. Those are NaN unless two of the values differ.
-
-    Examples:
-        >>> found = mean_interval([1.0, 2.0, 3.0])
-        >>> round(found.value, 2), round(found.low, 2), round(found.high, 2)
-        (2.0, -0.48, 4.48)
-    """
-    (x,) = columns_of(values)
-    x = x[np.isfinite(x)]
-    if len(x) < 2:
-        return Estimate(len(x), float(x[0]) if len(x) else math.nan, note="too few values for an interval")
-    if x.min() == x.max():
-        return Estimate(len(x), float(x[0]), note="the values are equal, so their spread is unknown")
-    scale = float(np.abs(x).max())
-    mean = scale * float(np.mean(x / scale))
-    error = scale * float(np.std(x / scale, ddof=1)) / math.sqrt(len(x))
-    reach = error * float(stats.t.ppf(0.975, len(x) - 1))
-    return Estimate(len(x), mean, mean - reach, mean + reach)

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.stats.association import Estimate, Labels, label_codes
+from skipjax.stats.estimate import Estimate
 from skipjax.stats.luck import RISK, Luck, by_unit, gain_of
+from skipjax.stats.rows import Labels, label_codes
 
 MOST_SEEDS = 1000
 # The other candidates' variance counts as this many degrees of freedom.
@@ -78,6 +79,13 @@ class Contest:
         # Another table is not worth having if it fails more often than the best, and its mean is worse too.
         self.eligible = self.order[self.failures[self.order] <= self.failures[self.order[0]]]
         self.risk = RISK / max(1, len(self.eligible) - 1)
+
+    def best_of(self, owners: Sequence[Hashable]) -> dict[Hashable, int]:
+        """Each owner's best table, where `owners` names one for each table. An eligible table comes first."""
+        best: dict[Hashable, int] = {}
+        for table in (*self.eligible, *self.order):
+            best.setdefault(owners[table], int(table))
+        return best
 
     @cached_property
     def _lent_variance(self) -> float:
@@ -168,9 +176,7 @@ def _choice(
     names = [name for name, _ in owners]
     if baseline is not None and baseline not in names:
         raise SkipjaxError(f"the baseline {baseline!r} has no scores; {suggest(str(baseline), map(str, {*names}))}")
-    best_tables: dict[Hashable, int] = {}
-    for table in [*contest.eligible, *contest.order]:
-        best_tables.setdefault(names[table], table)
+    best_tables = contest.best_of(names)
     first = contest.order[0]
     best = names[first]
     needs: dict[Hashable, list[int | None]] = {}

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from scipy.special import entr
 
 from skipjax.errors import SkipjaxError
-from skipjax.stats.association import Labels, columns_of, label_codes
 from skipjax.stats.resampling import codes
+from skipjax.stats.rows import Labels, columns_of, label_codes
 
 MAX_PAIRS = 20_000_000
 MAX_HYPERPARAMETERS = 32

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from scipy import stats
 
-from skipjax.stats.association import Estimate
+from skipjax.stats.estimate import Estimate
 
 FEWEST_GRAPHS = 12
 _FEWEST_EACH_WAY = 4

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize, stats
 
-from skipjax.stats.association import Estimate
+from skipjax.stats.estimate import Estimate
 
 _LEVEL = 0.05
 # The share of the guesses' own spread by which they are taken to miss, at the least.

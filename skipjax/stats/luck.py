@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from skipjax.stats.association import Estimate
+from skipjax.stats.estimate import Estimate
 
 RISK = 0.05
 # Two more examples might have gone the other way. Without them, a few mistakes or none would seem certain.

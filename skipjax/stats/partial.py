@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skipjax.stats.association import Estimate, Labels, bootstrap_estimate, complete_rows, why_undefined
+from skipjax.stats.estimate import Estimate
 from skipjax.stats.resampling import Pairs
+from skipjax.stats.rows import Labels, bootstrap_estimate, complete_rows, why_undefined
 
 _FEWEST = 5
 _NOTHING_LEFT = 1e-9

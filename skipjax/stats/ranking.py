@@ -12,8 +12,9 @@ import numpy as np
 
 from skipjax._common.tables import DECIMAL_MARKS, UNNAMED, RawTable, decimal_mark, read_table, refuse_summaries
 from skipjax.errors import SkipjaxError, suggest
-from skipjax.stats.association import MAX_ROWS, Association, associate, label_codes
+from skipjax.stats.association import Association, associate
 from skipjax.stats.conditional import Conditional, Design
+from skipjax.stats.rows import MAX_ROWS, label_codes
 
 _VARIED = re.compile(r"variant|(data|model|training|posterior)\..+")
 _HELD_OUT = "uses the held-out data, as the gap does"

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import special
 
-from skipjax.stats.association import Estimate
+from skipjax.stats.estimate import Estimate
 from skipjax.stats.luck import RISK
 
 Course = Literal["grows", "holds", "shrinks", "cannot be told"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skipjax.stats.association import Estimate
+from skipjax.stats.estimate import Estimate
 from skipjax.stats.resampling import Pairs
 from skipjax.stats.units import percentiles
 

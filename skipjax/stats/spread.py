@@ -6,7 +6,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skipjax.stats.association import Estimate, Labels, bootstrap_estimate, complete_rows, why_undefined
+from skipjax.stats.estimate import Estimate
+from skipjax.stats.rows import Labels, bootstrap_estimate, complete_rows, why_undefined
 
 
 def spread_ratio(

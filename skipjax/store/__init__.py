@@ -17,7 +17,7 @@ from skipjax.store.files import (
     write_bytes,
     write_record,
 )
-from skipjax.store.folder import Store, measure_key, revision_in, run_name
+from skipjax.store.folder import Store, is_sweep_folder, measure_key, revision_in, run_name
 from skipjax.store.records import (
     MOST_COSTED,
     WINNER,
@@ -80,6 +80,7 @@ __all__ = [
     "digest",
     "is_disk_full",
     "is_read_only",
+    "is_sweep_folder",
     "measure_key",
     "named_leaves",
     "read_record",

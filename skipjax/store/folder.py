@@ -28,6 +28,10 @@ class Marker(NamedTuple):
     edition: int
 
 
+def is_sweep_folder(path: Path) -> bool:
+    return (path / _MARKER).exists()
+
+
 def run_name(cell: str, seed: int) -> str:
     return f"{cell}-{seed}"
 
@@ -47,7 +51,7 @@ class Store:
 
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root)
-        if not (self.root / _MARKER).exists():
+        if not is_sweep_folder(self.root):
             raise SkipjaxError(f"{self.root} holds no sweep; name the folder that `skipjax sweep --out` wrote")
         self.marker(self.root)
 

@@ -12,7 +12,7 @@ WINNER = "winner"
 # How many of a comparison's best networks have a `Cost` taken, besides the baseline.
 MOST_COSTED = 12
 _SIZES = ("model.depth", "model.width")
-_LENGTHS = ("training.steps", "training.epochs", "training.tokens_per_parameter", "training.operations")
+_LENGTHS = tuple(f"training.{key}" for key in ("epochs", *LENGTH_KEYS))
 Number = float | None
 Matrix = list[list[Number]]
 
@@ -102,6 +102,11 @@ class CellEntry(StoredRecord):
     has_rate: bool = True
     is_compared: bool = False
     length: Length | None = None
+
+    @property
+    def spelling(self) -> str:
+        """The topology as a study would name it."""
+        return self.edges or self.topology
 
     @property
     def rate(self) -> float | None:

@@ -1,4 +1,4 @@
-"""All that reads what earlier releases stored. Each function takes a record of any format and gives today's.
+"""Stored records of earlier formats. Each function takes a record of any format and gives today's.
 
 Files are upgraded as they are read, and are not rewritten. A field that was only added has a default in its record.
 """

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from skipjax._common.defaults import FIRST, departures
+from skipjax._common.devices import on_cpu, traced_for
 from skipjax._common.live import Live, is_own
 from skipjax._common.user_code import Loader
 from skipjax.data import Dataset, DataSpec
@@ -78,13 +79,15 @@ def holds_live_code(model: ModelSpec, recipe: Recipe, data: DataSpec) -> bool:
 def traced_digest(task: Task) -> str:
     """Stands for code that has no file: a digest of the programs that it traces to, with the arrays that they hold."""
     refuse_untrainable(task)
-    # Whether blocks are scanned depends on the machine and the release, and must not rename a run.
-    task = dataclasses.replace(task, unrolled=True) if task.stacking else task
-    seed, batch = jax.ShapeDtypeStruct((), jnp.uint32), batch_shapes(task)
-    state, step = task.state_shapes, jax.ShapeDtypeStruct((), jnp.int32)
+    # Which kernels run, and whether blocks are scanned, depends on the machine and must not rename a run.
+    task = dataclasses.replace(task, unrolled=True) if task.stacking or not on_cpu() else task
+    seed, step = jax.ShapeDtypeStruct((), jnp.uint32), jax.ShapeDtypeStruct((), jnp.int32)
 
     def text(function: Callable[..., Any], *arguments: Any) -> str:
         # A function of its own, since the program is named after it.
         return jax.jit(lambda *given: function(*given)).trace(*arguments).lower(lowering_platforms=("cpu",)).as_text()
 
-    return digest([text(task.start, seed), text(task.step, state, batch, step), text(task.score, state, batch)])[:16]
+    with traced_for("cpu"):
+        state, batch = task.state_shapes, batch_shapes(task)
+        programs = [text(task.start, seed), text(task.step, state, batch, step), text(task.score, state, batch)]
+    return digest(programs)[:16]

@@ -77,7 +77,7 @@ class Results:
         found = self._run(run)
         cell, identity = found.cell, found.result.identity["model"]
         table = cell.configuration.model
-        name, version = cell.edges or cell.topology, identity.get("design")
+        name, version = cell.spelling, identity.get("design")
         # An object from Python is stored as its name in angle brackets.
         is_live = any(str(code).startswith("<") for code in (name, table.get("name"), table.get("block")))
         if is_live or "source" in identity or isinstance(version, str):

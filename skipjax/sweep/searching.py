@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from skipjax._common.progress import OnProgress
+from skipjax._common.progress import OnProgress, between
 from skipjax.errors import SkipjaxError
 from skipjax.stats import FEWEST_RUNS_FOR_FULL_TRIALS, MOST_RUNS, Ladder, two_stage_search
 from skipjax.store import WINNER, SearchRecord, Trial
@@ -131,7 +131,7 @@ class Search:
         self.data, self._timeline = grid.jobs[0].static.data, grid.jobs[0].static.timeline
         self.score = grid.criterion.score
         # The search's logic takes lower for better.
-        self._sign = -1 if grid.criterion.prefers_highest else 1
+        self._sign = grid.criterion.sign
         open_keys = frozenset().union(*(cell.open_keys for cell in self.rivals))
         self.plan = Plan.of(study, self._timeline.total, len(self.rivals) if study.tune else 0, open_keys)
         self._trying = study.model_copy(update={"seeds": self.plan.full_seeds, "measures": []})
@@ -150,25 +150,26 @@ class Search:
         simple = self._cells([self._plain, "rezero"] if takes_designs else [self._plain]) if self._study.tune else []
         return list({cell.graph: cell for cell in (*simple, baseline)}.values())
 
+    def _spending(self, show: OnProgress, cost: float) -> OnProgress:
+        """The callback for the next stage, which costs so many full runs."""
+        return between(show, self._spent / self.plan.cost, (self._spent + cost) / self.plan.cost)
+
     def _tuned(self, cells: list[Cell], stage: str, show: OnProgress, processes: int) -> Tuning:
-        plan, before = self.plan, self._spent
+        plan = self.plan
         tuning = Tuning(self._trying, self._blind, cells, plan.allowance)
-        cost = len(cells) * plan.each
-        tune(tuning, self.session, stage, lambda done: show((before + done * cost) / plan.cost), processes)
+        tune(tuning, self.session, stage, self._spending(show, len(cells) * plan.each), processes)
         self._spent += tuning.spent * len(plan.full_seeds)
         return tuning
 
     def _baseline(self, tuning: Tuning, show: OnProgress, processes: int) -> Cell:
         """The better of the rivals' two best trials, over more seeds. An unlucky pick would flatter the winner."""
-        plan, before, pair = self.plan, self._spent, tuning.leading_trials()[:2]
+        plan, pair = self.plan, tuning.leading_trials()[:2]
         if not plan.replays or len(pair) < 2:
             return min(tuning.cells, key=lambda one: one.score).tuned(self._sign)
         study = self._trying.model_copy(update={"seeds": tuning_seeds(self._study, 1 + plan.replays)})
         grid = Grid(study, self._blind, [one.trial(probe) for one, probe in pair], among=tuning.among)
         cost = 2 * plan.replays
-        metrics = self.session.scores(
-            grid, "settling the baseline", lambda done: show((before + done * cost) / plan.cost), processes
-        )
+        metrics = self.session.scores(grid, "settling the baseline", self._spending(show, cost), processes)
         self._spent += cost
         first, second = (mean_score(grid, job, metrics, self.score) for job in grid.job_ids)
         one, probe = pair[1] if second < first else pair[0]
@@ -187,10 +188,10 @@ class Search:
 
     def _short_trials(self, grid: Grid, show: OnProgress, processes: int) -> list[float]:
         """Each graph's validation score times `_sign`, or infinity if it diverged."""
-        plan, before, count = self.plan, self._spent, len(grid.job_ids)
+        plan, count = self.plan, len(grid.job_ids)
         stage, cost = f"short trials {self._tried + 1} to {self._tried + count} of {plan.trials}", count * plan.short
-        metrics = self.session.scores(grid, stage, lambda done: show((before + done * cost) / plan.cost), processes)
-        self._spent, self._tried = before + cost, self._tried + count
+        metrics = self.session.scores(grid, stage, self._spending(show, cost), processes)
+        self._spent, self._tried = self._spent + cost, self._tried + count
         return [mean_score(grid, job, metrics, self.score) for job in grid.job_ids]
 
     def _kept(self, record: SearchRecord | None, plain: CellTuning | None) -> tuple[Candidates, Candidates]:
@@ -278,4 +279,4 @@ class Search:
         last = self._study.model_copy(update={"seeds": plan.fresh_seeds, "baseline": baseline.topology})
         self.session.begin(Grid(last, self._seeing, pair), search=self._record(found.short, found.full, rivals))
         share = 2 * len(plan.fresh_seeds) / plan.cost
-        self.session.complete(lambda done: show(1 - (1 - done) * share), processes)
+        self.session.complete(between(show, 1 - share, 1), processes)

@@ -10,13 +10,13 @@ from pathlib import Path
 from skipjax._common.progress import OnProgress
 from skipjax.data import Encoding
 from skipjax.errors import SkipjaxError
-from skipjax.store import DamagedError, SearchRecord, Store, StoredStudy, is_disk_full
+from skipjax.store import DamagedError, Manifest, SearchRecord, Store, StoredStudy, is_disk_full
 from skipjax.studies import for_folder
+from skipjax.sweep.execution import posterior
 from skipjax.sweep.execution.example_scores import CLASS_SCORES
 from skipjax.sweep.execution.jobs import Requests
 from skipjax.sweep.execution.measuring import Measuring, is_measured
 from skipjax.sweep.execution.runner import Runner
-from skipjax.sweep.planning import posterior
 from skipjax.sweep.planning.grid import Grid
 from skipjax.sweep.planning.leaders import leaders
 from skipjax.sweep.planning.manifest import manifest_of
@@ -80,14 +80,17 @@ class Session:
                 self._store.write_encoding(data.digest, Encoding.of(data).as_json())
             self._store.write_manifest(self.manifest)
 
+    def _shares_runs_with(self, earlier: Manifest) -> bool:
+        """A finished study does not list its trials, so those count if they were found in the folder."""
+        return self._has_found_trials or not {cell.id for cell in earlier.cells}.isdisjoint(self.grid.job_ids)
+
     def _keep_superseded_table(self) -> None:
         """An earlier release may have read or split the same data wrongly, and its runs then no longer count."""
         try:
             earlier = self._store.manifest()
         except SkipjaxError:
             return
-        stored = {cell.id for cell in earlier.cells}
-        is_superseded = not any(job.id in stored for job in self.grid.jobs) and not earlier.search
+        is_superseded = not self._shares_runs_with(earlier) and not earlier.search
         if earlier.skipjax != self.manifest.skipjax and is_superseded and (kept := self._store.keep_table()):
             logger.warning(
                 f"the runs that skipjax {earlier.skipjax} stored had other examples or settings, so they are trained "
@@ -102,8 +105,7 @@ class Session:
             earlier = store.manifest()
         except SkipjaxError:
             return
-        shared = {cell.id for cell in earlier.cells} & {job.id for job in self.grid.jobs}
-        if earlier.name != self.manifest.name and not shared and not self._has_found_trials:
+        if earlier.name != self.manifest.name and not self._shares_runs_with(earlier):
             raise SkipjaxError(
                 f"{store.root} holds another study, {earlier.name!r}; choose another folder, or give this "
                 "study that name if it is a new version of it"

@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from skipjax._common.progress import OnProgress
+from skipjax._common.progress import OnProgress, between
 from skipjax.sweep.execution.forecast import MoreWork
 from skipjax.sweep.execution.jobs import Requests
 from skipjax.sweep.planning.grid import Grid
@@ -67,7 +67,7 @@ class Sweep:
         if self.trials is not None:
             tuning = self.plan.tuning
             share = tuning.most_runs / (tuning.most_runs + self.plan.runs)
-            tune(tuning, self.session, _TUNING, lambda done: on_progress(share * done), processes)
+            tune(tuning, self.session, _TUNING, between(on_progress, 0, share), processes)
             self.trials = None
             self.begin()
-        self.session.complete(lambda done: on_progress(share + (1 - share) * done), processes)
+        self.session.complete(between(on_progress, share, 1), processes)

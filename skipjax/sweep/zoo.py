@@ -45,7 +45,7 @@ def recorded_study(manifest: Manifest, data: Path | None = None) -> Study:
             raise SkipjaxError(
                 f"the study {manifest.name!r} cannot be rebuilt from its folder ({error}); {NAME_THE_FILE}"
             ) from None
-        return tables | {"topologies": [cell.edges or cell.topology]}
+        return tables | {"topologies": [cell.spelling]}
 
     shared = manifest.model_dump(include={"name", "edition", "seeds", "pairing", "measure_examples", "execution"})
     return Study.from_dict(shared | {"tune": False, "variants": [variant(cell) for cell in manifest.cells]})

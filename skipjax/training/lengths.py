@@ -3,8 +3,6 @@
 import dataclasses
 from collections.abc import Callable
 
-import jax
-
 from skipjax.errors import SkipjaxError
 from skipjax.training.checks import refuse_untrainable
 from skipjax.training.operations import TRAINING_FACTOR, operations_of
@@ -27,7 +25,7 @@ def in_steps(task: Task, counted: Callable[[], Task] | None = None) -> Task:
         # This says what is wrong with a model that cannot even be counted.
         refuse_untrainable(_lasting(task, MAX_STEPS))
     if recipe.tokens_per_parameter:
-        parameters = sum(leaf.size for leaf in jax.tree.leaves((counted() if counted else task).shapes["params"]))
+        parameters = (counted() if counted else task).parameter_count
         key, steps = "tokens_per_parameter", recipe.tokens_per_parameter * parameters / task.tokens_per_step
     else:
         key, steps = "operations", (recipe.operations or 0) / (TRAINING_FACTOR * operations_of(task) * task.batch_size)

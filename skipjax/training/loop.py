@@ -12,14 +12,13 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from skipjax._common.devices import machine
 from skipjax.data import Dataset
 from skipjax.diagnosis import Outline, Signal
 from skipjax.errors import SkipjaxError, first_line
 from skipjax.training.checks import profile_of
 from skipjax.training.lengths import in_steps
 from skipjax.training.recipe import Recipe
-from skipjax.training.sizing import runs_per_device, splits_batch
+from skipjax.training.sizing import runs_per_device, splits_batch, trainer_for
 from skipjax.training.steps import State, Task
 from skipjax.training.timeline import Timeline
 from skipjax.training.trainer import Trainer
@@ -159,11 +158,8 @@ def outcomes(trainer: Trainer, progress: BatchState, runs: int) -> list[Outcome]
 
 def train_task(task: Task, seeds: Sequence[int], on_step: Callable[[int], None] = lambda _: None) -> list[Outcome]:
     """As `train`. `on_step` hears about once a second how many steps the current batch has taken."""
-    cost = profile_of(task)
-    cost.refuse_if_too_large()
-    split, size = splits_batch(task), runs_per_device(task, max(1, len(seeds)))
-    devices = machine().devices if split else None
-    trainer = Trainer(task, scan=cost.scan, vmap=cost.vmap, devices=devices, splits_batch=split)
+    profile_of(task).refuse_if_too_large()
+    trainer, size = trainer_for(task, splits_batch(task)), runs_per_device(task, max(1, len(seeds)))
     finished = []
     for first in range(0, len(seeds), size):
         batch = seeds[first : first + size]

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 
+from skipjax._common.counting import largest_divisor
 from skipjax._common.devices import cores, machine, on_cpu
 from skipjax.data import Split
 from skipjax.errors import SkipjaxError
@@ -99,7 +100,7 @@ def loop_length(task: Task, scan: bool, vmap: bool) -> int | None:
     if on_cpu():
         return None if scan else 1
     most = _MOST_STEPS_IN_A_LOOP if scan and vmap and not knows_its_step(task) else 1
-    return max(length for length in range(1, most + 1) if task.steps_per_feed % length == 0)
+    return largest_divisor(task.steps_per_feed, most)
 
 
 def step_options(task: Task) -> dict[str, Any] | None:

@@ -108,6 +108,10 @@ class ShapedModel(ABC):
         """The variables, with shapes in place of arrays."""
         return self.drawing.shapes
 
+    @property
+    def parameter_count(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self.shapes["params"]))
+
     @cached_property
     def stacking(self) -> Stacking | None:
         """How the blocks' variables are stacked, if the blocks are to run under a scan or be rematerialised."""

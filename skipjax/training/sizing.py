@@ -16,6 +16,12 @@ _MOST_TRIES, _NEAR_ENOUGH = 3, 1.1
 _SPLIT: "weakref.WeakKeyDictionary[Task, bool]" = weakref.WeakKeyDictionary()
 
 
+def trainer_for(task: Task, split: bool) -> Trainer:
+    """On one device, or with `split` on all, each with a share of the examples."""
+    cost, devices = profile_of(task), machine().devices if split else None
+    return Trainer(task, scan=cost.scan, vmap=cost.vmap, devices=devices, splits_batch=split)
+
+
 def batch_bytes(task: Task, runs: int, split: bool = False) -> int:
     """The most that so many runs hold on one device, in training or scoring. The data set is left out.
 
@@ -24,8 +30,7 @@ def batch_bytes(task: Task, runs: int, split: bool = False) -> int:
     cost = profile_of(task)
     if on_cpu():
         return runs * cost.bytes_per_run
-    devices = machine().devices if split else machine().devices[:1]
-    trainer = Trainer(task, scan=cost.scan, vmap=cost.vmap, devices=devices, splits_batch=split)
+    trainer = trainer_for(task, split)
     reports: list[Any] = [program.compile(_UNTUNED).memory_analysis() for program in trainer.programs(runs).values()]
     new = [use.temp_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes for use in reports]
     # Each run may have a shuffle of its own, of four bytes for each example.

@@ -13,6 +13,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from skipjax._common.counting import largest_divisor
 from skipjax._common.devices import on_cpu
 from skipjax._common.live import is_own, loaded
 from skipjax._common.user_code import Loader, imported
@@ -221,8 +222,7 @@ class Task(ShapedModel):
         is_plain = isinstance(model, GPT) and not (self.is_own or self.has_own_wiring or model.dropout)
         if not is_plain or self.recipe.loss or self._augment or not on_cpu():
             return 1
-        most = max(1, rows * self.data.train.x.shape[1] // _TOKENS_IN_A_PIECE)
-        return max(count for count in range(1, min(rows, most) + 1) if rows % count == 0)
+        return largest_divisor(rows, rows * self.data.train.x.shape[1] // _TOKENS_IN_A_PIECE)
 
     def gradients(self, state: State, batch: Split, step: Array) -> tuple[Array, Any, Any]:
         """`loss`, its gradient, and the updated batch statistics."""

@@ -1,11 +1,8 @@
 """A task's functions, jitted, vmapped over runs and spread over devices."""
 
 import functools
-import itertools
-import math
 import operator
 import threading
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,13 +12,14 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from skipjax._common.counting import evenly_spaced
 from skipjax._common.devices import machine, on_cpu
-from skipjax.data import Dataset, Split, Stream, permuted
+from skipjax.data import Split
 from skipjax.diagnosis import Outline, Signal
 from skipjax.training.correlations import layer_correlations
+from skipjax.training.feeding import Feeder
 from skipjax.training.optimizer import schedule_free_in
 from skipjax.training.placement import knows_its_step, loop_length, step_options
-from skipjax.training.shaped_model import ORDER
 from skipjax.training.signals import SignalMeter, watched_examples
 from skipjax.training.steps import State, Task
 from skipjax.training.timeline import Rates
@@ -34,26 +32,11 @@ _QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1}
 
 def _sample(split: Split, size: int) -> Split:
     """Evenly spaced examples."""
-    return split.take(np.linspace(0, len(split.y) - 1, min(size, len(split.y))).astype(int))
+    return split.take(evenly_spaced(len(split.y), size))
 
 
 def _rows(runs: Any) -> int:
     return len(jax.tree.leaves(runs)[0])
-
-
-class _Examples:
-    """A data set on every device, from when it is first used."""
-
-    def __init__(self, data: Dataset, sharding: NamedSharding) -> None:
-        self._data, self._sharding = data, sharding
-
-    @functools.cached_property
-    def splits(self) -> dict[str, Split]:
-        return jax.device_put(self._data.splits, self._sharding)
-
-
-# Trainers of one data set share one copy of it.
-_EXAMPLES: "weakref.WeakValueDictionary[tuple[Dataset, Mesh], _Examples]" = weakref.WeakValueDictionary()
 
 
 class Trainer:
@@ -80,7 +63,7 @@ class Trainer:
         self._by_example = divided if splits_batch else None
         # The number of parts that the runs are divided into.
         self._shares = 1 if splits_batch else self._mesh.size
-        self._examples = _EXAMPLES.setdefault((task.data, self._mesh), _Examples(task.data, self._whole))
+        self.feeder = Feeder(task, self._whole, self._stacked, self._shares, vmap)
         self._start = jax.jit(task.start)
         self._score = self.over_runs(lambda split, state: task.score(state, split, self._spread))
         # One run at a time, since all runs' cosines at once would take more memory than training does.
@@ -88,7 +71,7 @@ class Trainer:
             lambda _, state: lax.map(lambda run: layer_correlations(task, run.variables), state)
         )
         self._advancer = functools.cache(self._compile_advance)
-        self._last, self._lock = threading.local(), threading.Lock()
+        self._lock = threading.Lock()
         self._meters: dict[bool, tuple[SignalMeter, Callable[[State], Any]]] = {}
 
     def _spread(self, batch: Split) -> Split:
@@ -163,7 +146,7 @@ class Trainer:
     def score(self, state: State, sampled: bool = False) -> dict[str, np.ndarray]:
         """Each run's loss and metrics on every split or a sample of it, under names such as "test_error"."""
         scores: dict[str, np.ndarray] = {}
-        for name, split in (self._samples if sampled else self._examples.splits).items():
+        for name, split in (self._samples if sampled else self.feeder.splits).items():
             found, count = jax.device_get(self._score(split, state))
             means = {key: v.astype(float) if v.dtype.kind == "f" else v / count for key, v in found.items()}
             scores |= {f"{name}_{key}": values for key, values in self.task.objective.summarise(means).items()}
@@ -203,56 +186,14 @@ class Trainer:
         while step < end:
             left = min(end - step, per_feed - step % per_feed)
             length = 1 if left < (self.loop_length or 0) else self.loop_length
-            examples, order = self._feed(seeds, step // per_feed)
+            examples, order = self.feeder.feed(seeds, step // per_feed)
             decorrelates = step % self.task.recipe.decorrelation_every == 0 if knows_its_step(self.task) else None
             advance = self._advancer(observer, length, decorrelates)
             state, carry = advance((examples, np.int32(step), np.int32(left)), (state, carry), order)
             step += length or left
         # The next examples are drawn while the device is still busy.
-        self._feed(seeds, step // per_feed)
+        self.feeder.feed(seeds, step // per_feed)
         return state, carry
-
-    def _feed(self, seeds: tuple[int, ...], number: int) -> tuple[Split, Array]:
-        """Examples on the device, and their order for `steps_per_feed` steps. Each thread keeps its last."""
-        if getattr(self._last, "drawn_for", None) != (seeds, number):
-            if stream := self.task.data.stream:
-                feed = self._read(stream, seeds, number)
-            else:
-                feed = self._examples.splits["train"], self.shuffle(seeds, number)
-            self._last.drawn_for, self._last.feed = (seeds, number), feed
-        return self._last.feed
-
-    def _read(self, stream: Stream, seeds: tuple[int, ...], number: int) -> tuple[Split, Array]:
-        """The batches of some steps, for each group. They follow from its seed and those steps alone."""
-        task, groups = self.task, seeds[:: self._group_size(seeds)]
-        epochs, batches = divmod(number * task.steps_per_feed + np.arange(task.steps_per_feed), task.steps_per_epoch)
-        places = batches[:, None] * task.batch_size + np.arange(task.batch_size)
-        rows = [
-            permuted(places[epochs == epoch], len(stream), [seed, ORDER, epoch])
-            for seed in groups
-            for epoch in np.unique(epochs).tolist()
-        ]
-        examples = stream.take(np.concatenate(rows).ravel())
-        order = np.arange(len(examples.y), dtype=np.min_scalar_type(len(examples.y)))
-        return jax.device_put(examples, self._whole), self._stacked(order.reshape(len(groups), *places.shape))
-
-    def _group_size(self, seeds: Sequence[int]) -> int:
-        """The most runs for which every group has one seed and lies on one device."""
-        stretches = [len(list(alike)) for _, alike in itertools.groupby(seeds)]
-        return math.gcd(len(seeds) // self._shares, *stretches) if self._vmap else 1
-
-    def shuffle(self, seeds: tuple[int, ...], epoch: int) -> Array:
-        """Example numbers, as (groups, steps, batch). NumPy shuffles far faster than a sort on the device."""
-        task, examples = self.task, len(self.task.data.train.y)
-
-        @functools.cache
-        def order(seed: int) -> np.ndarray:
-            used = np.random.default_rng([seed, ORDER, epoch]).permutation(examples)[
-                : task.steps_per_epoch * task.batch_size
-            ]
-            return used.astype(np.min_scalar_type(examples)).reshape(-1, task.batch_size)
-
-        return self._stacked([order(seed) for seed in seeds[:: self._group_size(seeds)]])
 
     def _compile_advance(self, observer: Observer | None, length: int | None, decorrelates: bool | None) -> Any:
         """A call takes `length` steps, or if that is None as many as it is told."""

@@ -63,9 +63,20 @@ def judged(runs, search=None, prefers_highest=False):
         (BASELINE, BETTER, True, {"residual": True, "winner": False}, "Nothing beat"),
         (BASELINE, [*BETTER[:3], None], False, {"residual": True, "winner": False}, "winner, 1 diverged of 4"),
         ([*BASELINE[:3], None], WORSE, False, {"winner": True, "residual": False}, "residual, 1 diverged of 4"),
+        ([*BASELINE[:3], None], ALIKE, False, {"winner": True, "residual": False}, "it fails less often than the"),
         ([*BETTER[:3], None], GUESSING, False, {"residual": True, "winner": False}, "winner, 4 at chance of 4"),
     ],
-    ids=["wins", "loses", "ties", "wins by more", "loses by less", "diverges more", "diverges less", "only guesses"],
+    ids=[
+        "wins",
+        "loses",
+        "ties",
+        "wins by more",
+        "loses by less",
+        "diverges more",
+        "diverges less",
+        "says why",
+        "only guesses",
+    ],
 )
 def test_the_winner_replaces_the_baseline_only_if_it_is_clearly_better(
     baseline, winner, prefers_highest, standings, words

@@ -19,9 +19,9 @@ from skipjax.bounds import (
     decompress,
     kl_inverse,
 )
+from skipjax.bounds.compressed import errors_and_near_ties
 from skipjax.bounds.compressing import prices_of
 from skipjax.bounds.description import description_bits
-from skipjax.bounds.fixed import errors_and_near_ties
 from skipjax.bounds.inequalities import compression_bound
 from skipjax.errors import SkipjaxError
 from skipjax.posterior import Diagonal

@@ -6,7 +6,7 @@ import pytest
 
 COMPILE = """
 import jax
-from skipjax.cli.studies import use_compilation_cache
+from skipjax.cli.process import use_compilation_cache
 use_compilation_cache()
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 print(jax.jit(lambda x: 2 * x + 1)(3))

@@ -163,3 +163,8 @@ def test_avg_can_be_a_value_and_an_index_is_no_measure(rank):
     rows = [f"{pooling},{k},{k},{k}" for k, pooling in enumerate(["max", "avg", "max", "avg", "max"])]
     found = json.loads(rank("\n".join(["pooling,Unnamed: 0,m,gap", *rows]), "--json").out)
     assert (found["rows"], list(found["measures"]), found["skipped"]["Unnamed: 0"]) == (5, ["m"], "index")
+
+
+def test_a_sparse_column_does_not_hide_a_clear_one(rank):
+    rows = [f"{at if at < 4 else ''},{at + 2 * (at % 2)},{at}" for at in range(30)]
+    assert "full rises most surely" in rank("\n".join(["sparse,full,gap", *rows])).out

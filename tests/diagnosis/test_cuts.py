@@ -14,6 +14,7 @@ from skipjax.diagnosis import diagnose
 from skipjax.errors import SkipjaxError
 from skipjax.layers import by_name
 from skipjax.models import ModelSpec
+from skipjax.report.diagnosis import next_step, verdict
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(24, 6)).astype(np.float32), RANDOM.integers(3, size=24)
@@ -222,8 +223,9 @@ def test_the_spare_parts_are_checked_on_examples_that_did_not_choose_them():
     weights = {"block": np.diag([0.0, 0, 30]), "head": np.diag([9.0, 9, 0.3])}
     labels = [np.array([0, 1] * 4), np.array([2, 2, 2, 0] * 2)]
     batches = [(np.eye(3)[y], y) for y in labels]
-    spare = diagnose(lambda w, x: (x + x @ w["block"]) @ w["head"], weights, batches, tolerance=0.1).spare
-    assert [cut.name for cut in spare.cuts] == ["block"] and spare.low > 0.1
+    found = diagnose(lambda w, x: (x + x @ w["block"]) @ w["head"], weights, batches, tolerance=0.1)
+    assert [cut.name for cut in found.spare.cuts] == ["block"] and found.spare.low > 0.1
+    assert "can spare" not in verdict(found) and next_step(found).startswith("Keep all its parts")
 
 
 def test_a_turn_of_a_scan_saves_its_own_weights():

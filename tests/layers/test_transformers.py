@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from skipjax import measures
 from skipjax.checkpoints import open_checkpoint
@@ -112,3 +113,15 @@ def test_norms_that_come_after_are_refused(tmp_path):
         measures.path_shares(tree)
     with pytest.raises(SkipjaxError, match="none can be folded"):
         find_layers(tree, Layout(fold_norms=True))
+
+
+def test_paths_wait_for_an_adapters_scale(tmp_path):
+    model, _ = saved("llama", tmp_path / "base")
+    a, b, layer = torch.randn(2, 16), torch.randn(16, 2), "base_model.model.layers.0.self_attn.o_proj"
+    save_file({f"{layer}.lora_A.weight": a.numpy(), f"{layer}.lora_B.weight": b.numpy()}, tmp_path / "lora.safetensors")
+    tree = open_checkpoint(tmp_path / "lora.safetensors", base=tmp_path / "base").tree
+    with pytest.raises(SkipjaxError, match="--lora-scale"):
+        measures.path_shares(tree)
+    model.layers[0].self_attn.o_proj.weight.data += 2 * b @ a
+    expected = measures.path_shares(model).shares
+    np.testing.assert_allclose(measures.path_shares(tree, lora_scale=2).shares, expected, rtol=1e-4)

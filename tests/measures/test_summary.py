@@ -90,3 +90,21 @@ def test_the_commands_warn_of_different_layers_and_write_pages(cli, tmp_path):
     assert (tmp_path / "d.csv").read_text().startswith("name,move,relative_move")
     assert json.loads(cli("diff", before, after, "--exclude", "=head", "--json").out)["warnings"] == []
     assert "ending in .html" in cli("diff", before, after, "--html", after).err
+
+
+def test_a_layer_of_zeros_is_not_blamed_for_another_cause():
+    tree = {"a": {"kernel": np.float32(NORMAL((3, 2)))}, "b": {"kernel": np.zeros((2, 2), np.float32)}}
+    assert "singular values" in measures.summarise(tree, extra="power_law_alpha").reasons["power_law_alpha"]
+
+
+@pytest.mark.parametrize("units", [6, 4])
+def test_a_network_runs_with_a_tied_transpose_as_it_is_stored(units):
+    kernel, x, y = np.float32(NORMAL((6, units))), np.float32(NORMAL((50, 6))), np.arange(50) % 6
+    tied = {"a": {"kernel": kernel}, "b": {"kernel": kernel.T}}
+
+    def margin(tree):
+        run = {"apply": lambda p, x: x @ p["a"]["kernel"] @ p["b"]["kernel"], "batches": [(x, y)]}
+        return measures.compute("margin", tree, **run)["margin"]
+
+    assert margin(tied) == pytest.approx(margin(jax.tree.map(np.copy, tied)), rel=1e-5)
+    assert measures.evaluate(tied, {"b": tied["b"]})["pb"] == 0

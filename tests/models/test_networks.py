@@ -166,3 +166,8 @@ def test_every_family_has_a_usual_topology_that_reads_back(name):
 def test_bad_models_are_refused(settings, topology, message):
     with pytest.raises(SkipjaxError, match=message):
         ModelSpec.from_dict(settings).build(10, topology)
+
+
+def test_a_topology_of_another_depth_is_refused():
+    with pytest.raises(SkipjaxError, match="depth 12 and the network 5"):
+        ModelSpec().build(10, Topology.parse("1>3", 12))

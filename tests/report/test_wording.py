@@ -6,6 +6,7 @@ from skipjax import measures
 from skipjax._common.shown_tables import Table, rows_to_csv, to_csv
 from skipjax._common.wording import p_value, significant, some
 from skipjax.cli.output import print_table
+from skipjax.plots import shortened
 from skipjax.report import glossary
 
 
@@ -67,3 +68,8 @@ def test_a_wide_table_keeps_every_cell_beside_its_name_in_100_columns(capsys):
     lines = capsys.readouterr().out.splitlines()
     assert max(map(len, lines)) <= 100 and " ".join(lines).count("reason") == 12
     assert all(any(line.startswith("first") and cell in line for line in lines) for cell in cells)
+
+
+def test_a_long_label_keeps_its_topology():
+    label = shortened("decorrelation=0.0001 weight_decay=0.003 residual")
+    assert len(label) == 40 and label.startswith("decorrelation") and label.endswith(" residual")

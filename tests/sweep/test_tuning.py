@@ -201,3 +201,11 @@ def test_your_own_model_is_balanced_and_rebuilt(tmp_path):
 def test_a_model_that_cannot_be_balanced_is_tuned_with_sums(caplog):
     plan = SweepPlan(Study.from_dict(SMALL | {"model": {"name": Net, "args": {"stacks": 2}}}))
     assert plan.tuning.cells[0].ladder.merges == ["sum"] and 'only merge = "sum"' in caplog.text
+
+
+def test_adding_a_topology_after_an_upgrade_does_not_call_the_stored_runs_superseded(folder, caplog):
+    store = Store(folder / "out")
+    store.write_manifest(store.manifest().model_copy(update={"skipjax": "0.0.1"}))
+    (folder / "study.toml").write_text(STUDY.replace('"dense"', '"dense", "none"'))
+    sweep(folder / "study.toml", folder / "out", page=False)
+    assert "trained again" not in caplog.text and not list((folder / "out").glob("results-*.csv"))

@@ -10,7 +10,8 @@ from skipjax._common.devices import Machine, pointed_at
 from skipjax.data import DataSpec
 from skipjax.models import ModelSpec
 from skipjax.posterior import Moments, Snapshots
-from skipjax.training import Recipe, loop, memory
+from skipjax.studies import traced_digest
+from skipjax.training import Recipe, loop, memory, operations_of
 from skipjax.training.checks import profile_of
 from skipjax.training.sizing import runs_per_device
 from skipjax.training.steps import Task
@@ -42,7 +43,7 @@ def stepped(task, seeds, steps):
 def test_runs_with_one_seed_share_a_shuffle_and_train_as_they_would_alone(data):
     task = task_of(dataclasses.replace(data, augment=True))
     trainer, together = stepped(task, [3, 3, 3, 3, 7, 7], 8)
-    order = trainer.shuffle((3, 3, 3, 3, 7, 7), 0)
+    order = trainer.feeder.shuffle((3, 3, 3, 3, 7, 7), 0)
     assert (order.shape, order.dtype) == ((3, 6, 50), np.uint16)
     assert order.max() == 299
     for row, seed in ((3, 3), (4, 7)):
@@ -149,3 +150,14 @@ def test_free_memory_respects_control_groups(tmp_path, membership, files, free):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert memory.free_on_host(tmp_path) == free
+
+
+@pytest.mark.parametrize("spec", [{"name": "cnn", "width": 4, "depth": 2}, {"name": "mlp", "width": 8, "depth": 7}])
+def test_a_networks_operations_and_its_runs_names_are_the_same_on_a_gpu(data, spec):
+    def read():
+        task = Task(ModelSpec(**spec).build(10, "residual"), data, Recipe(batch_size=50))
+        return operations_of(task), traced_digest(task)
+
+    here = read()
+    with as_gpu():
+        assert read() == here

@@ -99,7 +99,7 @@ def test_how_steps_are_cut_into_calls_changes_no_bit(trainer):
 
 
 def test_an_epoch_is_a_new_shuffle_for_each_seed(trainer):
-    first, second = (np.array(trainer.shuffle((0, 1), epoch)).reshape(2, -1) for epoch in (0, 1))
+    first, second = (np.array(trainer.feeder.shuffle((0, 1), epoch)).reshape(2, -1) for epoch in (0, 1))
     assert len({tuple(order) for order in (*first, *second)}) == 4
     assert len(set(first[0])) == 96
 

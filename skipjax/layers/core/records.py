@@ -101,13 +101,17 @@ class Layer:
 
 
 class Skipped(NamedTuple):
-    """An array that is not a layer. A trainable one still counts in `parameters` and in distances from the start."""
+    """An array that is not a layer. A trainable one still counts in `parameters` and in distances from the start.
+
+    One that is `tied_to` another repeats it, as it is or `transposed`.
+    """
 
     name: str
     shape: tuple[int, ...]
     reason: str
     trainable: bool
     tied_to: str | None = None
+    transposed: bool = False
 
 
 @dataclass(frozen=True)

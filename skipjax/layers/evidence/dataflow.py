@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from skipjax._common.jaxprs import walk
 from skipjax.layers.core.formulas import ArrayRef, Formula, Term, evaluate
 from skipjax.layers.evidence.views import View, ViewedArray
 
@@ -20,7 +21,7 @@ STATE_MARK, UPDATE_MARK = "skipjax state", "skipjax update"
 _PRODUCTS = ("dot_general", "conv_general_dilated", "ragged_dot_general")
 _LOOPS = ("scan", "while", "cond")
 _UNCHANGED = (
-    *("convert_element_type", "copy", "copy_p", "stop_gradient", "sharding_constraint", "reshard", "name"),
+    *("convert_element_type", "copy", "stop_gradient", "sharding_constraint", "reshard", "name"),
     *("optimization_barrier", "device_put", "pvary", "reduce_precision", "rev", "concatenate"),
 )
 _ELEMENTWISE = (
@@ -187,17 +188,7 @@ class Dataflow:
         return Value(None, term, frozenset([source.name]), (View.of(ViewedArray(*source)),))
 
     def run(self, program: Any, arguments: Sequence[Value]) -> list[Value]:
-        jaxpr = getattr(program, "jaxpr", program)
-        values = dict(zip(jaxpr.constvars, map(constant, getattr(program, "consts", ())), strict=True))
-        values |= zip(jaxpr.invars, arguments, strict=True)
-
-        def read(variable: Any) -> Value:
-            return constant(variable.val) if hasattr(variable, "val") else values[variable]
-
-        for equation in jaxpr.eqns:
-            results = self.results(equation, [read(variable) for variable in equation.invars])
-            values |= zip(equation.outvars, results, strict=True)
-        return [read(variable) for variable in jaxpr.outvars]
+        return walk(program, arguments, constant, lambda _, equation, operands: self.results(equation, operands))
 
     def results(self, equation: Any, operands: list[Value]) -> list[Value]:
         """Follow one equation."""

@@ -3,15 +3,23 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from skipjax.layers.core.formulas import sources_of
 from skipjax.layers.core.leaves import Leaf
-from skipjax.layers.core.values import Stored, memory
+from skipjax.layers.core.values import Stored, load, memory
 from skipjax.layers.evidence.roles import Neighbourhood
 
 _FIRST_VALUES = 64
+
+
+class Tie(NamedTuple):
+    """An array repeats the one named `original`, as it is or `transposed`."""
+
+    original: str
+    transposed: bool = False
 
 
 def _bits(leaf: Leaf) -> np.ndarray:
@@ -52,8 +60,15 @@ def _candidates(leaves: Sequence[Leaf]) -> list[list[Leaf]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def find_ties(leaves: Sequence[Leaf], family: Neighbourhood) -> dict[str, str]:
-    """For each repeat of a matrix, and the bias repeated with it, the name under which it comes first in `leaves`."""
+def _is_transposed(repeat: Leaf, original: Leaf) -> bool:
+    if repeat.value is original.value or repeat.shape != original.shape[::-1]:
+        return False
+    is_square = repeat.shape == original.shape
+    return not is_square or not np.array_equal(load(repeat.value), load(original.value), equal_nan=True)
+
+
+def find_ties(leaves: Sequence[Leaf], family: Neighbourhood) -> dict[str, Tie]:
+    """For each repeat of a matrix, and the bias repeated with it, the array that comes first in `leaves`."""
     ties = {}
     for group in _candidates(leaves):
         first: dict[Hashable, Leaf] = {}
@@ -61,13 +76,13 @@ def find_ties(leaves: Sequence[Leaf], family: Neighbourhood) -> dict[str, str]:
             original = first.setdefault(_identity(leaf), leaf)
             if original is leaf:
                 continue
-            ties[leaf.name] = original.name
+            ties[leaf.name] = Tie(original.name, _is_transposed(leaf, original))
             bias = family.bias(leaf)
             if bias is None:
                 continue
             for other in leaves:
                 is_candidate = other is not bias and other.shape == bias.shape and other.name not in ties
                 if is_candidate and _identity(other) == _identity(bias):
-                    ties[bias.name] = other.name
+                    ties[bias.name] = Tie(other.name)
                     break
     return ties

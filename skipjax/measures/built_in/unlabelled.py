@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from skipjax.errors import SkipjaxError
 from skipjax.measures import passes
-from skipjax.measures.data import on_device
+from skipjax.measures.calling import on_device
 from skipjax.measures.declaration import measure
 from skipjax.measures.function import Arrays, Batch, Function
 from skipjax.measures.needs import Need

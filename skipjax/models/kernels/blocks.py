@@ -6,13 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from skipjax._common.counting import largest_divisor
+
 _BLOCKS_FOR_TWO_LOOPS = 8
 
 
 def image_blocks(x: Array, pixels: int) -> Array:
     """NHWC images as (blocks, images, height, width, channels): equal blocks of at most `pixels`, or of one image."""
-    most = max(1, pixels // (x.shape[1] * x.shape[2]))
-    images = max(count for count in range(1, most + 1) if len(x) % count == 0)
+    images = largest_divisor(len(x), pixels // (x.shape[1] * x.shape[2]))
     return x.reshape(-1, images, *x.shape[1:])
 
 

@@ -1,1 +1,1 @@
-"""Turning runs into stored results: batching, workers, locks and Slurm. `runner.Runner` is the way in."""
+"""Turning runs into stored results: batching, workers, locks and Slurm."""

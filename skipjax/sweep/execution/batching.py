@@ -7,7 +7,7 @@ import numpy as np
 
 from skipjax._common.devices import machine, on_cpu
 from skipjax.store import Batch, Store, stored_batches
-from skipjax.sweep.execution.jobs import Execution, Requests
+from skipjax.sweep.execution.jobs import Execution, Requests, job_of, task_of
 from skipjax.training import Task, bytes_of, profile_of, runs_per_device, splits_batch, workers
 
 # On CPU, a new size of batch takes about as long to compile as batching saves over this many steps of one run.
@@ -61,7 +61,7 @@ def data_bytes(requests: Requests) -> int:
 
 def batches_at_once(batches: list[Batch], requests: Requests, execution: Execution) -> int:
     def held(batch: Batch) -> int:
-        job = requests[batch.runs[0]].job
+        job = job_of(batch, requests)
         return len(batch.runs) * (profile_of(job.gated).bytes_per_run + job.extra_bytes)
 
     return execution.workers or workers(max(map(held, batches), default=1))
@@ -71,7 +71,7 @@ def staggered(batches: list[Batch], requests: Requests, threads: int) -> list[Ba
     """Each thread begins with another program if it can, so that none waits while the first is compiled."""
     firsts: dict[Task, Batch] = {}
     for batch in batches:
-        firsts.setdefault(requests[batch.runs[0]].job.task(batch.gated), batch)
+        firsts.setdefault(task_of(batch, requests), batch)
     leading = list(firsts.values())[:threads]
     return leading + [batch for batch in batches if batch not in leading]
 

@@ -32,7 +32,7 @@ class Stopwatch:
         steps = min(_MOST_STEPS, int(_SECONDS_PER_SAMPLE / self._seconds_per_step(self._unit)))
         count = self._unit * max(1, steps // self._unit)
         return Cost(
-            parameters=sum(leaf.size for leaf in jax.tree.leaves(self._trainer.task.shapes["params"])),
+            parameters=self._trainer.task.parameter_count,
             operations=self._operations,
             step_seconds=statistics.median(self._seconds_per_step(count) for _ in range(_SAMPLES)),
             device=machine().devices[0].device_kind,

@@ -15,7 +15,8 @@ from skipjax._common.devices import machine, on_cpu
 from skipjax.diagnosis import Outline, Signal
 from skipjax.store import Batch
 from skipjax.sweep.execution.batching import batches_at_once, data_bytes, divide
-from skipjax.sweep.execution.jobs import Execution, Job, Requests
+from skipjax.sweep.execution.jobs import Execution, Job, Requests, job_of, task_of
+from skipjax.sweep.execution.posterior import extra_steps, values_stored
 from skipjax.sweep.execution.worker import Trainers, started
 from skipjax.training import State, batch_bytes, profile_of, splits_batch
 
@@ -65,7 +66,7 @@ def _steps_worth(job: Job) -> float:
     sizes = [len(split.y) for split in task.data.splits.values()]
     whole, sampled = job.timeline.scorings()
     scored = whole * sum(sizes) + sampled * sum(min(size, task.sample_size) for size in sizes)
-    later = job.posterior.steps if job.posterior else 0
+    later = extra_steps(job.posterior) if job.posterior else 0
     return job.timeline.total + later + _SCORING_SHARE * scored / task.batch_size
 
 
@@ -93,16 +94,16 @@ def _timing(batch: Batch, requests: Requests, at_once: int) -> _Timing:
 
 def _seconds(batches: list[Batch], requests: Requests, at_once: int, trials: MoreWork) -> float:
     """Of many programs only a few are timed, and each other is scaled from the one nearest to it in size."""
-    by_task = {requests[batch.runs[0]].job.task(batch.gated): batch for batch in reversed(batches)}
-    size = {task: profile_of(requests[batch.runs[0]].job.gated).bytes_per_run for task, batch in by_task.items()}
+    by_task = {task_of(batch, requests): batch for batch in reversed(batches)}
+    size = {task: profile_of(job_of(batch, requests).gated).bytes_per_run for task, batch in by_task.items()}
     ordered = sorted(size, key=size.__getitem__)
     chosen = dict.fromkeys(ordered[round(place)] for place in np.linspace(0, len(ordered) - 1, _MOST_TIMED))
     timings = {task: _timing(by_task[task], requests, at_once) for task in chosen}
-    shapes = Counter((requests[batch.runs[0]].job.task(batch.gated), len(batch.runs)) for batch in batches)
+    shapes = Counter((task_of(batch, requests), len(batch.runs)) for batch in batches)
     seconds = 0.0
     for (task, runs), count in shapes.items():
         nearest = task if task in timings else min(timings, key=lambda timed: abs(math.log(size[timed] / size[task])))
-        steps = count * runs * _steps_worth(requests[by_task[task].runs[0]].job)
+        steps = count * runs * _steps_worth(job_of(by_task[task], requests))
         seconds += (1 + trials.programs) * timings[nearest].compiling
         seconds += (1 + trials.runs / len(requests)) * steps * timings[nearest].step * size[task] / size[nearest]
     return seconds
@@ -112,10 +113,10 @@ def first_signals(requests: Requests, execution: Execution) -> dict[str, tuple[O
     """Each job's signal before training, by its id. Of many programs, only the first few are compiled for this."""
     one_each = {request.job.id: run for run, request in reversed(requests.items())}
     batches = divide({run: requests[run] for run in requests if run in one_each.values()}, execution, processes=1)
-    tasks = list(dict.fromkeys(requests[batch.runs[0]].job.gated for batch in batches))[:_MOST_SIGNALS]
+    tasks = list(dict.fromkeys(job_of(batch, requests).gated for batch in batches))[:_MOST_SIGNALS]
     trainers, found = Trainers(), dict[str, tuple[Outline, Signal]]()
     for batch in batches:
-        if requests[batch.runs[0]].job.gated in tasks:
+        if job_of(batch, requests).gated in tasks:
             trainer, state = started(batch, requests, trainers)
             outline, signal = trainer.signal(state)
             found |= {requests[run].job.id: (outline, signal.at(row)) for row, run in enumerate(batch.runs)}
@@ -130,7 +131,7 @@ def _stored_bytes(job: Job) -> int:
         + _RECORD_BYTES
         + _SIGNAL_BYTES * len(job.gated.layers.layers) * sum(job.timeline.scorings())
         + _EXAMPLE_BYTES * held_out
-        + (4 * job.posterior.stored(weights // 4) if job.posterior else 0)
+        + (4 * values_stored(job.posterior, job.gated.parameter_count) if job.posterior else 0)
     )
 
 
@@ -140,10 +141,10 @@ def forecast(requests: Requests, execution: Execution, trials: MoreWork) -> Fore
         profile_of(task).refuse_if_too_large()
     batches, devices = divide(requests, execution, processes=1), machine().devices
     at_once = min(len(batches), batches_at_once(batches, requests, execution))
-    shapes = {(requests[batch.runs[0]].job, math.ceil(len(batch.runs) / len(devices))) for batch in batches}
+    shapes = {(job_of(batch, requests), math.ceil(len(batch.runs) / len(devices))) for batch in batches}
     programs = {(job.gated, job.extra_bytes, runs) for job, runs in shapes}
     largest = max(batch_bytes(task, runs, splits_batch(task)) + runs * extra for task, extra, runs in programs)
-    checkpoint = max(len(batch.runs) * profile_of(requests[batch.runs[0]].job.gated).state_bytes for batch in batches)
+    checkpoint = max(len(batch.runs) * profile_of(job_of(batch, requests).gated).state_bytes for batch in batches)
     stored = sum(_stored_bytes(job) for job, _ in requests.values())
     resident = psutil.Process().memory_info().rss if on_cpu() else 0
     return Forecast(

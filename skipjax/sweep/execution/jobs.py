@@ -1,7 +1,6 @@
 """What a study hands to the runner."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -9,31 +8,10 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
 from skipjax._common.settings import Settings
-from skipjax.store import PosteriorResult, digest
+from skipjax.store import Batch, digest
+from skipjax.sweep.execution.posterior import PosteriorSpec, values_held
 from skipjax.topology import Topology
-from skipjax.training import BatchState, Rates, Task, Timeline, Trainer, profile_of
-
-
-class RunAnalysis(NamedTuple):
-    """One run's posterior and the arrays to store with it, or the `fault` that kept it from being analysed."""
-
-    result: PosteriorResult | None
-    arrays: dict[str, Any]
-    fault: str | None = None
-
-
-@dataclass(frozen=True)
-class PosteriorAnalysis:
-    """Work on a trained batch, which `analyse` does.
-
-    Each run takes `steps` more, holds `held(weights)` float32 values meanwhile and stores `stored(weights)`, where
-    `weights` is its number of parameters.
-    """
-
-    analyse: Callable[[Trainer, BatchState], list[RunAnalysis]]
-    steps: int
-    held: Callable[[int], int]
-    stored: Callable[[int], int]
+from skipjax.training import Rates, Task, Timeline
 
 
 class Execution(Settings):
@@ -61,7 +39,7 @@ class Job:
     gates: np.ndarray | None
     rates: Rates
     graph: Topology | None
-    posterior: PosteriorAnalysis | None = None
+    posterior: PosteriorSpec | None = None
     is_trial: bool = False
     stop: int | None = None
     was_tuned: bool = False
@@ -77,7 +55,7 @@ class Job:
     @property
     def extra_bytes(self) -> int:
         """What a run holds besides its state."""
-        return 4 * self.posterior.held(profile_of(self.gated).weight_bytes // 4) if self.posterior else 0
+        return 4 * values_held(self.posterior, self.gated.parameter_count) if self.posterior else 0
 
     def task(self, gated: bool) -> Task:
         return self.gated if gated else self.static
@@ -91,3 +69,12 @@ class Request(NamedTuple):
 
 
 Requests = dict[str, Request]
+
+
+def job_of(batch: Batch, requests: Requests) -> Job:
+    """The job of a batch's first run. The others differ from it only in their seeds, gates and rates."""
+    return requests[batch.runs[0]].job
+
+
+def task_of(batch: Batch, requests: Requests) -> Task:
+    return job_of(batch, requests).task(batch.gated)

@@ -10,7 +10,18 @@ import numpy as np
 from jax.tree_util import Partial
 
 from skipjax.layers import ArrayRef, Inventory, terms_of
-from skipjax.measures import CATALOGUE, Cohort, Measure, MeasureData, MeasureOptions, Model, Network, Weights, values_of
+from skipjax.measures import (
+    CATALOGUE,
+    Cohort,
+    Measure,
+    MeasureData,
+    MeasureOptions,
+    Model,
+    Network,
+    Weights,
+    pairings_of,
+    values_of,
+)
 from skipjax.store import Correlation, Measured, Store
 from skipjax.sweep.execution.example_scores import CLASS_SCORES, example_scores
 from skipjax.sweep.execution.examples import TaskExamples
@@ -78,7 +89,7 @@ def _correlation(network: Network, pairing: str) -> Correlation:
 
 def _correlations(network: Network) -> dict[str, Correlation]:
     """R under each pairing. The flow pairing needs the layers' order."""
-    pairings = ("inputs", "flow") if network.weights.inventory.ordered else ("inputs",)
+    pairings = pairings_of(network.weights.inventory)
     return {pairing: _correlation(network, pairing) for pairing in pairings}
 
 

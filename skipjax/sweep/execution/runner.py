@@ -10,7 +10,7 @@ from filelock import Timeout
 
 from skipjax._common.devices import machine
 from skipjax.errors import SkipjaxError, first_line
-from skipjax.store import Batch, DamagedError, RunResult, Store, is_disk_full
+from skipjax.store import Batch, DamagedError, Store, is_disk_full
 from skipjax.sweep.execution.batching import batches_at_once, plan, staggered
 from skipjax.sweep.execution.costs import Stopwatch
 from skipjax.sweep.execution.jobs import Execution, Job, Requests
@@ -30,7 +30,7 @@ def _without_frames(error: Exception) -> Exception:
 
 
 class Runner:
-    """Takes runs and returns their results. It keeps its compiled programs from one call to the next."""
+    """Trains and measures runs, and stores them. It keeps its compiled programs from one call to the next."""
 
     def __init__(self, store: Store, execution: Execution) -> None:
         self.store, self.execution, self.trainers = store, execution, Trainers()
@@ -49,13 +49,12 @@ class Runner:
 
     def run(
         self, requests: Requests, measuring: Measuring, on_progress: Callable[[float], None], processes: int = 1
-    ) -> dict[str, RunResult]:
-        """Do all that is missing, calling `on_progress` with the share done, and return the finished runs.
+    ) -> None:
+        """Do all that is missing, calling `on_progress` with the share done.
 
         Alone (`processes` is 1) this waits for batches that another process holds. One of several leaves them be.
         """
         _Call(self, requests, measuring).work(on_progress, processes)
-        return {run: self.store.result(run) for run in requests if self.store.has(run)}
 
     def take_costs(self, jobs: list[Job]) -> None:
         """Store the cost of each job that has none from this kind of device. Call it with the store locked."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import PositiveInt
 
+from skipjax._common.extras import library
 from skipjax._common.settings import Settings
 from skipjax.errors import SkipjaxError
 
@@ -43,10 +44,7 @@ class _ArrayJob:
 
 
 def require_slurm() -> None:
-    try:
-        import submitit  # noqa: F401
-    except ImportError:
-        raise SkipjaxError("--slurm needs submitit; install skipjax with its slurm extra") from None
+    library("submitit", "slurm", "--slurm needs submitit; to get it")
     if not (shutil.which("sbatch") and shutil.which("srun")):
         raise SkipjaxError("sbatch is not on the PATH; run this on the cluster's login node, or leave out --slurm")
 

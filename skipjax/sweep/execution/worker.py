@@ -18,7 +18,8 @@ from skipjax._common.devices import machine
 from skipjax._common.strict_json import plain
 from skipjax.diagnosis import Outline, Signal
 from skipjax.store import Batch, BatchCheckpoint, DamagedError, RunResult, Segment, SignalRecord, Store, named_leaves
-from skipjax.sweep.execution.jobs import Job, Requests
+from skipjax.sweep.execution.jobs import Job, Requests, job_of
+from skipjax.sweep.execution.posterior import analyse
 from skipjax.training import BatchState, State, Trainer, outcomes, proceed, profile_of, splits_batch
 
 logger = logging.getLogger("skipjax")
@@ -100,7 +101,7 @@ class Worker:
     def _begin(self, batch: Batch) -> tuple[Trainer, BatchState, list[Segment]]:
         trainer, fresh = started(batch, self.requests, self.trainers)
         progress, earlier = self._resumed(batch, trainer, fresh)
-        progress.stop = self.requests[batch.runs[0]].job.stop
+        progress.stop = job_of(batch, self.requests).stop
         progress.records_signal = self.records_signal
         here = Segment(
             device=machine().devices[0].device_kind,
@@ -137,8 +138,8 @@ class Worker:
 
     def _finish(self, batch: Batch, trainer: Trainer, progress: BatchState, execution: list[Segment]) -> None:
         finished = outcomes(trainer, progress, len(batch.runs))
-        asked = self.requests[batch.runs[0]].job.posterior
-        analyses = asked.analyse(trainer, progress) if asked else []
+        asked = job_of(batch, self.requests).posterior
+        analyses = analyse(asked, trainer, progress) if asked else []
         for row, (run, outcome) in enumerate(zip(batch.runs, finished, strict=True)):
             arrays = {"init": outcome.init, "final": outcome.final}
             analysis = analyses[row] if analyses and outcome.status == "ok" else None

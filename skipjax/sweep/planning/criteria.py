@@ -19,6 +19,11 @@ class Criterion(NamedTuple):
     score: str
     prefers_highest: bool
 
+    @property
+    def sign(self) -> int:
+        """The factor that makes a lower score the better one."""
+        return -1 if self.prefers_highest else 1
+
 
 def _scores_of_guesses(task: Task) -> dict[str, np.ndarray]:
     """Each of the task's scores for random outputs, at some positions of the training examples."""

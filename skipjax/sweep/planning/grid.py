@@ -12,7 +12,6 @@ from skipjax.models import ResidualDesign
 from skipjax.store import run_name
 from skipjax.studies import data_identity, holds_live_code, recipe_identity
 from skipjax.sweep.execution.jobs import Job, Request
-from skipjax.sweep.planning import posterior
 from skipjax.sweep.planning.criteria import criterion_of
 from skipjax.sweep.planning.measuring import GROUPS, measuring_of
 from skipjax.sweep.planning.study import Cell, Study, cells_of
@@ -117,6 +116,6 @@ class Grid:
         # Under a budget of operations, each graph has its own number of steps.
         if shared is not None and graph is not None and not cell.setup.training.operations:
             gated, gates = self._tasks.task(cell, shared), graph.adjacency().astype(np.float32)
-        analysis = posterior.analysis_for(cell.setup.posterior) if cell.setup.posterior else None
+        posterior = cell.setup.posterior
         identity, rates = self._identity(cell, static, gated), rates_of(cell.setup.training)
-        return Job(identity, static, gated, gates, rates, graph, analysis, cell.is_trial, cell.stop, bool(cell.tuned))
+        return Job(identity, static, gated, gates, rates, graph, posterior, cell.is_trial, cell.stop, bool(cell.tuned))

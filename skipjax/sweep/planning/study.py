@@ -19,8 +19,8 @@ from skipjax.models import Architecture, Graph, LabelledGraph, ModelSpec, archit
 from skipjax.store import Drawing, Tuned
 from skipjax.studies import Data, Model, StudyFile, Topologies
 from skipjax.sweep.execution.jobs import Execution
+from skipjax.sweep.execution.posterior import PosteriorSpec
 from skipjax.sweep.execution.slurm import Slurm
-from skipjax.sweep.planning.posterior import PosteriorSpec
 from skipjax.topology import Topology
 from skipjax.training import MAX_SEED, Recipe, takes_rate
 

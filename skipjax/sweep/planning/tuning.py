@@ -40,7 +40,7 @@ def mean_score(grid: Grid, job: str, metrics: Metrics, name: str) -> float:
     """
     runs = [metrics[run_name(job, seed)] for seed in grid.study.seeds]
     values = np.array([run.get(f"validation_{name}", run.get(f"test_{name}")) for run in runs], float)
-    sign = -1 if grid.criterion.prefers_highest and name == grid.criterion.score else 1
+    sign = grid.criterion.sign if name == grid.criterion.score else 1
     return float(np.nan_to_num(sign * values.mean(), nan=math.inf, posinf=math.inf))
 
 
@@ -190,7 +190,7 @@ class Tuning:
             grid = Grid(self._study, self._tasks, trials, among=self.among)
             if (metrics := scorer(grid)) is None:
                 return grid
-            self._sign = -1 if grid.criterion.prefers_highest else 1
+            self._sign = grid.criterion.sign
             for (one, probe), job in zip(pending, grid.job_ids, strict=True):
                 # So early in training the loss is the steadier guide.
                 names = ["loss"] if probe.is_short else [grid.criterion.score, "loss"]

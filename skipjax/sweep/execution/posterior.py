@@ -3,7 +3,7 @@
 import functools
 import itertools
 from dataclasses import asdict
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from skipjax._common.settings import Settings
 from skipjax._common.strict_json import plain
 from skipjax.errors import SkipjaxError
-from skipjax.measures import chance_matrix, correlation_matrix
+from skipjax.measures import chance_matrix, correlation_matrix, pairings_of
 from skipjax.models import FromNNX, in_mode, mode_arguments
 from skipjax.posterior import (
     FullCorrelation,
@@ -29,7 +29,6 @@ from skipjax.posterior import (
     unit_pairs,
 )
 from skipjax.store import FullMatrixSummary, PosteriorResult
-from skipjax.sweep.execution.jobs import PosteriorAnalysis, RunAnalysis
 from skipjax.training import BatchState, Observer, State, Task, Trainer
 
 SKETCH = 8192
@@ -63,24 +62,37 @@ class PosteriorSpec(Settings):
         return self
 
 
-def _weights(task: Task) -> int:
-    return sum(leaf.size for leaf in jax.tree.leaves(task.shapes["params"]))
+class RunAnalysis(NamedTuple):
+    """One run's posterior and the arrays to store with it, or the `fault` that kept it from being analysed."""
+
+    result: PosteriorResult | None
+    arrays: dict[str, Any]
+    fault: str | None = None
 
 
-def _values_held(spec: PosteriorSpec, weights: int) -> int:
+def extra_steps(spec: PosteriorSpec) -> int:
+    return spec.snapshots * spec.every
+
+
+def values_held(spec: PosteriorSpec, weights: int) -> int:
+    """The float32 values that a run of so many weights holds while it is analysed."""
     return spec.snapshots * (weights if spec.full else min(weights, SKETCH)) + (spec.rank + 3) * weights
+
+
+def values_stored(spec: PosteriorSpec, weights: int) -> int:
+    return (spec.rank + 2 if spec.rank else 0) * weights + (spec.full + spec.laplace) * weights**2
 
 
 def check(spec: PosteriorSpec, task: Task) -> None:
     """Refuse, before any training, what cannot be done."""
-    weights = _weights(task)
+    weights = task.parameter_count
     if spec.laplace and (task.data.task != "classification" or task.recipe.loss or isinstance(task.model, FromNNX)):
         raise SkipjaxError(
             "the Laplace posterior needs a linen classifier and the built-in loss; remove posterior.laplace"
         )
     if spec.full:
         check_full(weights)
-    check_storage(_values_held(spec, weights), f"one run's {spec.snapshots:,} snapshots and rank-{spec.rank} summary")
+    check_storage(values_held(spec, weights), f"one run's {spec.snapshots:,} snapshots and rank-{spec.rank} summary")
 
 
 @functools.cache
@@ -140,10 +152,10 @@ def _owners(params: Any, kept: np.ndarray) -> list[tuple[str, int]]:
 def _analyse_run(spec: PosteriorSpec, task: Task, state: State, values: np.ndarray, moments: Moments) -> RunAnalysis:
     params = state.params
     inventory = task.stored_layers
-    pairings = ("inputs", "flow") if inventory.ordered else ("inputs",)
+    pairings = pairings_of(inventory)
     record: dict[str, Any] = {
-        "weights": sum(leaf.size for leaf in jax.tree.leaves(params)),
-        "sketched": values.shape[1] < sum(leaf.size for leaf in jax.tree.leaves(params)),
+        "weights": task.parameter_count,
+        "sketched": values.shape[1] < task.parameter_count,
         "layers": [layer.name for layer in inventory.layers],
         "diagnostics": asdict(gaussian_diagnostics(values, window=spec.window, components=spec.components)),
         "cosines": {pairing: np.asarray(correlation_matrix(params, pairing, layout=inventory)) for pairing in pairings},
@@ -165,7 +177,7 @@ def _analyse_run(spec: PosteriorSpec, task: Task, state: State, values: np.ndarr
     return RunAnalysis(PosteriorResult(**plain(record)), arrays)
 
 
-def _analyse(spec: PosteriorSpec, trainer: Trainer, progress: BatchState) -> list[RunAnalysis]:
+def analyse(spec: PosteriorSpec, trainer: Trainer, progress: BatchState) -> list[RunAnalysis]:
     """Analyse each run of a trained batch. This uses up `progress.state`.
 
     The tail goes on at its small rate while snapshots are taken. Cosines and curvature are those of the weights at
@@ -180,7 +192,7 @@ def _analyse(spec: PosteriorSpec, trainer: Trainer, progress: BatchState) -> lis
     # A copy, because the steps that follow reuse the state's memory.
     final = trainer.stored(progress.state)
     carry = trainer.over_runs(start)(None, progress.state.params)
-    _, carry = trainer.observe(progress.state, progress.step, spec.snapshots * spec.every, _recorder(spec.every), carry)
+    _, carry = trainer.observe(progress.state, progress.step, extra_steps(spec), _recorder(spec.every), carry)
     carry = jax.device_get(carry)
     analyses = []
     for row in range(len(final.seed)):
@@ -190,13 +202,3 @@ def _analyse(spec: PosteriorSpec, trainer: Trainer, progress: BatchState) -> lis
         except SkipjaxError as error:
             analyses.append(RunAnalysis(None, {}, fault=str(error)))
     return analyses
-
-
-def analysis_for(spec: PosteriorSpec) -> PosteriorAnalysis:
-    def held(weights: int) -> int:
-        return _values_held(spec, weights)
-
-    def stored(weights: int) -> int:
-        return (spec.rank + 2 if spec.rank else 0) * weights + (spec.full + spec.laplace) * weights**2
-
-    return PosteriorAnalysis(functools.partial(_analyse, spec), spec.snapshots * spec.every, held, stored)
