@@ -20,7 +20,7 @@ def pytest_configure(config):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
     if config.option.markexpr == "not slow":
-        # These programs are tiny, so optimising their machine code costs more than it saves. The slow tests keep it.
+        # These programs are tiny, so optimising their machine code costs more than it saves.
         os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
     # The two workers have a core each, and idle BLAS threads would spin on the other's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
