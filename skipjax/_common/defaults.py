@@ -9,11 +9,13 @@ field and record the new value in `CHANGES` under a new edition.
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
 from skipjax._common.settings import Settings
+from skipjax.errors import SkipjaxError
 
 FIRST_EDITION, LATEST_EDITION = 1, 2
 Edition = Annotated[int, Field(ge=FIRST_EDITION, le=LATEST_EDITION)]
@@ -105,6 +107,11 @@ def overlaid(table: Table, changes: Table) -> dict[str, Any]:
         is_inner = isinstance(value, Mapping) and isinstance(table.get(key), Mapping)
         merged[key] = overlaid(table[key], value) if is_inner else value
     return merged
+
+
+def refuse_unknown_edition(edition: int, folder: Path) -> None:
+    if not FIRST_EDITION <= edition <= LATEST_EDITION:
+        raise SkipjaxError(f"{folder} has the defaults of edition {edition}, which this skipjax lacks; upgrade it")
 
 
 def defaults_of(edition: int) -> Table:

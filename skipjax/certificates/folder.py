@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from skipjax._common.defaults import FIRST_EDITION, LATEST_EDITION
+from skipjax._common.defaults import refuse_unknown_edition
 from skipjax.certificates.claim import RESTORE, portable
 from skipjax.certificates.page import page
 from skipjax.certificates.record import FORMAT, WEIGHTS, FixedTerms, Json, Record
@@ -63,8 +63,7 @@ def _marker(out: Path) -> _Marker | None:
         raise SkipjaxError(f"{out / _MARKER} is damaged; choose another folder with --out") from None
     if is_newer:
         raise SkipjaxError(f"{out} has format {stored['format']}, newer than this skipjax reads; upgrade skipjax")
-    if not FIRST_EDITION <= edition <= LATEST_EDITION:
-        raise SkipjaxError(f"{out} has the defaults of edition {edition}, which this skipjax lacks; upgrade it")
+    refuse_unknown_edition(edition, out)
     return _Marker(edition, identity)
 
 

@@ -20,16 +20,14 @@ PAIRINGS = ("inputs", "flow")
 # The weights whose unit vectors are held at once, on each side of a comparison.
 PANEL_WEIGHTS = 2**25
 _PANEL_LAYERS = 1024
+MAX_LAYERS = 4096
+
+Side = Callable[[Any], Any]
 
 
 def pairings_of(inventory: Inventory) -> tuple[str, ...]:
     """The pairings that can be taken. "flow" needs the layers' order."""
     return PAIRINGS if inventory.ordered else ("inputs",)
-
-
-MAX_LAYERS = 4096
-
-Side = Callable[[Any], Any]
 
 
 class Vectors(NamedTuple):

@@ -123,13 +123,13 @@ class Model:
         values, structure = jax.tree.flatten(variables)
         slots: list[tuple[bool, Any]] = [(False, value) for value in values]
         ties = {entry.name: entry.tied_to for entry in inventory.skipped if entry.tied_to}
-        turned = {entry.name for entry in inventory.skipped if entry.transposed}
+        transposes = {entry.name for entry in inventory.skipped if entry.transposed}
         trained = trained_in_store(inventory)
         weights, fixed, transposed = {}, {}, set()
         for leaf in flatten(variables):
             assert leaf.position is not None
             slots[leaf.position] = True, ties.get(leaf.name, leaf.name)
-            if leaf.name in turned:
+            if leaf.name in transposes:
                 transposed.add(leaf.position)
             elif leaf.name in trained:
                 weights[leaf.name] = widen(load(leaf.value))

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 # The units that are drawn from each layer when exact R is over the budget.
 SAMPLE = 64
 # A factor above this changes nothing that a reader would see.
-SHRUNK_MEASURES = "gwc_term, cross_term and the measures made of them, such as pbgc_total"
 NOTABLE_SHRINKAGE = 0.99
+SHRUNK_MEASURES = "gwc_term, cross_term and the measures made of them, such as pbgc_total"
 # The columns of a layer's row that come from its `Layer`, and are no figures.
 _DESCRIBING = ("name", "shape", "axes", "basis", "alternatives", "role", "heads", "units", "fan_in", "taps", "channels")
 

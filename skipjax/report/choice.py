@@ -145,7 +145,7 @@ def _record(verdict: Verdict, costs: dict[str, Cost]) -> dict[str, Any]:
     def entry(standing: Standing) -> dict[str, Any]:
         cell, cost = standing.cell, costs.get(standing.cell.entry.id)
         scores = {split: ends(standing.scores.get(split)) for split in ("validation", "test")}
-        facts = {"edges": cell.entry.edges or standing.topology, "rates": standing.rates, "diverged": cell.diverged}
+        facts = {"edges": cell.entry.spelling, "rates": standing.rates, "diverged": cell.diverged}
         facts |= {"rate": cell.entry.rate, "merge": cell.entry.merge, "untried_rates": standing.untried_rates}
         facts |= {"failures": standing.failures.total()}
         return facts | scores | {"more_seeds": standing.more_seeds, "cost": cost.model_dump() if cost else None}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import BaseFileLock, FileLock
 
-from skipjax._common.defaults import FIRST_EDITION, LATEST_EDITION
+from skipjax._common.defaults import LATEST_EDITION, refuse_unknown_edition
 from skipjax.errors import SkipjaxError
 from skipjax.store import files, upgrades
 from skipjax.store.files import DamagedError
@@ -89,8 +89,7 @@ class Store:
             ) from None
         if version > FORMAT:
             raise SkipjaxError(f"{root} is in format {version} and this skipjax reads up to {FORMAT}; upgrade skipjax")
-        if not FIRST_EDITION <= edition <= LATEST_EDITION:
-            raise SkipjaxError(f"{root} has the defaults of edition {edition}, which this skipjax lacks; upgrade it")
+        refuse_unknown_edition(edition, root)
         return Marker(version, edition)
 
     def lock(self, name: str = "store") -> BaseFileLock:

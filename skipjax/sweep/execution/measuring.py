@@ -88,9 +88,8 @@ def _correlation(network: Network, pairing: str) -> Correlation:
 
 
 def _correlations(network: Network) -> dict[str, Correlation]:
-    """R under each pairing. The flow pairing needs the layers' order."""
-    pairings = pairings_of(network.weights.inventory)
-    return {pairing: _correlation(network, pairing) for pairing in pairings}
+    """R under each pairing."""
+    return {pairing: _correlation(network, pairing) for pairing in pairings_of(network.weights.inventory)}
 
 
 def _models(store: Store, runs: list[str], job: Job) -> tuple[Model, ...]:
